@@ -1,0 +1,150 @@
+"""Every setting of a run, the named profiles, and the checks behind `--set KEY=VALUE`."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
+from difflib import get_close_matches
+from typing import Any
+
+from helpers.errors import UserError
+
+
+def _setting(default: Any, stage: str | None, about: str, low: float = 0, high: float = math.inf, **more: Any) -> Any:
+    """`stage` is the notebook whose output the setting changes; `None` if it changes only how the work is done."""
+    return field(default=default, metadata={"stage": stage, "about": about, "low": low, "high": high, **more})
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The defaults are the `quick` profile."""
+
+    sources: str = _setting(
+        "nltk", "01", "source list, when there is no --data", choices=("sample", "nltk", "reference", "hub")
+    )
+    documents: int = _setting(0, "01", "most documents to read, shared out by the sources' weights; 0 reads all")
+    max_chars: int = _setting(20_000, "01", "longest document; longer ones are dropped and counted", 100, 1_000_000)
+    held_out: float = _setting(0.05, "01", "share of documents kept out of training", 0.0001, 0.5)
+    hinglish: bool = _setting(False, "01", "train on the Hinglish pool as well as the English one")
+    safety: bool = _setting(True, "01", "drop documents with slurs or sexual content")
+    profanity: bool = _setting(True, "01", "keep documents that merely swear")
+    workers: int = _setting(0, None, "processes that prepare the corpus; 0 uses every core")
+    dask: str = _setting("", None, "address of a Dask scheduler to prepare the corpus on")
+
+    terms: str = _setting("", "02", "your file of terms to add to the lexicon or remove from it")
+    classic: bool = _setting(False, "03", "measure formality with the five equal weights")
+
+    vocab_size: int = _setting(4096, "04", "entries in the tokenizer", 300, 65_536)
+    context: int = _setting(128, "04", "tokens in a training window", 32)
+    max_repeats: int = _setting(12, "04", "most copies of a document that has a rare level", 1, 100)
+    seed: int = _setting(0, "04", "seeds the data order, the first weights and the samples", 0, 2**31)
+
+    width: int = _setting(192, "06", "size of the residual stream", 8)
+    layers: int = _setting(4, "06", "transformer blocks", 1)
+    heads: int = _setting(6, "06", "query heads", 1)
+    kv_heads: int = _setting(2, "06", "key and value heads", 1)
+    ffn: int = _setting(512, "06", "hidden size of the feed-forward block", 8)
+    tied: bool = _setting(True, "06", "share the embedding with the output head")
+    steps: int = _setting(1000, "06", "optimizer steps, decay included: the token budget", 2)
+    warmup_steps: int = _setting(40, "06", "steps over which the learning rate rises")
+    decay_share: float = _setting(0.3, "06", "share of the run spent in the decay", 0.01, 0.9)
+    batch: int = _setting(32, "06", "windows in an optimizer step", 1)
+    micro_batch: int = _setting(32, None, "windows in a forward pass; a resumed run keeps the one it had", 1)
+    learning_rate: float = _setting(3e-3, "06", "peak learning rate; the decay ends at a tenth of it", 1e-8, 1)
+    validate_steps: int = _setting(100, None, "steps between validations", 1)
+    device: str = _setting("auto", None, "where to train", choices=("auto", "cpu", "cuda", "xla"))
+    precision: str = _setting(
+        "auto", None, "arithmetic of the matrix products", choices=("auto", "fp32", "bf16", "fp16")
+    )
+    deterministic: bool = _setting(False, None, "strict deterministic kernels: bit-exact resume on a GPU, but slower")
+    checkpoint_seconds: float = _setting(60.0, None, "time between checkpoints")
+    lease_seconds: float = _setting(
+        1800.0, None, "relay: how long a lease lasts; a heartbeat comes every third of it", 1
+    )
+    session_seconds: float = _setting(0.0, None, "relay: longest session; 0 takes the platform's limit")
+
+    requests: int = _setting(200, "07", "held-out requests in the generation test", 10)
+    sweep_samples: int = _setting(50, "07", "samples for each level of the sweep", 2)
+
+    def __post_init__(self) -> None:
+        for spec in fields(self):
+            value, rule = getattr(self, spec.name), spec.metadata
+            if "choices" in rule and value not in rule["choices"]:
+                raise UserError(f"{spec.name}={value} is not known; choose from {', '.join(rule['choices'])}.")
+            if spec.type in (int, float) and not (math.isfinite(value) and rule["low"] <= value <= rule["high"]):
+                most = "or more" if rule["high"] == math.inf else f"to {rule['high']}"
+                raise UserError(f"{spec.name}={value} is out of range; choose {rule['low']} {most}.")
+        if self.width % (2 * self.heads):
+            raise UserError(f"width={self.width} does not split into {self.heads} heads of even size; change either.")
+        if self.heads % self.kv_heads:
+            raise UserError(f"heads={self.heads} is not a multiple of kv_heads={self.kv_heads}; change either.")
+
+    @property
+    def step_tokens(self) -> int:
+        """Tokens in one optimizer step."""
+        return self.batch * self.context
+
+    def of_stage(self, stage: str) -> dict[str, Any]:
+        """The settings that change what notebook `stage` writes."""
+        return {spec.name: getattr(self, spec.name) for spec in fields(self) if spec.metadata["stage"] == stage}
+
+
+# fmt: off
+_FULL_SIZE = Settings(
+    sources="hub", held_out=0.001, vocab_size=49_152, context=1024, max_repeats=4, batch=256, micro_batch=4,
+    learning_rate=3e-4, warmup_steps=150, decay_share=0.12, validate_steps=250, checkpoint_seconds=3000.0,
+)
+PROFILES = {
+    "smoke": Settings(
+        sources="sample", held_out=0.15, vocab_size=768, context=64, max_repeats=4, width=64, layers=2, heads=4,
+        ffn=160, steps=240, warmup_steps=10, batch=16, validate_steps=40, checkpoint_seconds=5.0, requests=40,
+        sweep_samples=8,
+    ),
+    "quick": Settings(),
+    "reference": Settings(
+        sources="reference", held_out=0.02, vocab_size=8192, width=256, layers=6, heads=8, kv_heads=4, ffn=704,
+        steps=4000, warmup_steps=100, learning_rate=2e-3, validate_steps=250, checkpoint_seconds=300.0,
+    ),
+    "30m": replace(
+        _FULL_SIZE, documents=5_000_000, vocab_size=16_384, width=512, layers=7, heads=8, kv_heads=4, ffn=1408,
+        steps=7600, batch=64, micro_batch=16, learning_rate=1e-3,
+    ),
+    "125m": replace(
+        _FULL_SIZE, documents=60_000_000, width=768, layers=14, heads=12, kv_heads=4, ffn=2048, steps=29_755,
+    ),
+    "400m": replace(
+        _FULL_SIZE, documents=200_000_000, width=1152, layers=24, heads=18, kv_heads=6, ffn=3072, steps=114_441,
+        micro_batch=2,
+    ),
+    "1b": replace(
+        _FULL_SIZE, documents=200_000_000, width=2048, layers=24, heads=32, kv_heads=8, ffn=5440, tied=False,
+        steps=114_441, micro_batch=1,
+    ),
+}
+# fmt: on
+
+_TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
+
+
+def _typed(key: str, value: Any) -> Any:
+    """`value`, typed at a shell or in a notebook, as the type of the setting `key`."""
+    kinds = {spec.name: spec.type for spec in fields(Settings)}
+    if key not in kinds:
+        nearest = get_close_matches(key, kinds, n=1, cutoff=0)[0]
+        raise UserError(f"'{key}' is not a setting; did you mean '{nearest}'? `regdial run --help` lists them all.")
+    kind, text = kinds[key], str(value).strip()
+    try:
+        if kind is bool:
+            return _TRUTH[text.lower()]
+        if kind is int and not float(text).is_integer():
+            raise ValueError
+        return text if kind is str else int(float(text)) if kind is int else float(text)
+    except (KeyError, ValueError):
+        wanted = "true or false" if kind is bool else "a whole number" if kind is int else "a number"
+        raise UserError(f"{key}={value} does not fit; give {wanted}.") from None
+
+
+def settings_for(profile: str, overrides: Mapping[str, Any]) -> Settings:
+    """A profile's settings with `overrides` applied and checked."""
+    if profile not in PROFILES:
+        raise UserError(f"'{profile}' is not a profile; choose from {', '.join(PROFILES)}.")
+    return replace(PROFILES[profile], **{key: _typed(key, value) for key, value in overrides.items()})

@@ -1,0 +1,1 @@
+"""The networks, and how to sample from them and export them."""

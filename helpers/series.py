@@ -1,0 +1,92 @@
+"""Run the notebooks with papermill, in this interpreter's own kernel."""
+
+import json
+import logging
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import nbformat
+import papermill
+from filelock import FileLock, Timeout
+from jupyter_client.kernelspec import KernelSpecManager
+from jupyter_client.manager import AsyncKernelManager
+from nbclient.exceptions import DeadKernelError
+
+from helpers.errors import UserError, notice
+from helpers.files import write_text
+from helpers.workspace import STAGES, Run, notebook_path
+
+
+@contextmanager
+def _own_kernel() -> Iterator[type[AsyncKernelManager]]:
+    """A kernel manager that starts this interpreter, whatever `python3` kernelspec the user has."""
+    start = f"import sys; sys.path.insert(0, {str(Path(__file__).parents[1])!r}); from ipykernel import kernelapp as k"
+    argv = [sys.executable, "-P", "-c", f"{start}; k.launch_new_instance()", "-f", "{connection_file}"]
+    with tempfile.TemporaryDirectory() as home:
+        spec = {"argv": [*argv, "--log-level=ERROR"], "display_name": "Python 3", "language": "python"}
+        write_text(Path(home, "python3", "kernel.json"), json.dumps(spec | {"env": {"REGDIAL_HEADLESS": "1"}}))
+
+        class Manager(AsyncKernelManager):
+            def __init__(self, **options: Any) -> None:
+                super().__init__(**options, kernel_spec_manager=KernelSpecManager(kernel_dirs=[home]))
+
+        yield Manager
+
+
+def execute(name: str, folder: Path, parameters: dict[str, Any]) -> None:
+    """Run one notebook with `folder` as its working directory, leaving the executed copy in `folder/notebooks`."""
+    copy = (folder / "notebooks" / f"{name}.ipynb").resolve()
+    copy.parent.mkdir(parents=True, exist_ok=True)
+    logging.getLogger("papermill").setLevel(logging.CRITICAL)
+    source = nbformat.read(notebook_path(name), as_version=4)
+    try:
+        with _own_kernel() as manager:
+            executed = papermill.execute_notebook(
+                source,
+                str(copy).replace("{", "{{").replace("}", "}}"),  # papermill reads a path as a template
+                parameters,
+                cwd=folder,
+                progress_bar=False,
+                stderr_file=sys.stderr,
+                kernel_manager_class=manager,
+            )
+    except papermill.PapermillExecutionError as error:
+        if error.ename == "UserError":
+            raise UserError(error.evalue) from None
+        raise UserError(f"{name} stopped: {error.ename}: {error.evalue} (the traceback is in {copy})") from None
+    except DeadKernelError:
+        raise UserError(f"the kernel of {name} died, perhaps out of memory; the same command resumes.") from None
+    for part in (executed, *executed.cells):  # local paths, clock times and widget state, which GitHub cannot render
+        for key in ("papermill", "execution", "widgets"):
+            part.metadata.pop(key, None)
+    write_text(copy, nbformat.writes(executed) + "\n")
+
+
+def run_series(run: Run, only: Sequence[str] = ()) -> None:
+    """Run every stage that is not done; or those in `only`, done or not, and first any whose output they lack."""
+
+    def run_stage(stage: str) -> None:
+        for path in STAGES[stage].reads:
+            while first := run.lacks(path):
+                run_stage(first)
+        name, started = STAGES[stage].notebook, time.monotonic()
+        notice(f"{name}: running")
+        execute(name, run.folder, {"PROFILE": run.profile, "OUT": "."})
+        if not run.done(stage):
+            raise UserError(f"{name} ended before its last cell; see {run / 'notebooks'}.")
+        notice(f"{name}: done in {time.monotonic() - started:.0f} s")
+
+    try:
+        with FileLock(run / ".series.lock", timeout=2):
+            for stage in sorted(set(only)) or STAGES:
+                if only or not run.done(stage):
+                    run_stage(stage)
+                else:
+                    notice(f"{STAGES[stage].notebook}: up to date")
+    except Timeout:
+        raise UserError(f"another run is using {run.folder}; wait for it or choose another --out.") from None

@@ -1,0 +1,1 @@
+"""Text in, tokens out: reading, cleaning, measuring, tokenizing and sharding. Nothing here loads torch."""

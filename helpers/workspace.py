@@ -1,0 +1,220 @@
+"""A run's folder: what it was asked for, which stages are done, and whether their inputs still hold.
+
+Each finished stage leaves a stamp with a key over its settings and the content of what it read. A stage whose key
+still matches is skipped, and one whose key has changed is never read by a later stage.
+"""
+
+from __future__ import annotations
+
+import os
+import platform
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from helpers import __version__
+from helpers.config import Settings, settings_for
+from helpers.errors import UserError
+from helpers.files import content_digest, digest, files_under, read_json, write_json
+
+_PACKAGE = Path(__file__).parent
+_RECORDED_PACKAGES = ("torch", "numpy", "polars", "tokenizers", "transformers")
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One notebook of the main series, with the paths in the run's folder that it reads and writes."""
+
+    notebook: str
+    reads: tuple[str, ...]
+    writes: tuple[str, ...]
+
+
+STAGES = {
+    "01": Stage("01_corpus", (), ("corpus",)),
+    "02": Stage("02_lexicon", ("corpus",), ("lexicon",)),
+    "03": Stage("03_annotation", ("corpus", "lexicon"), ("annotator", "annotated")),
+    "04": Stage("04_tokenization", ("annotated", "annotator"), ("tokenizer.json", "shards", "held_out.parquet")),
+    "05": Stage("05_model_checks", (), ()),
+    "06": Stage("06_training_session", ("annotator", "tokenizer.json", "shards"), ("model",)),
+    "07": Stage("07_evaluation", ("model", "held_out.parquet"), ("results/evaluation.json",)),
+    "08": Stage("08_export", ("model", "results/evaluation.json"), ("export",)),
+    "09": Stage("09_dials", ("model",), ()),
+}
+WRITER_OF = {path: number for number, stage in STAGES.items() for path in stage.writes}
+
+
+def notebook_path(name: str) -> Path:
+    """Where the notebook `name` lies: inside an installed package, or beside a checkout's."""
+    home = _PACKAGE if (_PACKAGE / "notebooks").is_dir() else _PACKAGE.parent
+    return home / "notebooks" / f"{name}.ipynb"
+
+
+def outputs_folder() -> Path:
+    """`outputs/` here, or beside `notebooks/` for a kernel that JupyterLab started in there."""
+    return Path("../outputs" if Path.cwd().name == "notebooks" else "outputs")
+
+
+def _outside_input(name: str) -> dict[str, str]:
+    """A user's file or folder by content; a Hub dataset (`hf:owner/name`) by name."""
+    if name.startswith("hf:"):
+        return {"path": name, "digest": name}
+    path = Path(name).expanduser()
+    if not path.exists():
+        raise UserError(f"{name} does not exist; check the path.")
+    return {"path": str(path.resolve()), "digest": content_digest(path)}
+
+
+@dataclass(frozen=True)
+class Run:
+    """A folder and the request stored in its `run.json`."""
+
+    folder: Path
+    request: dict[str, Any]
+
+    @classmethod
+    def open(
+        cls,
+        profile: str = "",
+        out: str | Path = "",
+        data: str | Sequence[str] | None = None,
+        column: str | None = None,
+        overrides: Mapping[str, Any] | None = None,
+    ) -> Run:
+        """The run in `out`, by default `outputs/<profile>`. What is not given stays as that folder has it."""
+        folder = Path(out).expanduser() if out else outputs_folder() / (profile or "quick")
+        if folder.is_file():
+            raise UserError(f"{folder} is a file; give a folder for the run.")
+        stored = read_json(folder / "run.json") if (folder / "run.json").exists() else {}
+        request = {"profile": "quick", "data": [], "column": "", "overrides": {}, "terms": None, **stored}
+        request["profile"] = profile or request["profile"]
+        if data is not None:
+            request["data"] = [_outside_input(str(name)) for name in ([data] if isinstance(data, str) else data)]
+        if column is not None:
+            request["column"] = column
+        settings = settings_for(request["profile"], request["overrides"] if overrides is None else overrides)
+        if overrides is not None:
+            request["overrides"] = {key: getattr(settings, key) for key in overrides}
+            request["terms"] = _outside_input(settings.terms) if settings.terms else None
+        if not stored and (taken := [path for path in WRITER_OF if "/" not in path and (folder / path).exists()]):
+            raise UserError(
+                f"{folder} is not a run's folder, and a run would replace its '{taken[0]}'; choose another."
+            )
+        if request != stored:
+            write_json(folder / "run.json", request)
+        return cls(folder, request)
+
+    def __truediv__(self, path: str) -> Path:
+        return self.folder / path
+
+    @property
+    def profile(self) -> str:
+        return self.request["profile"]
+
+    @property
+    def data(self) -> list[str]:
+        """The user's files, folders and Hub datasets; empty for the profile's own source list."""
+        return [entry["path"] for entry in self.request["data"]]
+
+    @property
+    def column(self) -> str:
+        return self.request["column"]
+
+    @property
+    def terms(self) -> Path | None:
+        """The user's file of lexicon terms."""
+        return Path(self.request["terms"]["path"]) if self.request["terms"] else None
+
+    @cached_property
+    def settings(self) -> Settings:
+        return settings_for(self.profile, self.request["overrides"])
+
+    def _stamp(self, stage: str) -> dict[str, Any]:
+        try:
+            return read_json(self / f"stamps/{stage}.json")
+        except UserError:
+            return {}  # without a readable stamp the stage simply runs again
+
+    def key(self, stage: str) -> str:
+        """A digest of all that decides what `stage` writes."""
+        inputs = {path: self._stamp(WRITER_OF[path]).get("wrote", {}).get(path) for path in STAGES[stage].reads}
+        settings = self.settings.of_stage(stage)
+        if stage == "01":
+            inputs = {"data": [entry["digest"] for entry in self.request["data"]], "column": self.column}
+        elif stage == "02":
+            settings["terms"] = (self.request["terms"] or {}).get("digest")
+        elif stage == "05":
+            settings = self.settings.of_stage("04") | self.settings.of_stage("06")
+        return digest([settings, inputs])
+
+    def _first_stale(self, stage: str) -> str | None:
+        """The earliest stage, among `stage` and those it builds on, whose stamp is missing or out of date."""
+        for path in STAGES[stage].reads:
+            if stale := self._first_stale(WRITER_OF[path]):
+                return stale
+        return None if self._stamp(stage).get("key") == self.key(stage) else stage
+
+    def _size(self, path: str) -> int:
+        return sum(file.stat().st_size for file in files_under(self / path))
+
+    def _whole(self, path: str) -> bool:
+        return self._size(path) == self._stamp(WRITER_OF[path]).get("wrote", {}).get(path, {}).get("bytes")
+
+    def lacks(self, path: str) -> str | None:
+        """The stage to run before `path` can be read, if any."""
+        return self._first_stale(WRITER_OF[path]) or (None if self._whole(path) else WRITER_OF[path])
+
+    def done(self, stage: str) -> bool:
+        """Whether `stage` has run on today's inputs and its files are still there."""
+        return not self._first_stale(stage) and all(map(self._whole, STAGES[stage].writes))
+
+    def begin(self, stage: str) -> None:
+        """Check that the inputs of `stage` are there and current. It counts as not done until `finish`."""
+        for path in STAGES[stage].reads:
+            if first := self.lacks(path):
+                state = "is out of date" if (self / path).exists() else "is missing"
+                raise UserError(f"{self / path} {state}; run notebook {STAGES[first].notebook} first.")
+        (self / f"stamps/{stage}.json").unlink(missing_ok=True)
+
+    def finish(self, stage: str, *also: str) -> None:
+        """Stamp `stage` as done and print what it wrote, with the results and figures named in `also`."""
+        wrote = {p: {"digest": content_digest(self / p), "bytes": self._size(p)} for p in STAGES[stage].writes}
+        write_json(self / f"stamps/{stage}.json", {"key": self.key(stage), "wrote": wrote})
+        for path in (*wrote, *also):
+            readers = ", ".join(later.notebook for later in STAGES.values() if path in later.reads)
+            print(f"{path:<34}{self._size(path) / 1000:>12,.1f} kB   {readers and 'read by ' + readers}".rstrip())
+
+    @property
+    def command(self) -> str:
+        """The command that makes this run, with the user's files by name only."""
+        words = ["regdial", "run", "--profile", self.profile]
+        if self.data:
+            words += ["--data", *(name if name.startswith("hf:") else Path(name).name for name in self.data)]
+        if self.column:
+            words += ["--column", self.column]
+        if overrides := self.request["overrides"]:
+            words += ["--set", *(f"{key}={value}" for key, value in self._without_paths(overrides).items())]
+        return shlex.join(words)
+
+    def _without_paths(self, settings: dict[str, Any]) -> dict[str, Any]:
+        return {key: Path(value).name if key == "terms" else value for key, value in settings.items()}
+
+    def save_result(self, name: str, result: dict[str, Any]) -> None:
+        """Store `results/<name>.json`, with the command, settings and software that made it."""
+        made_by = {"command": self.command, "settings": self._without_paths(asdict(self.settings)), **software()}
+        write_json(self / f"results/{name}.json", {**result, "made_by": made_by})
+
+    def result(self, name: str) -> dict[str, Any]:
+        return read_json(self / f"results/{name}.json")
+
+
+def software() -> dict[str, Any]:
+    """The package versions and the machine, for the record of a result."""
+    versions = {"regdial": __version__, "python": platform.python_version()}
+    for name in _RECORDED_PACKAGES:
+        versions |= {name: found.version for found in metadata.distributions(name=name)}
+    return {"versions": versions, "machine": f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores"}
