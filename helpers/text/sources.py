@@ -1,0 +1,166 @@
+"""What a run reads: the user's data or a source list, cut into parts that can be read anywhere, in any order."""
+
+import hashlib
+import tomllib
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from fnmatch import fnmatch
+from functools import partial
+from itertools import accumulate, islice, pairwise
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+from helpers.errors import UserError
+from helpers.files import digest, sha256
+from helpers.text import hub
+from helpers.text.corpora import PARSERS
+from helpers.text.downloads import nltk_corpus, pinned
+from helpers.text.readers import Row, data_files, open_binary, read_files
+from helpers.text.records import rows_of
+from helpers.text.streams import decoded
+from helpers.workspace import Run
+
+__all__ = ["Part", "Source", "check", "parts", "pinned", "sources_for"]
+
+_DATA = Path(__file__).parent / "data"
+
+
+class _Piece(NamedTuple):
+    """A file or a shard. `content` changes when its rows do, and `size` is its claim on the source's share."""
+
+    name: str
+    content: str
+    size: int
+    rows: Callable[[], Iterator[Row]]
+
+
+@dataclass(frozen=True)
+class Source:
+    """A body of text. `stage` is its home in the curriculum; `weight` is its claim on the `documents` setting."""
+
+    name: str
+    stage: str
+    weight: float
+    years: str
+    licence: str
+    credit: str
+    _pieces: Callable[[], list[_Piece]] = field(default=list, compare=False, repr=False)
+
+
+@dataclass(frozen=True)
+class Part:
+    """A unit of work. `key` changes when its content or its share of the documents does."""
+
+    source: Source
+    key: str
+    _rows: Callable[[], Iterator[Row]] = field(compare=False, repr=False)
+    _limit: int | None = None
+
+    def rows(self) -> Iterator[Row]:
+        return islice(self._rows(), self._limit)
+
+
+def sources_for(run: Run) -> list[Source]:
+    """One source for each `--data` argument, or else the list that the `sources` setting names."""
+    if run.data:
+        entries = [_users_entry(name, run.column) for name in dict.fromkeys(run.data)]
+        sizes = [entry["weight"] for entry in entries if "files" in entry]
+        for entry in entries:  # files weigh by size; a Hub dataset, of unknown size, as the mean file does
+            entry["weight"] = entry["weight"] * len(sizes) / max(sum(sizes), 1) if "files" in entry else 1.0
+    else:
+        listed = tomllib.loads((_DATA / "sources.toml").read_text(encoding="utf-8"))
+        chosen = run.settings.sources
+        entries = [{"name": name, **entry, **entry[chosen]} for name, entry in listed.items() if chosen in entry]
+    facts = ("name", "stage", "weight", "years", "licence", "credit")
+    pieces = partial(_pieces, max_chars=run.settings.max_chars, record=run / "hub_revisions.json")
+    return [Source(**{fact: entry[fact] for fact in facts}, _pieces=partial(pieces, entry)) for entry in entries]
+
+
+def check(sources: Iterable[Source]) -> None:
+    """Read the first rows of every file and Hub split, so that a wrong column stops a run at its start."""
+    for source in sources:
+        pieces = [piece for piece in source._pieces() if not piece.name.startswith("shard ") or piece.name == "shard 0"]
+        starts = [list(islice(piece.rows(), 100)) for piece in pieces]
+        if not any(starts):
+            raise UserError(f"{source.name} holds no text; give a file with at least one document.")
+        rows = [row for start in starts for row in start]
+        if all(row.problem in ("not text", "no text field") for row in rows):
+            raise UserError(f"{rows[0].where}: {rows[0].problem}; choose the column of text with --column.")
+
+
+def parts(run: Run) -> list[Part]:
+    """The run's units of work, in a fixed order. With a `documents` limit, each reads only its share."""
+    pieces = [(source, own, piece) for source in sources_for(run) for own in [source._pieces()] for piece in own]
+    claims = [source.weight * piece.size / max(sum(p.size for p in own), 1) for source, own, piece in pieces]
+    scale = run.settings.documents / (sum(claims) or 1)
+    borders = [round(border * scale) for border in accumulate(claims, initial=0.0)]  # so the shares add up exactly
+    limits = [end - start if scale else None for start, end in pairwise(borders)]
+    return [
+        Part(_bare(source), digest([source.name, source.stage, piece.name, piece.content, limit]), piece.rows, limit)
+        for (source, _, piece), limit in zip(pieces, limits, strict=True)
+        if limit != 0
+    ]
+
+
+def _bare(source: Source) -> Source:
+    """A part travels to a worker without the list of its source's other files."""
+    return Source(source.name, source.stage, source.weight, source.years, source.licence, source.credit)
+
+
+def _users_entry(name: str, column: str) -> dict[str, Any]:
+    facts = {"stage": "ramp", "years": "unknown", "licence": "the owner's", "credit": "given with --data"}
+    if name.startswith("hf:"):
+        return facts | {"name": name, "datasets": [name], "column": column}
+    files = data_files(Path(name))
+    size = sum(file.stat().st_size for file, _ in files)
+    return facts | {"name": Path(name).name, "files": files, "column": column, "weight": size}
+
+
+def _pieces(entry: dict[str, Any], max_chars: int, record: Path) -> list[_Piece]:
+    column, found = entry.get("column", ""), []
+    recipe = digest([column, max_chars, entry.get("parser"), entry.get("every")])
+    for spelling in entry.get("datasets", ()):
+        dataset = hub.pin(hub.Dataset.spelled(spelling), record)
+        for index in range(count := hub.count_pieces(dataset)):
+            rows = partial(hub.piece_rows, dataset, index, column, max_chars)
+            found.append(_Piece(f"shard {index}", digest([recipe, dataset, count]), 1, rows))
+    files = entry.get("files", []) + [(_DATA / name, name) for name in entry.get("packaged", ())]
+    for file, name in files + [(pinned(name), name) for name in entry.get("pinned", ())]:
+        if "parser" in entry:
+            rows = partial(_parsed, partial(open_binary, file), name, entry["parser"], 1, max_chars)
+        else:
+            rows = partial(read_files, [(file, name)], column, max_chars)
+        found.append(_Piece(name, recipe + sha256(file), 1 if "pinned" in entry else file.stat().st_size, rows))
+    for corpus, _, pattern in (name.partition("/") for name in entry.get("corpora", ())):
+        names = sorted(file.name for file in nltk_corpus(corpus).iterdir() if fnmatch(file.name, pattern))
+        if not names:
+            raise UserError(f"NLTK's {corpus} corpus has no {pattern}; delete that corpus and install it again.")
+        content, size = hashlib.sha256(), 0
+        for name in names:
+            with _open_nltk(corpus, name) as stream:
+                while block := stream.read(1 << 20):
+                    content.update(block)
+                    size += len(block)
+        rows = partial(_nltk_rows, corpus, names, entry["parser"], entry.get("every", 1), max_chars)
+        found.append(_Piece(f"{corpus}/{pattern}", recipe + content.hexdigest(), size, rows))
+    return found
+
+
+def _open_nltk(corpus: str, name: str) -> IO[bytes]:
+    return (nltk_corpus(corpus) / name).open("rb")
+
+
+def _nltk_rows(corpus: str, names: list[str], parser: str, every: int, max_chars: int) -> Iterator[Row]:
+    for name in names:
+        yield from _parsed(partial(_open_nltk, corpus, name), name, parser, every, max_chars)
+
+
+def _parsed(opener: Callable[[], IO[bytes]], name: str, parser: str, every: int, max_chars: int) -> Iterator[Row]:
+    """Every `every`-th document that a corpus's own parser finds in a file."""
+    try:
+        with opener() as stream:
+            documents = islice(PARSERS[parser](decoded(stream, b"", name)[1], name), 0, None, every)
+            records = ((f"{name} item {n}", {"text": t, "date": date}) for n, (t, date) in enumerate(documents, 1))
+            yield from rows_of(records, "text", max_chars, name)
+    except (ValueError, KeyError, SyntaxError, OSError):
+        raise UserError(f"{name} is damaged; delete its corpus and install it again.") from None

@@ -1,0 +1,123 @@
+"""CSV and TSV as spreadsheets and scripts write them: any usual delimiter, title rows, no header, stray quotes."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterator
+from itertools import chain, islice
+from typing import Any, NamedTuple
+
+from helpers.text.records import TOO_LONG, Bad, names_text
+
+_Lines = Iterator[tuple[int, str | None]]
+_MAX_TITLE_ROWS = 20
+_NAME = re.compile(r"(?!.*[.!?]$)[^\W\d][^\s]{0,39}( \S{1,20}){0,2}")
+
+
+class Layout(NamedTuple):
+    """How a table is written. Its rows start after line `header_line`."""
+
+    delimiter: str
+    names: list[str]
+    header_line: int
+    named: bool  # the header names a text column, so this is a table whatever the file is called
+
+
+def _cells(lines: _Lines, delimiter: str, limit: int) -> Iterator[tuple[int, int, list[str] | Bad]]:
+    """Each record with its first and last line. A quote that never closes costs one row, not the rest of the file."""
+    csv.field_size_limit(max(csv.field_size_limit(), 2 * limit))
+    dialect: dict[str, Any] = {"delimiter": delimiter, "skipinitialspace": True, "strict": True}
+    held: list[tuple[int, str | None]] = []
+
+    def feed(source: _Lines) -> Iterator[str]:
+        size = 0
+        for number, line in source:
+            size = (size if held else 0) + len(line or "")
+            held.append((number, line))
+            if line is None or size > limit:
+                raise csv.Error
+            yield line
+
+    def alone(line: str | None) -> list[str] | Bad:
+        if line is None:
+            return Bad(TOO_LONG)
+        try:
+            return next(csv.reader([line], **dialect), [])
+        except csv.Error as error:  # TSV often has no quoting, and `"Hi" she said` is a quotation
+            literal = delimiter == "\t" or "end of data" not in str(error)
+            return line.rstrip("\n").split(delimiter) if literal else Bad("unclosed quote")
+
+    again: list[tuple[int, str | None]] = []
+    while True:
+        try:
+            for cells in csv.reader(feed(chain(again, lines)), **dialect):
+                yield held[0][0], held[-1][0], cells
+                held.clear()
+            return
+        except csv.Error:
+            again = [held.pop()] if len(held) > 1 else []  # the line that broke it may open a sound record
+            yield from ((number, number, alone(line)) for number, line in held)
+            held.clear()
+
+
+def _layout(start: str, delimiter: str, column: str) -> tuple[float, Layout]:
+    """The table that `delimiter` would give, and the share of its rows that are of one width."""
+    records = islice(_cells(enumerate(io.StringIO(start), 1), delimiter, len(start)), 200)
+    rows = [(end, [cell.strip() for cell in row]) for _, end, row in records if type(row) is list and any(row)]
+    rows = [(end, row) for end, row in rows if not (end == 1 and row[0].lower().startswith("sep="))]
+    widths = Counter(len(row) for _, row in reversed(rows) if len(row) > 1)
+    width, count = widths.most_common(1)[0] if widths else (1, 0)
+    share = count / max(len(rows), 1)
+    headers = [
+        (sum(map(bool, row)), end, row)
+        for end, row in rows[:_MAX_TITLE_ROWS]
+        if any(names_text(cell, column) for cell in row) and not column.isdigit()
+        if not any(re.fullmatch(r"[\d\W]+", cell) or len(cell) > 200 for cell in row if cell not in ("#", "0"))
+    ]
+    if headers:
+        _, end, row = max(headers, key=lambda header: (min(header[0], 2) + (header[0] >= width), -header[1]))
+        if len(row) > 1 or share < 0.8 or all(cell.startswith(" ") for cell in start.split(delimiter)[1:50]):
+            return (share if len(row) > 1 else 0), Layout(delimiter, row, end, True)
+    prose = start.count(f"{delimiter} ") > 0.9 * start.count(delimiter)  # "yes, please" is not two cells
+    if share < 0.6 or prose:
+        return 0, Layout(delimiter, ["1"], 0, False)
+    filled = Counter(sum(map(bool, row)) for _, row in reversed(rows)).most_common(1)[0][0]
+    top = next(n for n, (_, row) in enumerate(rows) if sum(map(bool, row)) >= filled)
+    end, row = rows[top]
+    recurs = any(a and a == b for _, later in rows[top + 1 :] for a, b in zip(row, later, strict=False))
+    if all(_NAME.fullmatch(cell) for cell in row if cell) and not recurs:
+        return share, Layout(delimiter, row, end, False)
+    return share, Layout(delimiter, [str(n + 1) for n in range(width)], 0, False)
+
+
+def layout_of(start: str, column: str, suffix: str) -> Layout:
+    """The likeliest layout of a table that begins with `start`."""
+    if stated := re.match(r'"?sep=(.)"?\W*?\n', start, re.IGNORECASE):
+        layout = _layout(start, stated[1], column)[1]
+        return layout._replace(header_line=max(layout.header_line, 1), named=True)
+    tried = [_layout(start, delimiter, column) for delimiter in ("\t,;|" if suffix in (".tsv", ".tab") else ",\t;|")]
+    if suffix in (".tsv", ".tab") and "\t" not in start and not any(t.named and t.names[1:] for _, t in tried):
+        return tried[0][1]
+    if column and not any(layout.named for _, layout in tried) and (usual := layout_of(start, "", suffix)).named:
+        return usual  # so that a mistyped column is answered with the real names
+    return max(tried, key=lambda pair: (pair[1].named and len(pair[1].names) > 1, pair[1].named, pair[0]))[1]
+
+
+def table_records(lines: _Lines, layout: Layout, limit: int, name: str) -> Iterator[tuple[str, Any]]:
+    """The place and record of each row under the header."""
+    seen = Counter(layout.names)
+    names = [cell if cell and seen[cell] == 1 else f"{cell} {n}".strip() for n, cell in enumerate(layout.names, 1)]
+    width = len(names)
+    for number, _, cells in _cells(islice(lines, layout.header_line, None), layout.delimiter, limit):
+        record: Any = cells
+        if type(cells) is list:
+            if not "".join(cells).strip() or (layout.header_line and cells == layout.names):
+                continue  # files joined end to end repeat their header
+            if len(cells) <= width or not any(cells[width:]):
+                record = dict(zip(names, cells, strict=False))
+            elif width == 1:
+                record = {names[0]: f"{layout.delimiter} ".join(cells).strip()}
+            else:
+                record = Bad("too many cells")
+        yield f"{name} line {number}", record
