@@ -1,0 +1,40 @@
+"""`regdial clean`: what the corpus stage would make of each document in a file."""
+
+import argparse
+import json
+
+from helpers.cli.options import Commands
+from helpers.config import Settings
+from helpers.errors import notice
+
+_NAMED = 5  # bad rows named on standard error
+
+
+def add_commands(commands: Commands) -> None:
+    parser = commands.add_parser("clean", help="clean, route and scrub a file's documents")
+    parser.add_argument("file", metavar="FILE", help="a file or folder of documents, or - for standard input")
+    parser.add_argument("--column", metavar="C", default="", help="the column that holds the text")
+    parser.add_argument("--json", action="store_true", help="a JSON line per document: text, language, dropped")
+    parser.set_defaults(handler=_clean)
+
+
+def _clean(args: argparse.Namespace) -> None:
+    from collections import Counter
+
+    from helpers.text.readers import read
+    from helpers.text.sieve import clean
+
+    fates: Counter[str | None] = Counter()
+    bad = 0
+    for frame in clean(read(args.file, args.column), Settings()):
+        fates.update(frame["dropped"].to_list())
+        for text, language, dropped, where in frame.select("text", "language", "dropped", "where").iter_rows():
+            if where and (bad := bad + 1) <= _NAMED:
+                notice(f"{where}: {dropped}")
+            if args.json:
+                print(json.dumps({"text": text, "language": language, "dropped": dropped}, ensure_ascii=False))
+            else:
+                print(f"{language or '-':<9}{dropped or 'kept':<15} {text.replace(chr(10), ' ⏎ ')}")
+    if not args.json:
+        reasons = ", ".join(f"{reason} {count:,}" for reason, count in fates.most_common() if reason)
+        notice(f"Kept {fates[None]:,} of {fates.total():,} documents. Dropped: {reasons or 'none'}.")

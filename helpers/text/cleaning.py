@@ -1,0 +1,74 @@
+"""Undo what storage and scraping did to a text, and leave its style alone: case, slang and emoji all stay.
+
+Polars finds the few texts that need Python, so a batch costs little more than a few scans.
+"""
+
+import html
+import re
+from collections.abc import Callable
+from html.entities import html5
+
+import ftfy
+import polars as pl
+
+_LONGEST_KEPT = 4  # letters in a run; the annotator counts a stretch from three
+
+_ENTITY = r"&(?:[A-Za-z][A-Za-z0-9]{1,30}|#[0-9]{1,7}|#[xX][0-9A-Fa-f]{1,6});"
+_ESCAPE = r"(?:\\u[0-9A-Fa-f]{4})+|\\U000[0-9A-Fa-f]{5}|(?:\\r)?\\n|\\\""
+_MOJIBAKE = "[Â-ô][\x80-¿ŒœŠšŸŽžƒˆ˜–—‘-„†-•…‰‹›€™]|[\x80-\x9f]|‚Ä|√[©®†°±º]|ü[òôëí§]"
+_CODE = re.compile(r"[A-Za-z]:\\|\\\\|[\"'`(]\\n|\\n[\"'`]\)|\\(?:begin|frac|newcommand)")  # backslashes that are meant
+_RUN = re.compile(r"([^\W\d_])\1{2,}", re.IGNORECASE)
+_MAYBE_RUN = "|".join(letter * 3 for letter in "abcdefghijklmnopqrstuvwxyzáàâãäåæçéèêëíìîïñóòôõöøúùûü")
+_REWRITES = (
+    (r"\r\n?|[\x0b\x0c\u2028\u2029]|<br ?/?>", "\n"),
+    # Joiners, variation selectors and tag characters are not listed: emoji sequences are made of them.
+    (r"[\x00-\x08\x0e-\x1f\x7f-\x9f\xad\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff\ufffc\ufffd\p{Co}]", ""),
+    ("[‘’ʼ]", "'"),
+    (r"<unk>|<UNK>|\[UNK\]|\[RELIGION\]|<#>|<DECIMAL>|<TIME>", ""),  # other people's stand-ins that have none of ours
+    (r" @([-,.])@ ", "$1"),  # WikiText's mark for a split word or number
+    (r"[\t\p{Zs}]{2,}|[\t\p{Zs}--[ ]]", " "),
+    (r" \n ?|\n ", "\n"),
+    (r"\n{3,}", "\n\n"),
+    (r" (n't|'(?:s|re|ve|ll|d|m))( |$)", "$1$2"),  # pre-tokenised text: did n't
+)
+
+
+def mend(texts: pl.Series, suspect: str, fix: Callable[[str], str]) -> pl.Series:
+    """`texts`, with `fix` applied to those that match the pattern `suspect`."""
+    rows = texts.str.contains(suspect).arg_true()
+    return texts.clone().scatter(rows, [fix(text) for text in texts.gather(rows)]) if len(rows) else texts
+
+
+def _unescaped(match: re.Match[str]) -> str:
+    escape = match[0].replace("\\r", "").encode().decode("unicode_escape")
+    return escape.encode("utf-16", "surrogatepass").decode("utf-16", "ignore")  # an escaped emoji is two halves
+
+
+def _decoded(text: str) -> str:
+    for _ in range(4):  # entities come doubled; only whole ones count, so "?a=1&copy=2" stays
+        text, found = re.subn(
+            _ENTITY, lambda m: html5.get(m[0][1:], m[0]) if m[0][1] != "#" else html.unescape(m[0]), text
+        )
+        if not found or "&" not in text:
+            break
+    return re.sub(_ESCAPE, _unescaped, text) if "\\" in text and not _CODE.search(text) else text
+
+
+def repair(texts: pl.Series) -> pl.Series:
+    """Decode entities, escapes and mojibake; remove control characters; straighten apostrophes and spacing."""
+    texts = mend(texts, f"{_ENTITY}|{_ESCAPE}", _decoded)
+    texts = mend(texts, _MOJIBAKE, ftfy.fix_encoding)
+    for pattern, replacement in _REWRITES:
+        texts = texts.str.replace_all(pattern, replacement)
+    return texts.str.strip_chars()
+
+
+def cap_runs(texts: pl.Series) -> pl.DataFrame:
+    """`text` with long letter runs cut short, and `longest_run`: the longest as typed, or 0 if none reached three."""
+    rows = texts.str.contains(f"(?i){_MAYBE_RUN}").arg_true()
+    stretched = texts.gather(rows).to_list()
+    longest = pl.zeros(len(texts), pl.Int32, eager=True)
+    if stretched:
+        longest.scatter(rows, [max((len(run[0]) for run in _RUN.finditer(text)), default=0) for text in stretched])
+        texts = texts.clone().scatter(rows, [_RUN.sub(lambda run: run[0][:_LONGEST_KEPT], text) for text in stretched])
+    return pl.DataFrame({"text": texts, "longest_run": longest})

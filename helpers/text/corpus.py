@@ -1,0 +1,148 @@
+"""Build a run's corpus from its sources, in bounded memory, on every core or a Dask cluster, resuming after a kill.
+
+Workers sift each file into numbered batches under `.corpus-work/`. The fingerprints are then sorted to find repeats,
+and workers write what is left. The output depends on the inputs alone, never on how the work was shared out.
+"""
+
+import math
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+from tqdm import tqdm
+
+from helpers import __version__
+from helpers.config import Settings
+from helpers.errors import UserError, notice
+from helpers.files import aside, digest, read_json, remove, write_json
+from helpers.text import sieve, sources
+from helpers.text.duplicates import find_repeats
+from helpers.text.workers import Spread, workforce
+from helpers.workspace import Run
+
+MIN_DOCUMENTS, MIN_CHARS = 200, 10_000  # the least to train on
+
+_COLUMNS = ("text", "source", "stage", "language", "date", "held_out", "longest_run")
+_BATCHES_PER_FILE = 8
+_NAMED = 5  # bad rows named per source
+
+
+def _sift_lane(task: tuple[sources.Part, Path, int, int], settings: Settings) -> int:
+    """Sift every `lanes`-th batch of a part, and count them all. Lanes let several cores share one large file."""
+    part, folder, lane, lanes = task
+    if not folder.is_dir():
+        raise UserError(
+            f"a worker cannot see {folder.parents[1]}; put the run's folder on a disk that all workers share."
+        )
+    count = 0
+    for count, batch in enumerate(sieve.batches(part.rows()), 1):
+        file = folder / f"{count}.parquet"
+        if count % lanes == lane and not file.exists():
+            frame, keys = sieve.sift(batch, settings)
+            sieve.store(file, frame.with_columns(text=pl.when(pl.col("dropped").is_null()).then("text")), keys)
+    return count
+
+
+def _sift_parts(parts: dict[Path, sources.Part], settings: Settings, spread: Spread, width: int) -> None:
+    """Sift each part into its folder, unless an earlier job finished it."""
+    pending = [folder for folder in parts if not (folder / "done.json").exists()]
+    if len(pending) < len(parts):
+        notice(f"Resuming: {len(parts) - len(pending)} of {len(parts)} files were finished earlier.")
+    lanes = min(width, math.ceil(2 * width / max(len(pending), 1)))
+    for folder in pending:
+        folder.mkdir(parents=True, exist_ok=True)
+    tasks = [(parts[folder], folder, lane, lanes) for folder in pending for lane in range(lanes)]
+    counts = spread(partial(_sift_lane, settings=settings), tasks)
+    pause = 60 if os.environ.get("REGDIAL_HEADLESS") else 1
+    for count, (_, folder, lane, _) in zip(
+        tqdm(counts, "Sifting", len(tasks), delay=pause, mininterval=pause), tasks, strict=True
+    ):
+        if lane == lanes - 1:  # results come in order, so the other lanes are in
+            write_json(folder / "done.json", {"batches": count})
+
+
+def _groups(parts: Sequence[tuple[Path, sources.Part]]) -> Iterator[tuple[sources.Source, list[Path]]]:
+    """The batches behind each output file, in the order of the sources."""
+    files = defaultdict(list)
+    for folder, part in parts:
+        files[part.source] += [folder / f"{n + 1}.parquet" for n in range(read_json(folder / "done.json")["batches"])]
+    for source, found in files.items():
+        for start in range(0, len(found), _BATCHES_PER_FILE):
+            yield source, found[start : start + _BATCHES_PER_FILE]
+
+
+def _write_group(task: tuple[int, tuple[sources.Source, list[Path]]], work: Path, hinglish: bool) -> dict[str, Any]:
+    """Write one file of each pool, and tally its documents."""
+    number, (source, files) = task
+    frame = sieve.settled(files, work / "repeats", number)
+    frame = frame.with_columns(source=pl.lit(source.name), stage=pl.lit(source.stage))
+    passed = frame.filter(pl.col("dropped").is_null()).select(_COLUMNS)
+    pooled = passed.filter(language="hinglish")
+    kept = passed if hinglish else passed.filter(language="en")
+    for pool, rows in (("corpus", kept), ("hinglish", pooled)):
+        if len(rows):
+            rows.rechunk().write_parquet(work / "out" / pool / f"part-{number:06}.parquet", row_group_size=len(rows))
+    dropped = Counter(dict(frame["dropped"].drop_nulls().value_counts().rows()))
+    counts = {"read": len(frame), "kept": len(kept), "held_out": kept["held_out"].sum(), "hinglish": len(pooled)}
+    return {
+        "counts": Counter(counts, chars=kept["text"].str.len_chars().sum()),
+        "dropped": dropped + Counter(hinglish=len(passed) - len(kept)),
+        "bad_rows": [f"{where}: {why}" for where, why in frame.select("where", "dropped").drop_nulls()[:_NAMED].rows()],
+    }
+
+
+def _summary(tallies: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    dropped: Counter[str] = sum((tally["dropped"] for tally in tallies), Counter())
+    names = ("read", "kept", "held_out", "chars", "hinglish")
+    return {name: sum(tally["counts"][name] for tally in tallies) for name in names} | {
+        "dropped": dict(sorted(dropped.items(), key=lambda item: (-item[1], item[0]))),
+        "bad_rows": [row for tally in tallies for row in tally["bad_rows"]][:_NAMED],
+    }
+
+
+def _check_size(total: dict[str, Any]) -> None:
+    if total["kept"] < MIN_DOCUMENTS or total["chars"] < MIN_CHARS:
+        reasons = ", ".join(f"{reason} {count:,}" for reason, count in total["dropped"].items()) or "none"
+        raise UserError(
+            f"the corpus is too small to train on: {total['kept']:,} of {total['read']:,} documents are left, with "
+            f"{total['chars']:,} characters (dropped: {reasons}); add text to reach {MIN_DOCUMENTS} documents and "
+            f"{MIN_CHARS:,} characters."
+        )
+    if not 0 < total["held_out"] < total["kept"]:
+        raise UserError(
+            f"{total['held_out']} of {total['kept']:,} documents are held out; add text or change held_out."
+        )
+
+
+def build(run: Run) -> dict[str, Any]:
+    """Write `corpus/` and `hinglish/` in the run's folder, and return the count of what was kept and dropped."""
+    settings, work = run.settings, (run / ".corpus-work").resolve()
+    recipe = [__version__, run.column, settings.of_stage("01")]
+    parts = [(work / digest([recipe, part.key])[:24], part) for part in sources.parts(run)]
+    for stale in set(work.glob("*")) - dict(parts).keys():
+        remove(stale)
+    for name in ("repeats", "out/corpus", "out/hinglish"):
+        (work / name).mkdir(parents=True)
+
+    with workforce(settings.workers, settings.dask) as (spread, width):
+        _sift_parts(dict(parts), settings, spread, width)
+        groups = list(_groups(parts))
+        find_repeats([[file.with_suffix(".npy") for file in files] for _, files in groups], work / "repeats")
+        tallies = list(spread(partial(_write_group, work=work, hinglish=settings.hinglish), list(enumerate(groups))))
+
+    total, by_source = _summary(tallies), []
+    for source in dict.fromkeys(part.source for _, part in parts):
+        own = [tally for (owner, _), tally in zip(groups, tallies, strict=True) if owner == source]
+        by_source.append({"source": source.name, "stage": source.stage, **_summary(own)})
+    _check_size(total)
+    if total["bad_rows"]:
+        notice(f"Skipped bad rows, first of all {'; '.join(total['bad_rows'])}.")
+    for pool in ("hinglish", "corpus"):
+        with aside(run / pool) as scratch:
+            (work / "out" / pool).rename(scratch)
+    remove(work)
+    return {**total, "sources": by_source}
