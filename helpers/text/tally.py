@@ -1,0 +1,157 @@
+"""Count what the dials need in many documents at once.
+
+Each distinct token is described once, in Python; all else is array arithmetic over the tokens of the whole batch. One
+text is a batch of one, so both give the same numbers.
+"""
+
+import re
+import struct
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from helpers.text.lexicon import KINDS, Term
+from helpers.text.words import SHAPES, WORD_SHAPES, look, token_pattern, unstretched
+
+_ROLE_WORDS = {
+    "connective": "however therefore moreover furthermore consequently nevertheless nonetheless thus hence accordingly "
+    "whereas whereby thereby therein herein hereby notwithstanding additionally subsequently regarding pursuant",
+    "first person": "i me my mine myself",
+    "second person": "you your yours yourself",
+    "article or preposition": "the an a of in by for with from to on at as which between among within upon during",
+    "contraction": "im ive dont cant didnt doesnt isnt wont wasnt thats youre theyre whats couldnt wouldnt havent",
+    "spoken word": "gonna wanna gotta kinda sorta dunno lemme gimme outta ain't aint y'all yall ya yeah yea yep yup "
+    "nah nope ok okay oh ooh ah aw aww ugh um uh hmm huh wow whoa yay oops hey hi yo haha hahaha hahah hehe xd "
+    "really just so stuff pretty maybe guess lot guy guys anyway totally",
+    "swearing": "fuck fucking fucked fuckin fucker shit shitty bullshit damn dammit goddamn hell ass asshole bitch "
+    "bastard crap crappy piss pissed",
+}
+_ROLE_OF = {word: role for role, words in _ROLE_WORDS.items() for word in words.split()}
+_ROLES = ("other word", *_ROLE_WORDS, "learned ending", "long word")
+_CLITIC = re.compile(r"n't$|'(?:m|re|ve|ll|d)$|^(?:it|he|she|that|there|what|let|who|here)'s$")
+_LEARNED = ("tion", "tions", "sion", "ment", "ments", "ity", "ities", "ance", "ence", "ive", "ical", "ial", "ated")
+_CODE = {name: code for names in (SHAPES, _ROLES) for code, name in enumerate(names)}
+_FIELDS = ("word", "shape", "role", "letters", "runs", "extra")
+_pack = struct.Struct(f"={len(_FIELDS)}i").pack
+
+
+class Tally(NamedTuple):
+    """Counts by document, and the tokens and terms behind them."""
+
+    counts: dict[str, np.ndarray]
+    document: np.ndarray  # of each token
+    word: np.ndarray  # each token's place in the vocabulary; 0 if it has none
+    shape: np.ndarray
+    runs: np.ndarray
+    matches: tuple[np.ndarray, np.ndarray, np.ndarray]  # first token, token after the last, and term
+
+
+class Tallier:
+    """Counts the `terms` of a lexicon, and gives every token its place in a vocabulary that starts with `words`."""
+
+    def __init__(self, terms: Sequence[Term], words: Iterable[str] = ()) -> None:
+        found = [(spelling, index) for index, term in enumerate(terms) for spelling in enumerate(term.spellings())]
+        spellings = {keys: index for (_, keys), index in sorted(found, reverse=True)}  # a term beats another's form
+        vocabulary = dict.fromkeys(["", *words, *(key for keys in spellings for key in keys)])
+        self._place = {key: place for place, key in enumerate(vocabulary)}
+        self.size = len(vocabulary)
+        # A trie: nodes below `size` are first words, and an edge is named by its node and the next word.
+        edges: dict[int, int] = {}
+        term_at = {}
+        for (first, *rest), index in spellings.items():
+            node = self._place[first]
+            for key in rest:
+                node = edges.setdefault(node * self.size + self._place[key], self.size + len(edges))
+            term_at[node] = index
+        self._term_at = np.array([term_at.get(node, -1) for node in range(self.size + len(edges))])
+        self._edges, self._targets = np.array([*sorted(edges.items()), (2**62, 0)]).T.copy()
+        self._has_edge, self._ends_edge = np.zeros((2, len(self._term_at)), bool)
+        self._has_edge[self._edges[:-1] // self.size] = self._ends_edge[self._edges[:-1] % self.size] = True
+        self._kind = np.array([KINDS.index(term.kind) for term in terms], int)
+        self._describe = lru_cache(maxsize=2**17)(self._described)
+
+    def _described(self, token: str) -> bytes:
+        shape, key, runs = look(token)
+        if shape not in WORD_SHAPES:  # an emoticon is found whole, but each of its symbols is a token
+            return _pack(self._place.get(key, 0), _CODE[shape], 0, 0, 0, len(token) - 1 if shape == "emoticon" else 0)
+        letters = len(key)
+        if runs:
+            key = next((word for word in unstretched(key) if word in self._place), key)
+        role = _ROLE_OF.get(key, "other word")
+        if "'" in key and _CLITIC.search(key):
+            role = "contraction"
+        elif letters > 6 and role == "other word" and not runs:
+            role = "learned ending" if key.endswith(_LEARNED) else "long word"
+        return _pack(self._place.get(token) or self._place.get(key, 0), _CODE[shape], _CODE[role], letters, runs, 0)
+
+    def of_tokens(self, tokens: Sequence[str]) -> Tally:
+        """The tally of one document."""
+        return self._count(tokens, np.arange(len(tokens)), np.array([len(tokens)]))
+
+    def of_texts(self, texts: pl.Series) -> Tally:
+        """The tally of many documents."""
+        lists = texts.str.extract_all(token_pattern().pattern.replace(r"\b", r"(?-u:\b)"))
+        lengths = lists.list.len()
+        tokens = lists.filter(lengths > 0).explode()
+        distinct = tokens.unique()
+        index = tokens.cast(pl.Enum(distinct)).to_physical()
+        return self._count(distinct.to_list(), index.to_numpy(), lengths.to_numpy())
+
+    def _count(self, distinct: Sequence[str], index: np.ndarray, lengths: np.ndarray) -> Tally:
+        table = np.frombuffer(b"".join(map(self._describe, distinct)), np.int32).reshape(-1, len(_FIELDS))
+        word, shape, role, letters, runs, extra = table.T.copy().take(index, axis=1)
+        n = len(lengths)
+        document = np.repeat(np.arange(n), lengths)
+
+        def by_name(names: Sequence[str], codes: np.ndarray, where: np.ndarray) -> dict[str, np.ndarray]:
+            cells = np.bincount(where * len(names) + codes, minlength=n * len(names))
+            return dict(zip(names, cells.reshape(n, len(names)).T.copy(), strict=True))
+
+        start, _, term = matches = self._match(word, document)
+        opening = _openings(shape, letters, document)
+        counts = by_name(SHAPES, shape, document) | by_name(_ROLES, role, document)
+        counts |= by_name(KINDS, self._kind[term], document[start])
+        counts |= {
+            "words": sum(counts[name] for name in WORD_SHAPES),
+            "tokens": lengths + np.bincount(document, extra, n).astype(int),
+            "letters": np.bincount(document, letters, n),
+            "runs": np.bincount(document, runs, n),
+            "sentences": np.bincount(document[opening], minlength=n),
+            "lower-case openings": np.bincount(document[opening[shape[opening] == 0]], minlength=n),
+        }
+        return Tally(counts, document, word, shape, runs, matches)
+
+    def _match(self, word: np.ndarray, document: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The longest term at each token, unless it begins inside an earlier one."""
+        term, span = self._term_at.take(word), np.ones(len(word), int)
+        continues = np.append(self._ends_edge.take(word[1:]) & (document[1:] == document[:-1]), False)
+        at = np.flatnonzero(self._has_edge.take(word) & continues)
+        node, depth = word[at].astype(np.int64), 1
+        while len(at):
+            edge = node * self.size + word[at + depth]
+            slot = self._edges.searchsorted(edge)
+            walks = self._edges[slot] == edge
+            at, node, depth = at[walks], self._targets[slot[walks]], depth + 1
+            whole = self._term_at[node] >= 0
+            term[at[whole]], span[at[whole]] = self._term_at[node[whole]], depth
+            further = self._has_edge[node] & continues[at + depth - 1]
+            at, node = at[further], node[further]
+        start = np.flatnonzero(term >= 0)
+        end = start + span[start]
+        clear = start >= np.append(0, np.maximum.accumulate(end))[:-1]
+        return start[clear], end[clear], term[start[clear]]
+
+
+def _openings(shape: np.ndarray, letters: np.ndarray, document: np.ndarray) -> np.ndarray:
+    """The words that open a sentence. The stop in "U.S.", "Dr." or "3.5" ends none."""
+    initial = (letters == 1) | ((letters == 2) & (shape == _CODE["capitalised"]))
+    stop = shape == _CODE["full stop"]
+    stop[1:] &= ~initial[:-1]
+    stop[:-1] &= shape[1:] != _CODE["number"]
+    stop |= (shape == _CODE["exclamation"]) | (shape == _CODE["question"]) | (shape >= _CODE["emoji"])
+    words = np.flatnonzero(shape < len(WORD_SHAPES))
+    sentence = (stop.cumsum() + document).take(words)
+    return words[sentence != np.append(-1, sentence)[:-1]]
