@@ -55,20 +55,25 @@ def write_lexicon(folder: Path, terms: Iterable[Term]) -> None:
     write_text(folder / "lexicon.tsv", "".join("\t".join(row) + "\n" for row in (Term._fields, *sorted(terms))))
 
 
+def regular_forms(word: str) -> list[str]:
+    """`word` with -s, -ed, -ing and -in."""
+    stem = word + word[-1] if re.fullmatch("[^aeiou]*[aeiou][^aeiouwxy]", word) else word.removesuffix("e")
+    plural = word + "es" if re.search("(s|x|z|ch|sh)$", word) else re.sub("(?<=[^aeiou])y$", "ie", word) + "s"
+    return [plural, stem + "ed", stem + "ing", stem + "in"]
+
+
 def inflections(word: str) -> list[str]:
-    """The regular plural, past and participle of `word`, less those that are ordinary English words."""
+    """The forms of a slang word, less those that are ordinary words in their own right."""
     from wordfreq import zipf_frequency
 
-    if not re.fullmatch("[a-z]{3,}", word) or word.endswith("ed"):
+    if not re.fullmatch("[a-z]{3,}", word) or re.search("(ed|[^s]s)$", word):
         return []
     if word.endswith(("ing", "in")):
-        forms = [word.removesuffix("g") if word.endswith("g") else word + "g"]
+        forms = [word[:-1] if word.endswith("g") else word + "g"]
     else:
-        stem = word + word[-1] if re.fullmatch("[^aeiou]*[aeiou][^aeiouwxy]", word) else word.removesuffix("e")
-        plural = word + "es" if re.search("(s|x|z|ch|sh)$", word) else re.sub("(?<=[^aeiou])y$", "ie", word) + "s"
-        forms = [plural] if word[-1] in "aiouy" else [plural, stem + "ed", stem + "ing", stem + "in"]
-    ceiling = max(zipf_frequency(word, "en") + 0.3, 2.0)  # "stanning" comes from "stan", but "simple" words do not
-    return [form for form in forms if zipf_frequency(form, "en") < min(ceiling, ORDINARY_ZIPF)]
+        forms = regular_forms(word)[: 1 if word[-1] in "aiouy" else None]
+    ceiling = min(max(zipf_frequency(word, "en"), 2.0), ORDINARY_ZIPF)
+    return [form for form in forms if zipf_frequency(form, "en") < ceiling]
 
 
 def with_changes(terms: Iterable[Term], path: Path | None) -> list[Term]:
