@@ -34,27 +34,31 @@ class Settings:
     classic: bool = _setting(False, "03", "measure formality with the five equal weights")
 
     vocab_size: int = _setting(4096, "04", "entries in the tokenizer", 300, 65_536)
-    context: int = _setting(128, "04", "tokens in a training window", 32)
+    context: int = _setting(256, "04", "tokens in a training window", 32)
     max_repeats: int = _setting(12, "04", "most copies of a document that has a rare level", 1, 100)
     seed: int = _setting(0, "04", "seeds the data order, the first weights and the samples", 0, 2**31)
 
     width: int = _setting(192, "06", "size of the residual stream", 8)
     layers: int = _setting(4, "06", "transformer blocks", 1)
-    heads: int = _setting(6, "06", "query heads", 1)
+    heads: int = _setting(4, "06", "query heads", 1)
     kv_heads: int = _setting(2, "06", "key and value heads", 1)
     ffn: int = _setting(512, "06", "hidden size of the feed-forward block", 8)
     tied: bool = _setting(True, "06", "share the embedding with the output head")
     steps: int = _setting(1000, "06", "optimizer steps, decay included: the token budget", 2)
     warmup_steps: int = _setting(40, "06", "steps over which the learning rate rises")
     decay_share: float = _setting(0.3, "06", "share of the run spent in the decay", 0.01, 0.9)
-    batch: int = _setting(32, "06", "windows in an optimizer step", 1)
-    micro_batch: int = _setting(32, None, "windows in a forward pass; a resumed run keeps the one it had", 1)
+    batch: int = _setting(16, "06", "windows in an optimizer step", 1)
+    micro_batch: int = _setting(0, None, "windows in a forward pass; 0 fits it to memory")
+    optimizer: str = _setting("muon", "06", "adamw is the published recipe", choices=("muon", "adamw"))
     learning_rate: float = _setting(3e-3, "06", "peak learning rate; the decay ends at a tenth of it", 1e-8, 1)
     validate_steps: int = _setting(100, None, "steps between validations", 1)
     device: str = _setting("auto", None, "where to train", choices=("auto", "cpu", "cuda", "xla"))
     precision: str = _setting(
         "auto", None, "arithmetic of the matrix products", choices=("auto", "fp32", "bf16", "fp16")
     )
+    ranks: int = _setting(0, None, "training processes on this machine; 0 is one for each GPU")
+    compile: str = _setting("auto", None, "torch.compile: auto where it pays", choices=("auto", "on", "off"))
+    recompute: bool = _setting(False, None, "activation checkpointing: less memory for a third more work")
     deterministic: bool = _setting(False, None, "strict deterministic kernels: bit-exact resume on a GPU, but slower")
     checkpoint_seconds: float = _setting(60.0, None, "time between checkpoints")
     lease_seconds: float = _setting(
@@ -90,7 +94,7 @@ class Settings:
 
 # fmt: off
 _FULL_SIZE = Settings(
-    sources="hub", held_out=0.001, vocab_size=49_152, context=1024, max_repeats=4, batch=256, micro_batch=4,
+    sources="hub", held_out=0.001, vocab_size=49_152, context=1024, max_repeats=4, batch=256,
     learning_rate=3e-4, warmup_steps=150, decay_share=0.12, validate_steps=250, checkpoint_seconds=3000.0,
 )
 PROFILES = {
@@ -101,23 +105,23 @@ PROFILES = {
     ),
     "quick": Settings(),
     "reference": Settings(
-        sources="reference", held_out=0.02, vocab_size=8192, width=256, layers=6, heads=8, kv_heads=4, ffn=704,
+        sources="reference", held_out=0.02, vocab_size=8192, width=256, layers=6, heads=4, kv_heads=2, ffn=704,
         steps=4000, warmup_steps=100, learning_rate=2e-3, validate_steps=250, checkpoint_seconds=300.0,
     ),
     "30m": replace(
         _FULL_SIZE, documents=5_000_000, vocab_size=16_384, width=512, layers=7, heads=8, kv_heads=4, ffn=1408,
-        steps=7600, batch=64, micro_batch=16, learning_rate=1e-3,
+        steps=7600, batch=64, learning_rate=1e-3,
     ),
     "125m": replace(
         _FULL_SIZE, documents=60_000_000, width=768, layers=14, heads=12, kv_heads=4, ffn=2048, steps=29_755,
     ),
     "400m": replace(
         _FULL_SIZE, documents=200_000_000, width=1152, layers=24, heads=18, kv_heads=6, ffn=3072, steps=114_441,
-        micro_batch=2,
+        recompute=True,
     ),
     "1b": replace(
         _FULL_SIZE, documents=200_000_000, width=2048, layers=24, heads=32, kv_heads=8, ffn=5440, tied=False,
-        steps=114_441, micro_batch=1,
+        steps=114_441, recompute=True,
     ),
 }
 # fmt: on

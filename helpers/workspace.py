@@ -10,6 +10,7 @@ import os
 import platform
 import shlex
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from importlib import metadata
@@ -216,5 +217,6 @@ def software() -> dict[str, Any]:
     """The package versions and the machine, for the record of a result."""
     versions = {"regdial": __version__, "python": platform.python_version()}
     for name in _RECORDED_PACKAGES:
-        versions |= {name: found.version for found in metadata.distributions(name=name)}
+        with suppress(metadata.PackageNotFoundError):
+            versions[name] = metadata.version(name)
     return {"versions": versions, "machine": f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores"}

@@ -1,0 +1,121 @@
+"""Three ways to attend, all causal: under a mask, document by document, and one token at a time from a cache.
+
+Each takes a block's queries, keys and values as one tensor (windows, time, heads + 2 * kv_heads, head_dim), and returns
+(windows, time, heads * head_dim). Key and value heads are repeated by hand, because on a T4 torch's own option for
+grouped heads falls back to a kernel that holds the whole score matrix.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+Attend = Callable[[Tensor, int], Tensor]  # (qkv, heads) -> attended
+
+
+def _split(qkv: Tensor, heads: int) -> tuple[Tensor, ...]:
+    """Queries, keys and values, each (windows, its heads, time, head_dim)."""
+    kv_heads = (qkv.shape[2] - heads) // 2
+    return tuple(part.transpose(1, 2) for part in qkv.split([heads, kv_heads, kv_heads], dim=2))
+
+
+def _attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> Tensor:
+    dtype = q.dtype
+    if q.is_cpu:  # the CPU kernel is several times slower in 16 bits than in 32
+        q, k, v = q.float(), k.float(), v.float()
+    k, v = (part.repeat_interleave(q.shape[1] // part.shape[1], dim=1) for part in (k, v))
+    with torch.autocast("cpu", enabled=False):
+        attended = F.scaled_dot_product_attention(q, k, v, attn_mask=mask, is_causal=mask is None)
+    return attended.to(dtype).transpose(1, 2).flatten(2)
+
+
+def causal(qkv: Tensor, heads: int) -> Tensor:
+    """Each window is one document."""
+    q, k, v = _split(qkv, heads)
+    return _attend(q, k, v, None)
+
+
+def document_mask(starts: Tensor) -> Tensor:
+    """(windows, 1, time, time): True where a position may look, which is backwards within its own document."""
+    document = starts.cumsum(1)
+    return (document[:, :, None] == document[:, None, :]).tril()[:, None]
+
+
+def masked(starts: Tensor) -> Attend:
+    """The definition that `packed` must equal. It pays for the whole window, but its shapes never change."""
+    mask = document_mask(starts)
+
+    def attend(qkv: Tensor, heads: int) -> Tensor:
+        q, k, v = _split(qkv, heads)
+        return _attend(q, k, v, mask)
+
+    return attend
+
+
+class _Rearrange(torch.autograd.Function):
+    """`rows[there]`, whose gradient is the gather `gradient[back]` and not autograd's much slower scatter."""
+
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, there: Tensor, back: Tensor, filler: Tensor | None) -> Tensor:
+        ctx.back, ctx.filler = back, filler
+        return rows.index_select(0, there)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
+        gradient = gradient.index_select(0, ctx.back)
+        return gradient if ctx.filler is None else gradient.index_fill_(0, ctx.filler, 0), None, None, None
+
+
+def packed(starts: np.ndarray, device: torch.device) -> Attend:
+    """Attention whose cost follows the documents' lengths, not the window's.
+
+    Documents are sorted into a few lengths and filled up at the end, where causality hides the filler. Each length is
+    then one plain causal call with no mask.
+    """
+    first = np.flatnonzero(starts)
+    lengths = np.diff(first, append=starts.size)
+    ladder = np.array([16, *(step << power for power in range(16) for step in (32, 48))])
+    sizes = np.minimum(ladder[np.searchsorted(ladder, lengths)], starts.shape[1])
+    order = np.argsort(sizes, kind="stable")
+    first, lengths, sizes = first[order], lengths[order], sizes[order]
+    place = np.arange(sizes.sum()) - np.repeat(sizes.cumsum() - sizes, sizes)  # of each slot within its document
+    real = place < np.repeat(lengths, sizes)
+    tokens = np.repeat(first, sizes) + place * real
+    slots = np.flatnonzero(real)[np.argsort(tokens[real])]
+    token_of, slot_of, filler = (torch.from_numpy(a).to(device) for a in (tokens, slots, np.flatnonzero(~real)))
+    groups = [(int(size), int(count)) for size, count in zip(*np.unique(sizes, return_counts=True), strict=True)]
+
+    def attend(qkv: Tensor, heads: int) -> Tensor:
+        pieces = _Rearrange.apply(qkv.flatten(0, 1), token_of, slot_of, None).split([n * size for size, n in groups])
+        attended = [
+            causal(piece.unflatten(0, (count, size)), heads).flatten(0, 1)
+            for piece, (size, count) in zip(pieces, groups, strict=True)
+        ]
+        return _Rearrange.apply(torch.cat(attended), slot_of, token_of, filler).unflatten(0, qkv.shape[:2])
+
+    return attend
+
+
+class Cache:
+    """One block's keys and values so far. `visible` (windows, capacity) is False over a short prompt's left padding."""
+
+    def __init__(self, visible: Tensor) -> None:
+        self._visible, self._padded, self._length = visible, not visible.all(), 0
+
+    def __call__(self, qkv: Tensor, heads: int) -> Tensor:
+        start, end = self._length, self._length + qkv.shape[1]
+        if not start:
+            self._stored = qkv.new_empty(len(qkv), qkv.shape[2] - heads, self._visible.shape[1], qkv.shape[3])
+        self._stored[:, :, start:end] = qkv[:, :, heads:].transpose(1, 2)
+        self._length = end
+        k, v = self._stored[:, :, :end].chunk(2, dim=1)
+        mask = self._visible[:, None, None, :end] if self._padded else None
+        if start:  # one new token: the query heads that share a key stand in for time, so nothing is repeated
+            q = qkv[:, 0, :heads].unflatten(1, (k.shape[1], -1))
+            return F.scaled_dot_product_attention(q, k, v, attn_mask=mask).reshape(len(qkv), 1, -1)
+        if mask is not None:  # padding sees itself, or its softmax would be over nothing
+            mask = (mask | torch.eye(end, dtype=torch.bool, device=qkv.device)).tril()
+        return _attend(qkv[:, :, :heads].transpose(1, 2), k, v, mask)

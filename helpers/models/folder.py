@@ -1,0 +1,109 @@
+"""A model on disk: the folder of a plain `LlamaForCausalLM`, with the annotator that it was trained under."""
+
+import json
+import shutil
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+from helpers.errors import UserError
+from helpers.files import FORMAT, write_text
+from helpers.models.llama import Llama, Shape, rope_table
+from helpers.models.sampling import Sampling
+from helpers.text.tokenizer import END, PAD, Tokenizer
+
+_CONFIG_NAMES = {
+    "vocab_size": "vocab_size",
+    "context": "max_position_embeddings",
+    "width": "hidden_size",
+    "layers": "num_hidden_layers",
+    "heads": "num_attention_heads",
+    "kv_heads": "num_key_value_heads",
+    "ffn": "intermediate_size",
+    "tied": "tie_word_embeddings",
+    "rope_theta": "rope_theta",
+    "norm_eps": "rms_norm_eps",
+}
+
+
+def transformers_config(shape: Shape) -> dict[str, Any]:
+    """RoPE's theta is given twice: transformers 4 reads `rope_theta`, and 5 reads `rope_parameters`."""
+    return {
+        "architectures": ["LlamaForCausalLM"],
+        "model_type": "llama",
+        "hidden_act": "silu",
+        **{theirs: getattr(shape, ours) for ours, theirs in _CONFIG_NAMES.items()},
+        "rope_parameters": {"rope_type": "default", "rope_theta": shape.rope_theta},
+    }
+
+
+def _layout(shape: Shape) -> dict[str, dict[str, int]]:
+    """For each of our tensors, the names that transformers gives its parts, and the rows of each."""
+    width, kv = shape.width, shape.kv_heads * shape.head_dim
+    block = {
+        "attention_norm": {"input_layernorm": width},
+        "qkv": {"self_attn.q_proj": width, "self_attn.k_proj": kv, "self_attn.v_proj": kv},
+        "out": {"self_attn.o_proj": width},
+        "ffn_norm": {"post_attention_layernorm": width},
+        "gate_up": {"mlp.gate_proj": shape.ffn, "mlp.up_proj": shape.ffn},
+        "down": {"mlp.down_proj": width},
+    }
+    layout = {"embedding": {"model.embed_tokens.weight": shape.vocab_size}, "norm": {"model.norm.weight": width}}
+    for layer in range(shape.layers):
+        for ours, parts in block.items():
+            layout[f"blocks.{layer}.{ours}"] = {f"model.layers.{layer}.{part}.weight": n for part, n in parts.items()}
+    return layout if shape.tied else layout | {"untied_head": {"lm_head.weight": shape.vocab_size}}
+
+
+def transformers_weights(model: Llama) -> dict[str, Tensor]:
+    ours = model.state_dict()
+    return {
+        theirs: part.clone()
+        for name, parts in _layout(model.shape).items()
+        for theirs, part in zip(parts, ours[name].cpu().split(list(parts.values())), strict=True)
+    }
+
+
+def save_model(folder: Path, model: Llama, tokenizer: Tokenizer, annotator: Path) -> None:
+    ids = {"bos_token_id": tokenizer.end, "eos_token_id": tokenizer.end, "pad_token_id": tokenizer.pad}
+    sampling = {"do_sample": True, **{key: getattr(Sampling, key) for key in ("temperature", "top_k", "top_p")}}
+    files = {
+        "config.json": transformers_config(model.shape) | ids | {"regdial_format": FORMAT},
+        "generation_config.json": sampling | ids | {"suppress_tokens": tokenizer.never_written},
+        "tokenizer_config.json": {
+            "tokenizer_class": "PreTrainedTokenizerFast",  # the one name that transformers 4 and 5 both know
+            "bos_token": END,
+            "eos_token": END,
+            "pad_token": PAD,
+            "padding_side": "left",
+            "model_max_length": model.shape.context,
+            "model_input_names": ["input_ids", "attention_mask"],
+            "clean_up_tokenization_spaces": False,
+        },
+    }
+    for name, content in files.items():
+        write_text(folder / name, json.dumps(content, indent=1) + "\n")
+    save_file(transformers_weights(model), folder / "model.safetensors", metadata={"format": "pt"})
+    tokenizer.save(folder / "tokenizer.json")
+    shutil.copytree(annotator, folder / "annotator")
+
+
+def load_model(folder: Path) -> Llama:
+    try:
+        config = json.loads((folder / "config.json").read_bytes())
+        if config.get("regdial_format", FORMAT) > FORMAT:
+            raise UserError(f"{folder} was written by a later release; upgrade regdial.")
+        shape = Shape(**{ours: config[theirs] for ours, theirs in _CONFIG_NAMES.items()})
+        stored = load_file(folder / "model.safetensors")
+        with torch.device("meta"):
+            model = Llama(shape)
+        weights = {name: torch.cat([stored[part] for part in parts]).float() for name, parts in _layout(shape).items()}
+        model.load_state_dict(weights, assign=True)
+    except (OSError, KeyError, RuntimeError, SafetensorError, json.JSONDecodeError) as error:
+        raise UserError(f"{folder} is not a whole regdial model ({error}); `regdial run` writes it again.") from None
+    model.rope = rope_table(shape)
+    return model

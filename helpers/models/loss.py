@@ -1,0 +1,66 @@
+"""Cross-entropy with z-loss that never holds the whole logit matrix.
+
+Logits are the largest tensor of a small model: 200 MB for one window at full size. Here they exist a slice at a time,
+and each slice's gradient is worked out at once, while it is still in the cache.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+Z_LOSS = 1e-4  # times log(sum(exp(logits)))^2, which keeps the logits from drifting out of fp16's range
+
+
+def slice_rows(vocab_size: int, device: torch.device) -> int:
+    """How many positions' logits exist at once."""
+    return max(256, 2**22 // vocab_size) if device.type == "cpu" else 2048
+
+
+def slice_terms(logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Summed cross-entropy, summed z-loss, and the gradient of both by `logits`, all worked out in fp32."""
+    scores, places = logits.float(), targets[:, None]
+    top = scores.amax(-1, keepdim=True)
+    gradient = (scores - top).exp_()
+    total = gradient.sum(-1, keepdim=True)
+    log_z = top + total.log()
+    gradient = gradient.mul_((1 + 2 * Z_LOSS * log_z) / total)
+    if torch.compiler.is_compiling():  # the compiler fuses a comparison, but not a scatter
+        gradient = gradient - (torch.arange(logits.shape[1], device=logits.device) == places).float()
+    else:
+        gradient = gradient.scatter_add_(1, places, torch.full_like(top, -1))
+    return (log_z - scores.gather(1, places)).sum(), Z_LOSS * log_z.square().sum(), gradient.to(logits.dtype)
+
+
+class _HeadLoss(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, hidden: Tensor, head: Tensor, targets: Tensor, terms: Callable, learn: bool) -> Any:
+        device = hidden.device
+        if torch.is_autocast_enabled(device.type):
+            hidden = hidden.to(torch.get_autocast_dtype(device.type))
+        weights, rows = head.to(hidden.dtype), slice_rows(len(head), device)
+        entropy, z_loss = torch.zeros((), device=device), torch.zeros((), device=device)
+        if learn:
+            ctx.by_hidden, ctx.by_head = torch.empty_like(hidden), torch.zeros_like(head)
+        for at in range(0, len(hidden), rows):
+            part = hidden[at : at + rows]
+            more_entropy, more_z, by_logits = terms(part @ weights.T, targets[at : at + rows])
+            entropy, z_loss = entropy + more_entropy, z_loss + more_z
+            if learn:
+                ctx.by_hidden[at : at + rows] = by_logits @ weights
+                for words in range(0, len(head), 8192):  # in strips, so the head's size is never allocated twice
+                    ctx.by_head[words : words + 8192] += by_logits[:, words : words + 8192].T @ part
+        ctx.mark_non_differentiable(entropy)
+        return entropy + z_loss, entropy
+
+    @staticmethod
+    def backward(ctx: Any, scale: Tensor, _: Tensor) -> tuple[Tensor, Tensor, None, None, None]:
+        by_hidden, by_head = ctx.by_hidden, ctx.by_head
+        del ctx.by_hidden, ctx.by_head
+        return by_hidden.float() * scale, by_head.mul_(scale), None, None, None
+
+
+def head_loss(hidden: Tensor, head: Tensor, targets: Tensor, terms: Callable = slice_terms) -> tuple[Tensor, Tensor]:
+    """Over (positions, width) and their targets: the summed loss to minimise, and the cross-entropy alone."""
+    return _HeadLoss.apply(hidden, head, targets, terms, torch.is_grad_enabled())

@@ -1,0 +1,96 @@
+"""Byte-level BPE with the control tokens. Any text round-trips, and only code can insert a control id."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import tokenizers
+from tokenizers import decoders, models, pre_tokenizers, trainers
+
+from helpers.errors import UserError
+from helpers.files import write_text
+from helpers.text.register import LEVELS, PLACEHOLDERS, Register
+
+END, PAD, OPEN, CLOSE = "<|endoftext|>", "<|pad|>", "<|reg|>", "<|/reg|>"
+SPECIAL_TOKENS = (
+    *(END, PAD, OPEN, CLOSE),
+    *(f"<|{dial}_{level}|>" for dial, count in LEVELS.items() for level in range(count)),
+    *PLACEHOLDERS,
+    *("<|person|>", "<|model|>", "<|reserved_0|>", "<|reserved_1|>"),
+)
+_PLACEHOLDER = re.compile("|".join(map(re.escape, PLACEHOLDERS)))
+
+
+class Tokenizer:
+    """A `tokenizer.json`. Control ids are looked up in it, as a pretrained vocabulary has them at its end."""
+
+    def __init__(self, stored: str) -> None:
+        self._stored = stored
+        spec = json.loads(stored)
+        for token in spec["added_tokens"]:  # the scrubber writes placeholders into the text, so they must match there
+            token["special"] = token["content"] not in PLACEHOLDERS
+        self._bpe = tokenizers.Tokenizer.from_str(json.dumps(spec))
+        self._bpe.encode_special_tokens = True  # a typed <|slang_4|> is spelled out like any other text
+        self.ids: dict[str, int] = {token: self._bpe.token_to_id(token) for token in SPECIAL_TOKENS}
+        if None in self.ids.values():
+            raise UserError("this tokenizer has no register tokens; use a model that `regdial run` made.")
+        self.end, self.pad = self.ids[END], self.ids[PAD]
+        self.size: int = self._bpe.get_vocab_size()
+        self.never_written = [number for token, number in self.ids.items() if token not in (END, *PLACEHOLDERS)]
+
+    @classmethod
+    def train(cls, texts: Iterable[str], vocab_size: int) -> Tokenizer:
+        """Learn merges from `texts`. A small corpus may fill fewer than `vocab_size` entries."""
+        bpe = tokenizers.Tokenizer(models.BPE())
+        bpe.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+        bpe.decoder = decoders.ByteLevel()
+        trainer = trainers.BpeTrainer(
+            vocab_size=vocab_size,
+            min_frequency=2,
+            special_tokens=list(SPECIAL_TOKENS),
+            initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),  # all 256 bytes, seen or not
+            show_progress=False,
+        )
+        bpe.train_from_iterator((piece for text in texts for piece in _PLACEHOLDER.split(text)), trainer)
+        return cls(bpe.to_str())
+
+    @classmethod
+    def load(cls, path: Path) -> Tokenizer:
+        try:
+            return cls(path.read_text(encoding="utf-8"))
+        except (json.JSONDecodeError, UnicodeDecodeError, KeyError):
+            raise UserError(f"{path} is damaged; run notebook 04_tokenization again.") from None
+
+    def save(self, path: Path) -> None:
+        write_text(path, self._stored)
+
+    def encode(self, text: str) -> list[int]:
+        """The ids of `text`. A lone surrogate, which has no UTF-8 form, becomes a question mark."""
+        return self._bpe.encode(text.encode(errors="replace").decode(), add_special_tokens=False).ids
+
+    def encode_all(self, texts: Sequence[str]) -> list[list[int]]:
+        return [encoding.ids for encoding in self._bpe.encode_batch_fast(list(texts), add_special_tokens=False)]
+
+    def decode(self, ids: Sequence[int]) -> str:
+        """The exact inverse of `encode`."""
+        return self._bpe.decode(list(ids), skip_special_tokens=False)
+
+    def readable(self, ids: Sequence[int]) -> str:
+        """The text of sampled ids. Bytes that do not make a whole character yet are held back."""
+        return self.decode(ids).replace("\ufffd", "")
+
+    def prefix(self, register: Register) -> list[int]:
+        """The ids that open a document in `register`. A free dial has no token."""
+        levels = (f"<|{dial}_{level}|>" for dial, level in register.items())
+        return [self.ids[token] for token in (END, OPEN, *levels, CLOSE)]
+
+
+def round_trip_gate(tokenizer: Tokenizer, texts: Sequence[str]) -> tuple[int, int]:
+    """Demand that every text comes back exactly; returns their bytes and their tokens."""
+    encoded = tokenizer.encode_all(texts)
+    if broken := sum(tokenizer.decode(ids) != text for ids, text in zip(encoded, texts, strict=True)):
+        raise UserError(f"{broken} held-out documents do not survive the tokenizer; train it again before the model.")
+    return sum(len(text.encode()) for text in texts), sum(map(len, encoded))

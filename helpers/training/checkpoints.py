@@ -1,0 +1,105 @@
+"""Checkpoints: a folder of safetensors and JSON under a SHA-256 manifest, written aside and verified on load."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from helpers.errors import UserError, notice
+from helpers.files import aside, read_json, remove, sha256, write_json
+from helpers.training.progress import WATCH_STEPS
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+_FILES = ("weights.safetensors", "optimizer.safetensors", "state.json")
+
+
+@dataclass
+class Snapshot:
+    weights: dict[str, Tensor]
+    optimizer: dict[str, Tensor]  # with the random state
+    state: dict[str, Any]
+
+
+def step_of(folder: Path) -> int:
+    return int(folder.name.removeprefix("step_"))
+
+
+def listed(home: Path) -> list[Path]:
+    """The checkpoints in `home`, newest first."""
+    return sorted(home.glob("step_" + "[0-9]" * 8), reverse=True)
+
+
+def save(folder: Path, snapshot: Snapshot) -> None:
+    from safetensors import SafetensorError
+    from safetensors.torch import save_file
+
+    try:
+        with aside(folder) as scratch:
+            scratch.mkdir()
+            save_file(snapshot.weights, scratch / _FILES[0])
+            save_file(snapshot.optimizer, scratch / _FILES[1])
+            write_json(scratch / _FILES[2], snapshot.state)
+            write_json(scratch / "manifest.json", {"sha256": {name: sha256(scratch / name) for name in _FILES}})
+    except (OSError, SafetensorError) as error:
+        raise UserError(f"could not save {folder} ({error}); free some disk, and the same command resumes.") from None
+
+
+def damage(folder: Path) -> str | None:
+    """What is wrong with a checkpoint, if anything."""
+    try:
+        expected = read_json(folder / "manifest.json")["sha256"]
+        return next((f"{name} fails its SHA-256" for name in _FILES if sha256(folder / name) != expected[name]), None)
+    except FileNotFoundError as error:
+        return f"{Path(error.filename).name} is missing"
+    except (UserError, KeyError) as error:
+        if "upgrade regdial" in str(error):
+            raise
+        return "manifest.json is unreadable"
+
+
+def load(folder: Path) -> Snapshot:
+    from safetensors.torch import load_file
+
+    weights, optimizer = (
+        {k: t.clone() for k, t in load_file(folder / name).items()} for name in _FILES[:2]
+    )  # unmapped
+    return Snapshot(weights, optimizer, read_json(folder / _FILES[2]))
+
+
+def newest_whole(home: Path) -> Path | None:
+    """The newest checkpoint that verifies. Damaged ones after it are renamed out of the way, with a notice."""
+    damaged: dict[Path, str] = {}
+    for folder in listed(home):
+        if problem := damage(folder):
+            damaged[folder] = problem
+            continue
+        for bad, problem in damaged.items():
+            notice(f"Checkpoint {bad.name} is damaged ({problem}); falling back to {folder.name}.")
+            remove(home / f"damaged_{bad.name}")
+            bad.rename(home / f"damaged_{bad.name}")
+        return folder
+    for bad, problem in damaged.items():
+        raise UserError(f"{bad} is damaged ({problem}) and no earlier one is whole; delete {home} to start again.")
+    return None
+
+
+def discard(folder: Path) -> None:
+    """Delete a checkpoint, renaming it first so that a kill cannot leave half of one."""
+    gone = folder.with_name(".discarded")
+    remove(gone)
+    remove(folder.rename(gone))
+
+
+def rotate(home: Path, may_delete: Callable[[Path], bool]) -> None:
+    """Keep the newest two, and for the watchdog the first of each of the latest three stretches that it looks at."""
+    folders = listed(home)
+    firsts = {step_of(folder) // WATCH_STEPS: folder for folder in folders}
+    for folder in folders[2:]:
+        if folder not in list(firsts.values())[:3] and may_delete(folder):
+            discard(folder)
+    for leftover in home.glob(".step_*"):  # of a save that was killed
+        remove(leftover)

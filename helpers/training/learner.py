@@ -1,0 +1,139 @@
+"""The arithmetic of training on one device: a batch in, an update out. The loop decides everything else."""
+
+import os
+import warnings
+from contextlib import nullcontext
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from torch.nn.parallel import DistributedDataParallel
+
+from helpers.config import Settings
+from helpers.models.llama import Llama, Shape
+from helpers.text.loader import Batch
+from helpers.training import devices, optimizers
+from helpers.training.checkpoints import Snapshot
+from helpers.training.plan import Plan
+
+_FIRST_SCALE, _SCALE_GROWS_AFTER = 2.0**16, 2000
+
+
+class Learner:
+    """A model with its optimizers. Under torchrun each rank has one, and takes its share of every batch."""
+
+    def __init__(self, shape: Shape, settings: Settings, plan: Plan) -> None:
+        if settings.deterministic:
+            os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+        torch.use_deterministic_algorithms(settings.deterministic)
+        self.plan, self.device = plan, devices.choose(settings)
+        self.model = Llama(shape, settings.seed).to(self.device.torch)
+        self.model.recompute = settings.recompute
+        self._dtype = devices.DTYPES[plan.precision]
+        self._optimizers = optimizers.build(self.model, settings.optimizer, self._dtype)
+        # fp16 gradients underflow unless the loss is scaled up. One scale serves both optimizers, which must skip a
+        # step together; torch's GradScaler would let each decide for itself.
+        self._scaler = {"scale": _FIRST_SCALE if plan.precision == "fp16" else 1.0, "good_steps": 0}
+        self._rank, self._ranks = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
+        if plan.compiled:
+            self._compile()
+        self._shared: Any = self.model
+        if self._ranks > 1:  # looking for unused parameters stops DDP regrouping its sums, which a resume would notice
+            self._shared = DistributedDataParallel(
+                self.model, gradient_as_bucket_view=True, find_unused_parameters=self._ranks > 2
+            )
+
+    def _compile(self) -> None:
+        ids = np.zeros((self.plan.micro_batch, self.model.shape.context), dtype=np.int64)
+        try:
+            self.model.set_compiled(True)
+            with warnings.catch_warnings(action="ignore"):
+                with self._autocast():
+                    loss, _ = self.model(Batch(ids, ids, ids + np.arange(ids.shape[1]) == 0))
+                loss.backward()
+        except Exception:  # no compiler, or one that cannot build this: the plain code is the same mathematics
+            self.model.set_compiled(False)
+            self.plan = replace(self.plan, compiled=False)
+        self.model.zero_grad()
+
+    def _autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.torch.type, self._dtype, enabled=self._dtype != torch.float32)
+
+    def _passes(self, batch: Batch) -> list[Batch]:
+        mine, size = batch[self._rank :: self._ranks], self.plan.micro_batch
+        return [mine[at : at + size] for at in range(0, len(mine), size)]
+
+    def _mean(self, entropy: Tensor, batch: Batch) -> float:
+        if self._ranks > 1:
+            dist.all_reduce(entropy)
+        return entropy.item() / max(batch.target_count, 1)
+
+    def learn(self, batch: Batch, rate: float) -> tuple[float, bool]:
+        """One optimizer step. Returns the mean cross-entropy, and whether the step was skipped for an overflow."""
+        passes, scale = self._passes(batch), self._scaler["scale"]
+        weight = scale * self._ranks / max(batch.target_count, 1)  # the whole step's count; DDP divides by the ranks
+        entropy = torch.zeros((), device=self.device.torch)
+        for part in passes:
+            with self._shared.no_sync() if self._ranks > 1 and part is not passes[-1] else nullcontext():
+                with self._autocast():
+                    loss, part_entropy = self._shared(part)
+                (loss * weight).backward()
+            entropy += part_entropy
+            self.device.end_step()
+
+        gradients = [p.grad for p in self.model.parameters() if p.grad is not None]
+        norm = torch.nn.utils.get_total_norm(gradients).item() / scale
+        skipped = not np.isfinite(norm)
+        if not skipped:
+            if scale != 1 or norm > optimizers.CLIP:
+                torch._foreach_mul_(gradients, optimizers.CLIP / max(norm, optimizers.CLIP) / scale)
+            for optimizer in self._optimizers:
+                for group in optimizer.param_groups:
+                    group["lr"] = rate * group.get("boost", 1)
+                optimizer.step()
+        if self.plan.precision == "fp16":
+            good_steps = 0 if skipped else self._scaler["good_steps"] + 1
+            change = 0.5 if skipped else 2 if good_steps == _SCALE_GROWS_AFTER else 1
+            self._scaler = {"scale": scale * change, "good_steps": good_steps % _SCALE_GROWS_AFTER}
+        self.model.zero_grad()
+        self.device.end_step()
+        return self._mean(entropy, batch), skipped
+
+    @torch.no_grad()
+    def assess(self, batch: Batch) -> float:
+        """The mean cross-entropy of `batch`."""
+        entropy = torch.zeros((), device=self.device.torch)
+        with self._autocast(), torch.compiler.set_stance("force_eager"):  # not worth a second compilation
+            for part in self._passes(batch):
+                entropy += self.model(part)[1]
+                self.device.end_step()
+        return self._mean(entropy, batch)
+
+    def snapshot(self) -> Snapshot:
+        names = {p: name for name, p in self.model.named_parameters()}
+        moments = {
+            f"{names[p]}/{kind}": value.cpu()
+            for optimizer in self._optimizers
+            for p, state in optimizer.state.items()
+            for kind, value in state.items()
+        }
+        weights = {name: weight.cpu() for name, weight in self.model.state_dict().items()}
+        scaler = {self.plan.precision: self._scaler}
+        return Snapshot(weights, moments | {"random": torch.get_rng_state()}, {"scaler": scaler})
+
+    def restore(self, snapshot: Snapshot) -> None:
+        self.model.load_state_dict(snapshot.weights)
+        names = {p: name for name, p in self.model.named_parameters()}
+        moments: dict[str, dict[str, Tensor]] = {}
+        for key, value in snapshot.optimizer.items():
+            name, _, kind = key.partition("/")
+            moments.setdefault(name, {})[kind] = value
+        for optimizer in self._optimizers:
+            owned = [names[p] for group in optimizer.param_groups for p in group["params"]]
+            state = {number: moments[name] for number, name in enumerate(owned) if name in moments}
+            optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
+        torch.set_rng_state(snapshot.optimizer["random"])
+        self._scaler = snapshot.state["scaler"].get(self.plan.precision, self._scaler)

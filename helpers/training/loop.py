@@ -1,0 +1,211 @@
+"""The one training loop. Stopped anywhere and started again, it ends on the same bits.
+
+It knows nothing of sessions or stores: a `Control` tells it when to save, when to stop and when to begin the decay.
+"""
+
+import time
+from contextlib import closing
+from dataclasses import asdict
+from pathlib import Path
+from statistics import median
+
+from filelock import FileLock, Timeout
+
+from helpers.errors import UserError, notice
+from helpers.files import aside, read_json, remove
+from helpers.models.folder import save_model
+from helpers.models.llama import Shape
+from helpers.text.loader import Loader
+from helpers.text.tokenizer import Tokenizer
+from helpers.training import checkpoints, devices, team
+from helpers.training import progress as schedule
+from helpers.training.meter import Meter
+from helpers.training.plan import Plan, make_plan
+from helpers.training.progress import Progress
+from helpers.workspace import Run
+
+MAX_ROLLBACKS = 5
+_VALIDATION_BATCHES = 4  # of each stage
+
+
+class Control:
+    """When to save, stop and decay. As it stands: save on a timer, and run to the end of the budget."""
+
+    checkpoint_seconds = 0.0  # `train` sets these two
+    last_saved = 0.0
+
+    def should_stop(self) -> bool:
+        """Asked before every step; on True the loop saves and returns."""
+        return False
+
+    def should_save(self) -> bool:
+        return time.monotonic() - self.last_saved >= self.checkpoint_seconds
+
+    def should_decay(self) -> bool:
+        """Whether to end the plateau now, before the budget would."""
+        return False
+
+    def saved(self, folder: Path, progress: Progress) -> None:
+        """Called once a checkpoint is whole."""
+
+    def may_delete(self, folder: Path) -> bool:
+        """Asked before an old checkpoint is rotated out."""
+        return True
+
+    def shard(self, path: Path) -> None:
+        """Called, perhaps from the prefetching thread, before a shard is read."""
+
+
+class _Training:
+    """What the loop carries from step to step, and its way to and from the disk."""
+
+    def __init__(self, run: Run, control: Control) -> None:
+        self.run, self.control, self.home = run, control, run / "checkpoints"
+        self.tokenizer = Tokenizer.load(run / "tokenizer.json")
+        self.loader = Loader(run / "shards", self.tokenizer, control.shard)
+        self.shape = Shape.of(run.settings, self.tokenizer.size)
+        self.validation = {
+            stage: self.loader.validation(stage, _VALIDATION_BATCHES * run.settings.batch)
+            for stage in self.loader.windows
+        }
+        newest = checkpoints.newest_whole(self.home)
+        state = read_json(newest / "state.json") if newest else {}
+        if state and state["lineage"] != self.lineage:
+            raise UserError(f"{newest} was trained on other data or settings; move {self.home} away to start again.")
+        plan = make_plan(self.shape, run.settings, devices.choose(run.settings), team.ranks())
+        if state and all(state["plan"][choice] == getattr(plan, choice) for choice in ("hardware", "precision")):
+            plan = Plan(**state["plan"])  # on the same hardware, round as before
+        self.learner = team.Leader(self.shape, run.settings, plan)
+        self.progress, self.saved_step = Progress(run.settings.steps), 0
+        if newest:
+            self.restore(newest)
+            notice(f"Resuming from step {self.progress.step:,}.")
+
+    @property
+    def lineage(self) -> dict:
+        """What a checkpoint must share with a run to continue in it. The schedule is free, for a second ending."""
+        shards = read_json(self.run / "shards/manifest.json")["stages"]
+        return {
+            "shape": asdict(self.shape),
+            "batch": self.run.settings.batch,
+            "optimizer": self.run.settings.optimizer,
+            "shards": [stage["train"][0]["sha256"] for stage in shards.values()],
+        }
+
+    def restore(self, folder: Path) -> None:
+        snapshot = checkpoints.load(folder)
+        self.learner.restore(snapshot)
+        self.progress = Progress(**snapshot.state["progress"])
+        self.loader.cursor, self.saved_step = dict(self.progress.cursor), self.progress.step
+        if self.progress.decay_start is None:
+            self.progress.total_steps = self.run.settings.steps
+
+    def save(self, name: str = "") -> None:
+        self.progress.cursor = dict(self.loader.cursor)
+        snapshot, folder = self.learner.snapshot(), self.home / (name or f"step_{self.progress.step:08}")
+        snapshot.state |= {"progress": asdict(self.progress), "plan": asdict(self.learner.plan)}
+        snapshot.state |= {"lineage": self.lineage, "key": self.run.key("06")}
+        checkpoints.save(folder, snapshot)
+        self.control.saved(folder, self.progress)
+        if not name:
+            self.control.last_saved, self.saved_step = time.monotonic(), self.progress.step
+            checkpoints.rotate(self.home, self.control.may_delete)
+
+    def roll_back(self) -> None:
+        """Return to the newest checkpoint from before the spike, or else the oldest, with half the learning rate."""
+        spiked_at, rollbacks = self.progress.step, self.progress.rollbacks + 1
+        if rollbacks > MAX_ROLLBACKS:
+            raise UserError(f"the loss blew up {rollbacks} times, last at step {spiked_at}; set a lower learning_rate.")
+        folders = [folder for folder in checkpoints.listed(self.home) if not checkpoints.damage(folder)]
+        while len(folders) > 1 and checkpoints.step_of(folders[0]) > spiked_at - schedule.WATCH_STEPS:
+            checkpoints.discard(folders.pop(0))
+        if folders:
+            self.restore(folders[0])
+        else:
+            self.learner = team.Leader(self.shape, self.run.settings, self.learner.plan)
+            self.progress, self.loader.cursor = Progress(self.run.settings.steps), dict.fromkeys(self.loader.cursor, 0)
+        self.progress.rollbacks = rollbacks
+        notice(f"The loss spiked at step {spiked_at:,}; back to step {self.progress.step:,} at half the rate.")
+        self.save()
+
+    def validate(self, rate: float) -> None:
+        progress = self.progress
+        losses = {stage: self.learner.assess(batch) for stage, batch in self.validation.items()}
+        row = {"step": progress.step, "tokens": progress.tokens_seen, "stage": progress.stage, "rate": rate}
+        progress.history.append(row | {"train": median(progress.watched[-20:]), "validation": losses})
+
+    def publish(self) -> None:
+        with aside(self.run / "model") as scratch:
+            save_model(scratch, self.learner.model, self.tokenizer, self.run / "annotator")
+        epochs = {stage: served / self.loader.windows[stage] for stage, served in self.loader.cursor.items()}
+        summary = {key: value for key, value in asdict(self.progress).items() if key not in ("watched", "cursor")}
+        summary |= {"epochs": epochs, "plan": asdict(self.learner.plan), "parameters": self.shape.parameters}
+        self.run.save_result("training", summary)
+
+
+def _advance(training: _Training) -> None:
+    """Take steps until the run is finished or its control says stop."""
+    settings, control, loader = training.run.settings, training.control, training.loader
+    control.checkpoint_seconds, control.last_saved = settings.checkpoint_seconds, time.monotonic()
+    with closing(Meter(training.progress)) as meter:
+        while not (progress := training.progress).finished and not control.should_stop():
+            budget_spent = progress.step >= schedule.plateau_steps(settings)
+            if progress.decay_start is None and (budget_spent or control.should_decay()):
+                training.save("plateau")  # another ending can branch from here
+                progress.decay_start = progress.step
+                progress.total_steps = schedule.steps_if_decay_starts(progress.step, settings)
+
+            stage = schedule.next_stage(progress, settings, loader.windows["general"])
+            if stage != progress.stage:  # other text has another loss, which the watchdog must not take for a spike
+                progress.stage, progress.watched = stage, []
+
+            started = time.monotonic()
+            batch = loader.take(stage, settings.batch)
+            progress.tokens_seen += batch.inputs.size
+            if progress.tokens_seen != (planned := (progress.step + 1) * settings.step_tokens):
+                raise UserError(f"the loader served {progress.tokens_seen:,} tokens, not {planned:,}; shard again.")
+            rate = schedule.learning_rate(progress.step, settings, progress.decay_start) / 2**progress.rollbacks
+            loss, skipped = training.learner.learn(batch, rate)
+            progress.count_step(time.monotonic() - started, batch.inputs.size, skipped)
+
+            if progress.watch(loss):
+                training.roll_back()
+                continue
+            if progress.finished or progress.step % settings.validate_steps == 0:
+                training.validate(rate)
+            if control.should_save():
+                training.save()
+            meter.show(progress)
+    if training.progress.step != training.saved_step:
+        training.save()
+
+
+def train(run: Run, control: Control | None = None) -> Progress:
+    """Train from the newest whole checkpoint. A finished run gets its `model/` and `results/training.json`."""
+    try:
+        with FileLock(run / ".training.lock", timeout=10):  # long enough for a killed run's kernel to go
+            training = _Training(run, control or Control())
+            _advance(training)
+            if training.progress.finished:
+                training.publish()
+    except Timeout:
+        raise UserError(f"another process is training in {run.folder}; wait for it or choose another --out.") from None
+    return training.progress
+
+
+def set_aside_stale(run: Run) -> None:
+    """Move checkpoints of other data or settings, and their model, to `superseded/`; bring back any that fit again."""
+
+    def move(source: Path, target: Path) -> None:
+        target.mkdir(parents=True, exist_ok=True)
+        for name in ("model", "checkpoints"):
+            if (source / name).exists():
+                remove(target / name)
+                (source / name).rename(target / name)
+
+    newest, key = checkpoints.newest_whole(run / "checkpoints"), run.key("06")
+    if newest and (old := read_json(newest / "state.json")["key"]) != key:
+        move(run.folder, run / f"superseded/{old[:12]}")
+        notice(f"The data or settings changed; the earlier model and checkpoints are now in superseded/{old[:12]}.")
+    if not checkpoints.listed(run / "checkpoints") and (run / f"superseded/{key[:12]}").exists():
+        move(run / f"superseded/{key[:12]}", run.folder)

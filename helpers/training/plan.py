@@ -1,0 +1,71 @@
+"""The choices that change rounding but not the mathematics: micro-batch, precision and compilation."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+import torch
+
+from helpers.config import Settings
+from helpers.errors import UserError
+from helpers.models.llama import Shape
+from helpers.models.loss import slice_rows
+from helpers.training.devices import DTYPES, Device
+
+_USABLE = 0.85  # of free memory; the rest is for the allocator's fragments and the libraries' workspaces
+_CPU_PASS_TOKENS = 4096  # a CPU gains nothing from larger passes
+_COMPILE_FLOPS = {"cpu": 3e13, "cuda": 3e16}  # a run shorter than this does not win back the compiler's start-up
+
+
+@dataclass(frozen=True)
+class Plan:
+    hardware: str
+    precision: str
+    micro_batch: int
+    compiled: bool
+
+
+def memory_needed(shape: Shape, settings: Settings, device: Device, windows: int) -> tuple[int, int]:
+    """Estimated bytes for the weights with their gradients and optimizer state, and for a pass over `windows`."""
+    size, tokens = DTYPES[device.precision].itemsize, windows * shape.context
+    moments = 2 * shape.parameters - (shape.block_weights if settings.optimizer == "muon" else 0)
+    attention = 4 * shape.width * (4 if device.torch.type == "cpu" else size) * 1.2  # a fifth more for the filler
+    block = 4 * 4 * shape.width + 3 * size * shape.width + 4 * size * shape.ffn + attention
+    kept = 4 * shape.width * shape.layers + block if settings.recompute else block * shape.layers
+    rows = tokens if device.torch.type == "xla" else min(tokens, slice_rows(shape.vocab_size, device.torch))
+    head = 14 * rows * shape.vocab_size + 4 * shape.vocab_size * shape.width
+    casts = 0 if size == 4 else size * shape.parameters
+    return 4 * (2 * shape.parameters + moments), int(tokens * (kept + block / 2) + head + casts)
+
+
+def _memory_free(device: Device) -> int:
+    if device.torch.type == "cuda":
+        return torch.cuda.mem_get_info(device.torch)[0] + torch.cuda.memory_reserved(device.torch)
+    if device.torch.type == "xla":
+        return 16 * 10**9  # one v5e chip
+    container = Path("/sys/fs/cgroup/memory.max")
+    limit = container.read_text(encoding="ascii").strip() if container.exists() else ""
+    return min(psutil.virtual_memory().available, int(limit) if limit.isdigit() else 2**62)
+
+
+def make_plan(shape: Shape, settings: Settings, device: Device, ranks: int = 1, free_bytes: int = 0) -> Plan:
+    """The largest micro-batch that fits, unless the settings fix one. A run that cannot fit is refused here."""
+    kind, share = device.torch.type, -(-settings.batch // ranks)
+    usable = _USABLE * (free_bytes or _memory_free(device))
+    most = min(share, max(1, _CPU_PASS_TOKENS // shape.context)) if kind == "cpu" else share
+    sizes = [min(settings.micro_batch, share)] if settings.micro_batch else range(most, 0, -1)
+    sizes = [size for size in sizes if settings.micro_batch or share % size == 0]
+    needed = {size: sum(memory_needed(shape, settings, device, size)) for size in sizes}
+    if needed[sizes[-1]] > usable:
+        cure = "a smaller profile" if settings.recompute else "--set recompute=true or a smaller profile"
+        raise UserError(
+            f"this run needs about {needed[sizes[-1]] / 1e9:.1f} GB with a micro-batch of {sizes[-1]}, and "
+            f"{device.name} can give {usable / 1e9:.1f} GB; use {'a smaller micro_batch, ' * (sizes[-1] > 1)}{cure}."
+        )
+    can_compile = kind == "cpu" or (
+        kind == "cuda" and torch.cuda.get_device_capability() >= (8, 0)
+    )  # no Triton on a T4
+    pays = can_compile and shape.flops_per_token * settings.step_tokens * settings.steps >= _COMPILE_FLOPS[kind]
+    compiled = can_compile and settings.compile == "on" or pays and settings.compile == "auto"
+    micro_batch = next(size for size in sizes if needed[size] <= usable)
+    return Plan(f"{ranks} x {device.name}", device.precision, micro_batch, compiled)

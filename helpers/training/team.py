@@ -1,0 +1,128 @@
+"""Several devices under torchrun. Rank 0 alone runs the loop and touches files; the others mirror its learner.
+
+Batches and restored weights travel from rank 0, so other machines need no shared disk, and a checkpoint does not
+depend on how many ranks wrote it. Logits never leave their device.
+"""
+
+import os
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+import psutil
+import torch
+import torch.distributed as dist
+
+from helpers.config import Settings
+from helpers.errors import UserError
+from helpers.models.llama import Shape
+from helpers.text.loader import Batch
+from helpers.training.checkpoints import Snapshot
+from helpers.training.learner import Learner
+from helpers.training.plan import Plan
+
+_PATIENCE = timedelta(hours=2)  # for rank 0's longest download or upload
+_LAUNCHER = "REGDIAL_LAUNCHER_PID"
+
+
+def ranks() -> int:
+    return dist.get_world_size() if dist.is_initialized() else 1
+
+
+def _share(*message: Any) -> Any:
+    box = [message]
+    if ranks() > 1:
+        dist.broadcast_object_list(box, device=torch.device("cpu"))
+    return box[0]
+
+
+class Leader(Learner):
+    """Rank 0's learner, which has every other rank do as it does. Alone, it is a plain learner."""
+
+    def __init__(self, shape: Shape, settings: Settings, plan: Plan) -> None:
+        if settings.batch < ranks():
+            raise UserError(f"batch={settings.batch} cannot be shared among {ranks()} devices; raise it.")
+        _share("build", shape, settings, plan)
+        super().__init__(shape, settings, plan)
+
+    def learn(self, batch: Batch, rate: float) -> tuple[float, bool]:
+        _share("learn", batch, rate)
+        return super().learn(batch, rate)
+
+    def assess(self, batch: Batch) -> float:
+        _share("assess", batch)
+        return super().assess(batch)
+
+    def restore(self, snapshot: Snapshot) -> None:
+        _share("restore", snapshot)
+        super().restore(snapshot)
+
+
+def _follow() -> None:
+    while (message := _share())[0] != "leave":
+        if message[0] == "build":
+            learner = None  # frees the device before the next model arrives
+            learner = Learner(*message[1:])
+        else:
+            getattr(learner, message[0])(*message[1:])
+
+
+def _end_with(pid: int) -> None:
+    try:
+        psutil.Process(pid).wait()
+    finally:
+        os._exit(1)
+
+
+@contextmanager
+def joined() -> Iterator[bool]:
+    """Yields True on rank 0, or without torchrun. Any other rank works for rank 0 first, then yields False."""
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+        yield True
+        return
+    for pid in {os.getppid(), int(os.environ.get(_LAUNCHER, os.getppid()))}:  # a killed parent tells no one
+        threading.Thread(target=_end_with, args=(pid,), daemon=True).start()
+    dist.init_process_group("cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo", timeout=_PATIENCE)
+    try:
+        if dist.get_rank():
+            _follow()
+        yield dist.get_rank() == 0
+        if dist.get_rank() == 0:
+            _share("leave")
+    finally:
+        dist.destroy_process_group()
+
+
+def devices_wanted(settings: Settings) -> int:
+    """How many processes should train here: one for each GPU, unless the settings say otherwise."""
+    return settings.ranks or (max(torch.cuda.device_count(), 1) if settings.device in ("auto", "cuda") else 1)
+
+
+def launch(count: int, command: Sequence[str]) -> None:
+    """Run `regdial COMMAND` under torchrun on `count` local devices, passing on what it says."""
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", f"--nproc_per_node={count}"]
+    path = os.pathsep.join(filter(None, [str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH")]))
+    # Peer-to-peer copies are the usual cause of a hang between two T4s.
+    defaults = {"NCCL_P2P_DISABLE": "1", "OMP_NUM_THREADS": str(max(1, (os.cpu_count() or 1) // count))}
+    env = defaults | dict(os.environ) | {"PYTHONPATH": path, _LAUNCHER: str(os.getpid())}
+    cause = "a training process died"
+    with subprocess.Popen(
+        [*torchrun, "-m", "helpers", *command], env=env, stderr=subprocess.PIPE, encoding="utf-8", errors="replace"
+    ) as process:
+        assert process.stderr is not None
+        try:
+            for line in process.stderr:
+                if line.startswith("regdial: "):
+                    cause = line.removeprefix("regdial: ").strip().rstrip(".")
+                else:
+                    sys.stderr.write(line)
+        except KeyboardInterrupt:
+            process.terminate()
+            raise
+    if process.returncode:
+        raise UserError(f"{cause}; the last checkpoint is whole, and the same command resumes from it.")
