@@ -28,7 +28,7 @@ def _own_kernel() -> Iterator[type[AsyncKernelManager]]:
     start = f"import sys; sys.path.insert(0, {str(Path(__file__).parents[1])!r}); from ipykernel import kernelapp as k"
     argv = [sys.executable, "-P", "-c", f"{start}; k.launch_new_instance()", "-f", "{connection_file}"]
     with tempfile.TemporaryDirectory() as home:
-        spec = {"argv": [*argv, "--log-level=ERROR"], "display_name": "Python 3", "language": "python"}
+        spec = {"argv": [*argv, "--log-level=CRITICAL"], "display_name": "Python 3", "language": "python"}
         write_text(Path(home, "python3", "kernel.json"), json.dumps(spec | {"env": {"REGDIAL_HEADLESS": "1"}}))
 
         class Manager(AsyncKernelManager):

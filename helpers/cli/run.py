@@ -1,10 +1,11 @@
-"""`regdial run`: the notebook series, from text to an exported model."""
+"""`regdial run`, the notebook series from text to an exported model, and `regdial train`, its entry for torchrun."""
 
 import argparse
+from pathlib import Path
 
 from helpers.cli.options import Commands, add_run_options, open_run
 from helpers.errors import UserError
-from helpers.workspace import STAGES
+from helpers.workspace import STAGES, Run
 
 
 def add_commands(commands: Commands) -> None:
@@ -14,6 +15,9 @@ def add_commands(commands: Commands) -> None:
         "--only", metavar="NN", nargs="+", action="extend", default=[], help="these notebooks, and any they need"
     )
     parser.set_defaults(handler=_run)
+    parser = commands.add_parser("train", help="only train a prepared run: what torchrun starts on each device")
+    parser.add_argument("folder", metavar="DIR", type=Path, help="a run that has got through notebook 04")
+    parser.set_defaults(handler=_train)
 
 
 def _run(args: argparse.Namespace) -> None:
@@ -28,3 +32,16 @@ def _run(args: argparse.Namespace) -> None:
     print(f"The executed notebooks, figures and results are in {run.folder}.")
     if run.done("08"):
         print(f"Try: regdial say --model {run / 'export'} --emoji 2 --formal 0")
+
+
+def _train(args: argparse.Namespace) -> None:
+    from helpers.training import loop, team
+
+    with team.joined() as leading:
+        if leading:
+            if not (args.folder / "run.json").exists():
+                raise UserError(f"{args.folder} is not a run's folder; prepare one with `regdial run --only 04`.")
+            run = Run.open(out=args.folder)
+            run.begin("06")
+            loop.set_aside_stale(run)
+            loop.train(run)

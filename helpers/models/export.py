@@ -63,7 +63,7 @@ is {context:,} tokens.
 """
 
 
-def model_card(writer: Writer, command: str, evaluation: dict[str, Any]) -> str:
+def model_card(writer: Writer, command: str, evaluation: dict[str, Any], credits: list[str]) -> str:
     def interval(figure: dict[str, float]) -> str:
         return "{mean:.3f} ({low:.3f} to {high:.3f})".format(**figure)
 
@@ -76,7 +76,7 @@ def model_card(writer: Writer, command: str, evaluation: dict[str, Any]) -> str:
         requests=generation["requests"],
         rce=interval(generation["rce"]["all"]),
         shuffled=interval(generation["shuffled"]["all"]),
-        sources="\n".join(f"- {line}" for line in evaluation["sources"]),
+        sources="\n".join(f"- {line}" for line in credits),
     )
 
 

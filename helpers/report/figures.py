@@ -11,9 +11,18 @@ from typing import Any
 from IPython.display import Image
 from matplotlib.figure import Figure
 
+from helpers.errors import notice
 from helpers.files import aside, read_json
+from helpers.report.evaluation_figures import comparison
 
-_MODULES = ("corpus_figures", "annotator_figures", "model_figures", "evaluation_figures", "relay_figures")
+_MODULES = (
+    "corpus_figures",
+    "annotator_figures",
+    "model_figures",
+    "evaluation_figures",
+    "relay_figures",
+    "speed_figures",
+)
 
 
 def _catalogue() -> dict[str, tuple[str, Callable[[dict[str, Any]], Figure]]]:
@@ -45,3 +54,11 @@ def redraw(folder: Path) -> list[Path]:
     for name in names:
         draw(folder, name)
     return [folder / "figures" / f"{name}.png" for name in names]
+
+
+def compare(folders: list[Path]) -> Path:
+    """Draw the runs' calibration side by side, as `figures/comparison.png` of the first."""
+    runs = {str(folder): read_json(folder / "results" / "evaluation.json") for folder in folders}
+    if len({result["annotator"]["digest"] for result in runs.values()}) > 1:
+        notice("These runs were measured by different annotators, so their errors are not on one scale.")
+    return save(comparison(runs), folders[0] / "figures" / "comparison.png")

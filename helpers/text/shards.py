@@ -86,9 +86,11 @@ def write_shards(
                 for file in np.unique(files):
                     with (scratch / f"{stage}_{file:04}.bin").open("ab") as handle:
                         handle.write(windows[files == file].tobytes())
+                sizes = chosen["text"].str.len_bytes().to_numpy()
                 tally[stage].update(
                     documents=len(chosen),
-                    community=int((chosen["stage"] != "general").sum()),
+                    bytes=int(sizes.sum()),
+                    community_bytes=int(sizes[(chosen["stage"] != "general").to_numpy()].sum()),
                     padding=int((windows == tokenizer.pad).sum()),
                     **{f"{dial}_{level}": n for dial in DIALS for level, n in chosen[dial].value_counts().rows()},
                 )

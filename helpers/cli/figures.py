@@ -1,0 +1,30 @@
+"""`regdial figures`: redraw from stored results, with no model and no corpus."""
+
+import argparse
+from pathlib import Path
+
+from helpers.cli.options import Commands
+from helpers.errors import UserError
+from helpers.workspace import outputs_folder
+
+
+def add_commands(commands: Commands) -> None:
+    parser = commands.add_parser("figures", help="redraw every figure from stored results")
+    parser.add_argument(
+        "folders", metavar="DIR", nargs="*", type=Path, help="runs to redraw and compare (default: all in outputs/)"
+    )
+    parser.set_defaults(handler=_figures)
+
+
+def _figures(args: argparse.Namespace) -> None:
+    folders = args.folders or sorted(results.parent for results in outputs_folder().glob("*/results"))
+    for folder in folders or [outputs_folder()]:
+        if not any(folder.glob("results/*.json")):
+            raise UserError(f"{folder} holds no results; give the folder of a run, or make one with `regdial run`.")
+
+    from helpers.report import figures
+
+    for folder in folders:
+        print(*figures.redraw(folder), sep="\n")
+    if len(args.folders) > 1:
+        print(figures.compare(folders))

@@ -1,0 +1,51 @@
+"""Calibration errors and their intervals. Levels are arrays of (samples, dials)."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from helpers.text.register import DIALS, reachable_levels
+
+_RESAMPLES = 2000
+
+Interval = dict[str, float]  # mean, low, high
+
+
+def interval(values: Sequence[float] | np.ndarray) -> Interval:
+    """The mean with its 95% percentile-bootstrap interval. For a paired comparison, pass the differences."""
+    values = np.asarray(values, dtype=float)
+    means = values[np.random.RandomState(0).randint(len(values), size=(_RESAMPLES, len(values)))].mean(axis=1)
+    low, high = np.percentile(means, [2.5, 97.5])
+    return {"mean": float(values.mean()), "low": float(low), "high": float(high)}
+
+
+def shown(figure: Interval, digits: int = 3) -> str:
+    return f"{figure['mean']:.{digits}f} ({figure['low']:.{digits}f} to {figure['high']:.{digits}f})"
+
+
+def by_dial(errors: np.ndarray) -> dict[str, Interval]:
+    """Intervals over samples: for `all` dials together, which is the RCE, and for each."""
+    return {"all": interval(errors.mean(axis=1))} | {dial: interval(errors[:, i]) for i, dial in enumerate(DIALS)}
+
+
+def shuffled_errors(asked: np.ndarray, measured: np.ndarray, documents: np.ndarray) -> np.ndarray:
+    """Each output's error against another document's request, averaged over all of them and not one lucky shuffle."""
+    return np.array(
+        [
+            np.abs(asked[documents != document] - levels).mean(axis=0)
+            for levels, document in zip(measured, documents, strict=True)
+        ]
+    )
+
+
+def floor_errors(asked: np.ndarray, tokens: Sequence[int]) -> np.ndarray:
+    """The error that no text of each output's length could avoid."""
+    return np.array(
+        [
+            [
+                min(abs(level - near) for near in reachable_levels(dial, n))
+                for dial, level in zip(DIALS, row, strict=True)
+            ]
+            for row, n in zip(asked.tolist(), tokens, strict=True)
+        ]
+    )
