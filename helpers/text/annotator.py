@@ -74,7 +74,9 @@ class Annotator:
         path = Path(folder, "annotator.json")
         stored = read_json(path)
         if stored.get("version") != _VERSION:
-            raise UserError(f"{path} follows other rules than this release (version {_VERSION}); run notebook 03 again.")
+            raise UserError(
+                f"{path} follows other rules than this release (version {_VERSION}); run notebook 03 again."
+            )
         try:
             weights = formality.Weights(stored["signals"], stored["words"], tuple(stored["edges"]))
             annotator = cls(read_lexicon(path.parent), weights)
@@ -82,13 +84,17 @@ class Annotator:
                 return annotator
         except (KeyError, TypeError):
             pass
-        raise UserError(f"{path.parent} is damaged or was edited; run notebook 03 again, and change terms with --terms.")
+        raise UserError(
+            f"{path.parent} is damaged or was edited; run notebook 03 again, and change terms with --terms."
+        )
 
     def save(self, folder: str | Path) -> None:
         """Store the lexicon, weights and edges."""
         with aside(Path(folder)) as scratch:
             write_lexicon(scratch, self.terms)
-            write_json(scratch / "annotator.json", {"version": _VERSION, "digest": self.digest, **self.weights._asdict()})
+            write_json(
+                scratch / "annotator.json", {"version": _VERSION, "digest": self.digest, **self.weights._asdict()}
+            )
 
     @cached_property
     def digest(self) -> str:

@@ -9,12 +9,12 @@ Counts = Mapping[str, np.ndarray]
 
 # Counted things whose rate is a signal.
 _RATES = (
-    "capitalised", "all capitals", "number", "exclamation", "question", "comma", "colon", "dash", "quote", "bracket",
-    "symbol", "connective", "first person", "second person", "article or preposition", "contraction", "spoken word",
+    "all capitals", "number", "exclamation", "question", "comma", "colon", "dash", "quote", "bracket",
+    "symbol", "connective", "article or preposition", "contraction", "spoken word",
     "swearing", "learned ending", "long word", "slang", "slang?", "abbrev", "emoticon",
 )  # fmt: skip
 _LONG_SENTENCE = 40  # words; a longer one is more likely a run-on than more formal
-WORD_UNIT = 10_000  # word weights are whole numbers of this many parts, so that their sum is exact in any order
+WORD_UNIT = 1000  # word weights are whole numbers of this many parts, so that their sum is exact in any order
 
 
 class Weights(NamedTuple):

@@ -20,7 +20,7 @@ _LONGEST_TERM = 8  # tokens
 
 
 class Term(NamedTuple):
-    """One row of the lexicon. `forms` holds its inflections, separated by commas."""
+    """One row of the lexicon. `forms` holds its inflections, separated by bars."""
 
     term: str
     kind: str
@@ -31,10 +31,10 @@ class Term(NamedTuple):
     status: str = "unknown"
 
     def spellings(self) -> list[tuple[str, ...]]:
-        """The token keys of the term and of each form. An emote spelt like a name (Kappa) keeps its capital."""
-        if self.kind == "emote" and re.fullmatch("[A-Z][a-z]+", self.term):
+        """The token keys of the term and of each form. A capital counts only where case is the clue (Kappa, RN)."""
+        if self.kind in ("emote", "abbrev?", "literal") and self.term.isalnum() and not self.term.islower():
             return [(self.term,)]
-        return [keys(form) for form in (self.term, *self.forms.split(",")) if form]
+        return [keys(form) for form in (self.term, *self.forms.split("|")) if form]
 
 
 def read_lexicon(folder: Path) -> list[Term]:
@@ -87,7 +87,7 @@ def with_changes(terms: Iterable[Term], path: Path | None) -> list[Term]:
         text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
     except UnicodeDecodeError:
         text = data.decode("cp1252", errors="replace")
-    kept = {keys(term.term): term for term in terms}
+    kept = {term.spellings()[0]: term for term in terms}
     for number, line in enumerate(text.splitlines(), 1):
         if not (line := " ".join(re.sub(r"(^|\s)#.*", "", line).split())):
             continue
@@ -101,11 +101,14 @@ def with_changes(terms: Iterable[Term], path: Path | None) -> list[Term]:
             raise UserError(f"{where}: give one term of 1 to {_LONGEST_TERM} words, without emoji or links.")
         if line.startswith("-"):
             kept.pop(key, None)
+            kept.pop((name,), None)
             for other, term in kept.items():  # it may also be a form of another term
                 if key[0] in term.forms:
-                    forms = (form for form in term.forms.split(",") if keys(form) != key)
-                    kept[other] = term._replace(forms=",".join(forms))
+                    forms = (form for form in term.forms.split("|") if keys(form) != key)
+                    kept[other] = term._replace(forms="|".join(forms))
         else:
             forms = inflections(name.lower()) if kind == "slang" else []
-            kept[key] = Term(name, kind, "user", forms=",".join(forms), status="current")
+            term = Term(name, kind, "user", forms="|".join(forms), status="current")
+            kept.pop((name,), None)
+            kept[term.spellings()[0]] = term
     return list(kept.values())

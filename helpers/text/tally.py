@@ -19,8 +19,6 @@ from helpers.text.words import SHAPES, WORD_SHAPES, look, token_pattern, unstret
 _ROLE_WORDS = {
     "connective": "however therefore moreover furthermore consequently nevertheless nonetheless thus hence accordingly "
     "whereas whereby thereby therein herein hereby notwithstanding additionally subsequently regarding pursuant",
-    "first person": "i me my mine myself",
-    "second person": "you your yours yourself",
     "article or preposition": "the an a of in by for with from to on at as which between among within upon during",
     "contraction": "im ive dont cant didnt doesnt isnt wont wasnt thats youre theyre whats couldnt wouldnt havent",
     "spoken word": "gonna wanna gotta kinda sorta dunno lemme gimme outta ain't aint y'all yall ya yeah yea yep yup "

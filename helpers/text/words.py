@@ -25,7 +25,9 @@ _ADDRESS = (
     r"|[A-Za-z0-9][A-Za-z0-9._+-]{0,40}(?:@[A-Za-z0-9-]+(?:\.[A-Za-z0-9-]+)+|\.(?:com|org|net|edu|gov|io|ly|tv|co)\b(?:/[!-~]*)?)"
 )
 _RUN = re.compile(r"([^\W\d_])\1\1+")
-_NOT_STRETCHED = re.compile(r"([^mozh])\1\1s?|[clx]*v?i{0,3}[ab]?|[lc]?xxx(?:i[vx])|ieee|(?=.*c)(?=.*g)[acgt]{5,}|.*\d.*")
+_NOT_STRETCHED = re.compile(
+    r"([^mozh])\1\1s?|[clx]*v?i{0,3}[ab]?|[lc]?xxx(?:i[vx])|ieee|(?=.*c)(?=.*g)[acgtu]{5,}|.*\d.*"
+)
 _MARKS = {
     "full stop": ".。।", "exclamation": "!！", "question": "?？", "comma": ",", "colon": ":;", "dash": "-–—",
     "quote": f'"“”«»`{_APOSTROPHES}', "bracket": "()[]", "ellipsis": "…",
