@@ -1,1 +1,1 @@
-"""Hands one training run from session to session, with a store and no server in the middle."""
+"""One unbroken training run over many short sessions, handed on through a store with no server in the middle."""

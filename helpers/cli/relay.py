@@ -1,0 +1,183 @@
+"""`regdial relay`: one training run over many sessions."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import math
+import shlex
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from helpers.cli.options import Commands, add_run_options, open_run
+from helpers.errors import UserError, notice
+from helpers.files import write_text
+
+if TYPE_CHECKING:
+    from helpers.relay.state import Relay
+
+
+def _seconds(text: str) -> float:
+    if not 0 <= float(text) <= math.inf:
+        raise ValueError
+    return float(text)
+
+
+def add_commands(commands: Commands) -> None:
+    actions = commands.add_parser("relay", help="train over many sessions").add_subparsers(
+        required=True, metavar="ACTION"
+    )
+
+    def action(handler: Callable[[Relay, argparse.Namespace], None], about: str) -> argparse.ArgumentParser:
+        parser = actions.add_parser(handler.__name__.lstrip("_"), help=about, description=about)
+        parser.add_argument("--store", required=True, metavar="S", help="a Hub repo (OWNER/NAME) or a folder (./NAME)")
+        parser.set_defaults(handler=lambda args: handler(_open(args.store), args))
+        return parser
+
+    start = action(_start, "begin a run, or resume a halted one")
+    add_run_options(start)
+    start.add_argument(
+        "--platform",
+        metavar="NAME[=HOURS]",
+        nargs="+",
+        action="extend",
+        default=[],
+        help="kaggle-gpu, kaggle-tpu, lightning, colab or local, in order of preference, each with an optional cap on "
+        "its hours a week (default: kaggle-gpu; local for a folder)",
+    )
+    start.add_argument("--prepare", choices=("here", "kaggle"), default="", help="where to prepare the corpus")
+    start.add_argument("--branch", action="store_true", help="train another ending from the plateau checkpoint")
+
+    work = action(_work, "run one session in the foreground")
+    work.add_argument("--platform", default="local", metavar="NAME", help="what this machine is (default: local)")
+    work.add_argument("--seconds", type=_seconds, default=0, metavar="N", help="save and release before this long")
+    work.add_argument("--session", default="", help=argparse.SUPPRESS)
+
+    tick = action(_tick, "dispatch a session if one is needed, and write the status page")
+    tick.add_argument("--watch", type=_seconds, nargs="?", const=0, metavar="SECONDS", help="repeat until the end")
+    tick.add_argument("--page", type=Path, default="outputs/relay_status.html", metavar="FILE", help="%(default)s")
+
+    action(_status, "show where the run stands").add_argument("--json", action="store_true", help="as one JSON line")
+    action(_finish, "begin the decay now, before the budget would")
+
+    fetch = action(_fetch, "download the finished run")
+    fetch.add_argument("--out", type=Path, metavar="DIR", help="a new folder (default: under outputs/)")
+    fetch.add_argument("--ending", type=int, default=0, metavar="N", help="an ending from before a branch, from 1")
+
+    pack = action(_pack, "write a notebook that runs on Kaggle or Colab by itself")
+    pack.add_argument("notebook", nargs="?", metavar="NN", help="a notebook of the series (default: a relay session)")
+    pack.add_argument("--platform", default="kaggle-gpu", metavar="NAME", help="where it will run (%(default)s)")
+    pack.add_argument("--out", type=Path, default="outputs/packed", metavar="DIR", help="%(default)s")
+
+
+def _open(store: str) -> Relay:
+    from helpers.relay.state import Relay
+    from helpers.relay.stores import open_store
+
+    return Relay(open_store(store))
+
+
+def _start(relay: Relay, args: argparse.Namespace) -> None:
+    from helpers.relay import steering
+
+    relay.patiently(relay.store.create)
+    if state := steering.stored_run(relay):
+        request = state["request"]
+        same_data = not args.data or open_run(args).request["data"] == request["data"]
+        if (
+            not same_data
+            or args.profile not in (None, request["profile"])
+            or args.column not in (None, request["column"])
+        ):
+            raise UserError(f"{relay.store.name} holds a run of another profile or other data; choose another --store.")
+        overrides = {key: value for key, _, value in (pair.partition("=") for pair in args.set or [])}
+        state = steering.resume(relay, overrides, args.platform, args.branch)
+    elif args.branch:
+        raise UserError(f"{relay.store.name} holds no run to branch from; check --store.")
+    else:
+        state = steering.start(relay, open_run(args), args.platform, args.prepare)
+    action = "fetch" if "06" in state["stages"] else "work" if list(state["platforms"]) == ["local"] else "tick --watch"
+    print(f"The run is in {relay.store.name}. Next: regdial relay {action} --store {shlex.quote(args.store)}")
+
+
+def _work(relay: Relay, args: argparse.Namespace) -> None:
+    from helpers.relay.platforms import open_platform
+    from helpers.relay.session import work
+
+    work(relay, open_platform(args.platform), args.session, args.seconds)
+
+
+def _tick(relay: Relay, args: argparse.Namespace) -> None:
+    from functools import cache
+
+    from helpers.relay.page import status_page
+    from helpers.relay.platforms import open_platform
+    from helpers.relay.stores import FolderStore, Unavailable
+    from helpers.relay.tick import tick
+
+    watching, said = args.watch is not None, ""
+    platform = cache(lambda name: open_platform(name, watching))  # an attached platform remembers its children
+    while True:
+        try:
+            state = relay.read()
+            report = tick(relay, [platform(name) for name in state["platforms"]], state)
+        except Unavailable as error:
+            if not watching:
+                raise
+            notice(f"regdial: {error}")
+        else:
+            write_text(args.page, status_page(relay.store.name, report, relay.now()))
+            if report.state["halted"]:
+                raise UserError(report.message)
+            if report.message != said:
+                print(said := report.message, flush=True)
+            if report.over or not watching:
+                return
+        relay.sleep(min(args.watch, 86_400) or (2 if isinstance(relay.store, FolderStore) else 300))
+
+
+def _status(relay: Relay, args: argparse.Namespace) -> None:
+    from helpers.relay.ledger import summary
+
+    glance = summary(relay.read(), relay.now())
+    if args.json:
+        print(json.dumps(glance))
+        return
+    glance["hours"] = ", ".join(f"{hours:.2f} on {name}" for name, hours in glance["hours"].items()) or None
+    for key, value in glance.items():
+        if value is not None:
+            print(f"{key.replace('_', ' '):<16}{f'{value:.3f}' if isinstance(value, float) else value}")
+
+
+def _finish(relay: Relay, args: argparse.Namespace) -> None:
+    from helpers.relay.steering import finish
+
+    print(finish(relay))
+
+
+def _fetch(relay: Relay, args: argparse.Namespace) -> None:
+    from helpers.relay.steering import fetch
+
+    run = fetch(relay, args.out, args.ending)
+    folder = shlex.quote(str(run.folder))
+    print(f"The run is in {run.folder}. Try: regdial say --model {folder} --emoji 2 --formal 0")
+    if not run.done("08"):
+        print(f"To evaluate and export it: regdial run --out {folder} --only 07 08")
+
+
+def _pack(relay: Relay, args: argparse.Namespace) -> None:
+    from helpers.relay import packing
+    from helpers.relay.kaggle import Kaggle
+    from helpers.relay.platforms import open_platform
+
+    platform, store, state = open_platform(args.platform), relay.store.name, relay.read()
+    name, text = packing.SESSION_NOTEBOOK, packing.pack_session(store, platform.name)
+    if args.notebook:
+        name, text = packing.pack_notebook(store, args.notebook)
+    packing.share_package(relay, state)
+    write_text(args.out / name, text)
+    print(f"Wrote {args.out / name} ({len(text):,} bytes). Uploaded by hand, it needs a secret named HF_TOKEN.")
+    if isinstance(platform, Kaggle) and "kaggle-cpu" in state["platforms"]:
+        platform.write_metadata(args.out / name, state, Path(name).stem.split("_")[0])
+        print(f"Or push it: kaggle kernels push -p {shlex.quote(str(args.out))}")

@@ -1,0 +1,216 @@
+"""Where sessions run, behind one interface. Kaggle has a module of its own; the others are here."""
+
+import math
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from helpers.errors import UserError, notice
+from helpers.files import write_text
+from helpers.relay.ledger import Quota
+from helpers.relay.packing import SESSION_NOTEBOOK, pack_session
+from helpers.relay.remote import TOKEN_FILE
+from helpers.relay.state import Job, Relay, State
+from helpers.relay.stores import Unavailable
+
+PLATFORMS = ("kaggle-gpu", "kaggle-tpu", "kaggle-cpu", "lightning", "colab", "local")
+_NEEDS_WATCH = "its sessions end with the tick that starts them; use `regdial relay tick --watch`"
+
+
+class Refused(UserError):
+    """The platform did not start the session."""
+
+
+class Busy(Refused):
+    """It is out of quota or slots for now."""
+
+
+class Platform:
+    """What the tick needs to know of a place to run. Building one contacts nothing."""
+
+    name: str
+    jobs: Sequence[Job] = ("train",)
+    device = "cuda"  # what a session there must find before it claims the lease
+    limit_seconds = 12 * 3600.0
+    weekly_hours = math.inf
+    grace_seconds = 600.0  # until `ended` can be believed
+    caution = ""  # printed by `start`
+
+    def check(self) -> None:
+        """Raise UserError unless the client and the credentials are there."""
+
+    def set_up(self, relay: Relay, state: State) -> None:
+        """Put in place whatever its sessions need beyond their notebook."""
+
+    def quota(self) -> Quota | None:
+        return None
+
+    def obstacle(self) -> str | None:
+        """Why this tick cannot launch here."""
+        return None
+
+    def launch(self, store: str, state: State, session: str, seconds: float) -> None:
+        """Start a session of at most `seconds`. Raises Refused, or Unavailable if it may have started."""
+        raise NotImplementedError
+
+    def ended(self, state: State, session: str) -> str | None:
+        """How a launched session ended, or `None` if it may still be queued or running."""
+        raise NotImplementedError
+
+
+def hub_token() -> str:
+    from huggingface_hub import get_token
+
+    return get_token() or ""
+
+
+class _Local(Platform):
+    name, jobs, device, limit_seconds, grace_seconds = "local", ("prepare", "train"), "auto", math.inf, 60.0
+
+    def __init__(self, watching: bool) -> None:
+        self._watching = watching
+        self._children: dict[str, subprocess.Popen] = {}
+
+    def obstacle(self) -> str | None:
+        return None if self._watching else f"{_NEEDS_WATCH}, or `regdial relay work`"
+
+    def launch(self, store: str, state: State, session: str, seconds: float) -> None:
+        for child in self._children.values():
+            child.poll()  # reap the earlier ones
+        command = [sys.executable, "-P", "-m", "helpers", "relay", "work", f"--store={store}", f"--session={session}"]
+        self._children[session] = subprocess.Popen([*command, f"--seconds={seconds}"])
+
+    def ended(self, state: State, session: str) -> str | None:
+        if session not in self._children:
+            return "the tick that started it is gone"
+        code = self._children[session].poll()
+        return None if code is None else f"exit code {code}"
+
+
+class _Colab(Platform):
+    """Driven through the `colab` command, which stays attached for the whole session."""
+
+    name, limit_seconds, weekly_hours = "colab", 4 * 3600.0, 8.0
+    caution = (
+        "Colab's free tier bars remote control and distributed workers, and no tier allows extra accounts; "
+        "use it only on a plan whose terms allow this. The Hub token is copied to each Colab machine."
+    )
+
+    def __init__(self, watching: bool) -> None:
+        self._watching = watching
+        self._threads: dict[str, threading.Thread] = {}
+
+    def check(self) -> None:
+        if not shutil.which("colab"):
+            raise Refused("the `colab` command is missing; install google-colab-cli and log in once.")
+
+    def obstacle(self) -> str | None:
+        return None if self._watching else _NEEDS_WATCH
+
+    def _call(self, verb: str, session: str, *args: str, timeout: float = 600) -> int:
+        with suppress(subprocess.TimeoutExpired):
+            command = ["colab", "--auth=adc", verb, "-s", f"regdial-{session}", *args]
+            return subprocess.run(command, stdin=subprocess.DEVNULL, timeout=timeout).returncode
+        return -1
+
+    def launch(self, store: str, state: State, session: str, seconds: float) -> None:
+        def attend() -> None:
+            try:
+                with tempfile.TemporaryDirectory() as scratch:
+                    token, notebook = Path(scratch, TOKEN_FILE), Path(scratch, SESSION_NOTEBOOK)
+                    write_text(token, hub_token())  # as a file: `--env` would put it in the client's history
+                    write_text(notebook, pack_session(store, self.name, session, seconds))
+                    if self._call("upload", session, str(token), f"/content/{TOKEN_FILE}") == 0:
+                        limit = seconds + 600  # the default is 30 s
+                        self._call("exec", session, "-f", str(notebook), "--timeout", f"{limit:.0f}", timeout=limit)
+            finally:
+                if self._call("stop", session):
+                    notice(f"Stop the Colab machine by hand: colab stop -s regdial-{session}")
+
+        self.check()
+        if self._call("new", session, "--gpu", "T4"):
+            raise Busy("Colab gave no T4")
+        self._threads[session] = threading.Thread(target=attend)
+        self._threads[session].start()
+
+    def ended(self, state: State, session: str) -> str | None:
+        running = session in self._threads and self._threads[session].is_alive()
+        return None if running else "`colab exec` ended"  # its exit code says nothing of the cells
+
+
+class _Lightning(Platform):
+    """A job takes only a shell command, so it fetches the packed session from the store."""
+
+    name, limit_seconds, weekly_hours = "lightning", 4 * 3600.0, 6.0
+    caution = "Lightning jobs spend credits, and get the Hub token in their environment."
+    _IMAGE = "pytorch/pytorch:2.8.0-cuda12.6-cudnn9-runtime"
+    _FETCH = (
+        "import hashlib, sys, zipfile, huggingface_hub as hub; file = hub.hf_hub_download(*sys.argv[1:3]); "
+        "assert hashlib.sha256(open(file, 'rb').read()).hexdigest() == sys.argv[3]; zipfile.ZipFile(file).extractall()"
+    )
+
+    def _sdk(self) -> Any:
+        needed = ("LIGHTNING_USER_ID", "LIGHTNING_API_KEY", "LIGHTNING_TEAMSPACE")
+        if not all(map(os.environ.get, needed)):  # without them the client opens a browser and waits
+            raise Refused(f"Lightning needs {', '.join(needed)} (as OWNER/NAME); set them.")
+        os.environ.setdefault("LIGHTNING_DISABLE_VERSION_CHECK", "1")
+        try:
+            import lightning_sdk
+        except ImportError:
+            raise Refused("the Lightning client is missing; run `pip install lightning-sdk`.") from None
+        return lightning_sdk
+
+    def check(self) -> None:
+        self._sdk()
+
+    def launch(self, store: str, state: State, session: str, seconds: float) -> None:
+        sdk, packed = self._sdk(), state["assets"][SESSION_NOTEBOOK]
+        parameters = ["-r", "PLATFORM", self.name, "-r", "SESSION", session, "-p", "SECONDS", f"{seconds:.0f}"]
+        steps = (
+            ["python", "-m", "pip", "install", "--quiet", "huggingface_hub", "papermill", "ipykernel"],
+            ["python", "-c", self._FETCH, store.removeprefix("hf:"), packed["path"], packed["sha256"]],
+            ["timeout", f"{seconds + 600:.0f}", "python", "-m", "papermill", "--log-output", *parameters]
+            + [SESSION_NOTEBOOK, "executed.ipynb"],  # the job's own max_runtime is a reservation, not a limit
+        )
+        try:
+            sdk.Job.run(
+                name=f"regdial-{session}",
+                machine=sdk.Machine.T4,
+                image=self._IMAGE,
+                command=" && ".join(map(shlex.join, steps)),
+                teamspace=os.environ["LIGHTNING_TEAMSPACE"],
+                env={"HF_TOKEN": hub_token()},
+            )
+        except Exception as error:  # its text may quote the request, token and all
+            raise Unavailable(
+                f"Lightning raised {type(error).__name__}; check the teamspace and its credits."
+            ) from None
+
+    def ended(self, state: State, session: str) -> str | None:
+        sdk = self._sdk()
+        try:
+            status = sdk.Job(f"regdial-{session}", teamspace=os.environ["LIGHTNING_TEAMSPACE"]).status.name
+        except ValueError:
+            return "Lightning has no such job; check the teamspace and its credits"
+        except Exception:
+            return None
+        return status if status in ("Stopped", "Completed", "Failed") else None
+
+
+def open_platform(name: str, watching: bool = False) -> Platform:
+    """`watching` says that this process stays, so that sessions may run attached to it."""
+    from helpers.relay.kaggle import Kaggle
+
+    if name not in PLATFORMS:
+        raise UserError(f"'{name}' is not a platform; choose from {', '.join(PLATFORMS)}.")
+    if name.startswith("kaggle-"):
+        return Kaggle(name)
+    return _Lightning() if name == "lightning" else _Colab(watching) if name == "colab" else _Local(watching)

@@ -1,0 +1,147 @@
+"""Where a relay keeps its state and its files: the interface, and the folder that needs no account.
+
+A store offers one atomic act: replace RUN_STATE.json if nothing was committed since it was read.
+"""
+
+import hashlib
+import re
+import shutil
+import uuid
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import NamedTuple, Protocol, TypedDict
+
+from filelock import FileLock, Timeout
+
+from helpers.errors import UserError
+from helpers.files import aside, files_under, write_text
+
+STATE_FILE = "RUN_STATE.json"
+
+
+class Blob(TypedDict):
+    """A stored file. Its address is a path and a hash, which outlive any rewriting of history."""
+
+    path: str
+    sha256: str
+    bytes: int
+
+
+class Snapshot(NamedTuple):
+    head: str  # the parent of the next commit
+    text: str | None  # of the state file
+    paths: Collection[str]
+
+
+class Unavailable(UserError):
+    """The call may work if it is made again, and a commit that raised this may have landed."""
+
+    def __init__(self, message: str, wait_seconds: float = 0) -> None:
+        super().__init__(message)
+        self.wait_seconds = wait_seconds
+
+
+class StoreFull(UserError):
+    """The store takes no more bytes."""
+
+
+class Store(Protocol):
+    name: str  # what `--store` takes to open it again
+
+    def create(self) -> None:
+        """Make the store if it is missing, and check that it is fit for a run."""
+
+    def free_bytes(self) -> int: ...
+
+    def read(self) -> Snapshot: ...
+
+    def upload(self, path: str, file: Path) -> None:
+        """Send the bytes ahead of the commit that adds `path`. The file may be deleted afterwards."""
+
+    def commit(self, parent: str, text: str, add: Sequence[str], delete: Sequence[str]) -> None:
+        """Replace the state and change the paths in one step, or raise `Unavailable` if `parent` is not the head."""
+
+    def download(self, path: str, file: Path) -> None:
+        """Raises FileNotFoundError if the store lacks `path`."""
+
+    def purge(self, blobs: Sequence[Blob]) -> None:
+        """Free the bytes of files that no state will name again."""
+
+    def squash(self) -> None:
+        """Forget the history of commits."""
+
+
+class FolderStore:
+    """A folder on a disk that every session can reach. A file lock makes its commit atomic."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder.expanduser().resolve()
+        self.name = str(self._folder)
+
+    def create(self) -> None:
+        if self._folder.is_file():
+            raise UserError(f"{self.name} is a file; give --store a folder or a Hub repo.")
+        self._folder.mkdir(parents=True, exist_ok=True)
+
+    def free_bytes(self) -> int:
+        return shutil.disk_usage(self._folder).free
+
+    def _state(self) -> tuple[str, str | None]:
+        try:
+            data = (self._folder / STATE_FILE).read_bytes()
+        except (FileNotFoundError, NotADirectoryError):
+            return "", None
+        return hashlib.sha256(data).hexdigest(), data.decode(errors="replace")
+
+    def read(self) -> Snapshot:
+        head, text = self._state()
+        return Snapshot(
+            head, text, {f.relative_to(self._folder).as_posix() for f in files_under(self._folder / "relay")}
+        )
+
+    def upload(self, path: str, file: Path) -> None:
+        target = self._folder / path
+        own = target.with_name(f"{target.name}.{uuid.uuid4().hex}")  # two sessions may send the same file at once
+        try:
+            with aside(own) as scratch:
+                shutil.copyfile(file, scratch)
+            own.replace(target)
+        except OSError as error:
+            raise StoreFull(
+                f"{self.name} took no more ({error.strerror}); make room there, then start again."
+            ) from None
+
+    def commit(self, parent: str, text: str, add: Sequence[str], delete: Sequence[str]) -> None:
+        try:
+            with FileLock(self._folder / ".relay.lock", timeout=10):
+                if self._state()[0] != parent:
+                    raise Unavailable(f"{self.name} keeps changing under other writers; try again.")
+                write_text(self._folder / STATE_FILE, text)  # the files named in `delete` go at the next purge
+        except (Timeout, PermissionError) as error:  # Windows refuses to replace a file that is being read
+            raise Unavailable(f"{self.name} cannot be written ({error}); check it and try again.") from None
+
+    def download(self, path: str, file: Path) -> None:
+        shutil.copyfile(self._folder / path, file)
+
+    def purge(self, blobs: Sequence[Blob]) -> None:
+        paths = [self._folder / blob["path"] for blob in blobs]
+        for folder in {path.parent for path in paths}:
+            names = [path.name for path in paths if path.parent == folder]
+            for file in folder.glob("*"):
+                if any(name in file.name for name in names):  # also the half-written copy that a kill left
+                    file.unlink(missing_ok=True)
+
+    def squash(self) -> None:
+        """A folder keeps no history."""
+
+
+def open_store(name: str) -> Store:
+    """`OWNER/NAME` is a Hub repo unless a folder OWNER exists here; `hf:OWNER/NAME` always is. Else, a folder."""
+    if not name.strip() or "://" in name:
+        raise UserError(f"--store '{name}' is neither a folder nor a Hub repo; write ./FOLDER or OWNER/NAME.")
+    looks_like_repo = re.fullmatch(r"(\w[\w-]*)/[\w.-]+", name)
+    if name.startswith("hf:") or (looks_like_repo and not Path(looks_like_repo[1]).is_dir()):
+        from helpers.relay.hub import HubStore
+
+        return HubStore(name.removeprefix("hf:"))
+    return FolderStore(Path(name))
