@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Callable, Iterator
 from itertools import cycle
-from typing import IO, Any
+from typing import IO
 from xml.etree import ElementTree
 
 from helpers.text.records import iso_date
@@ -106,12 +106,10 @@ PARSERS: dict[str, Callable[[IO[str], str], _Documents]] = {
 }
 
 
-def turns(value: Any) -> list[Any]:
-    """The messages in one cell of a Hub dataset: a list, role-and-content records, ChatML, or a single text."""
-    if isinstance(value, list):
-        said = [turn for turn in value if not (isinstance(turn, dict) and turn.get("role") == "system")]
-        return [turn.get("content", turn.get("value", turn)) if isinstance(turn, dict) else turn for turn in said]
-    if isinstance(value, str) and "<|im_start|>" in value:
-        parts = [part.partition("\n") for part in value.split("<|im_start|>")[1:]]
-        return [said.partition("<|im_end|>")[0] for role, _, said in parts if role.strip() != "system"]
-    return [] if value in ("[deleted]", "[removed]") else [value]
+def unmarked(text: str) -> list[str]:
+    """The messages in one text of a Hub dataset: each turn of ChatML, and nothing for what Reddit has removed."""
+    if "<|im_start|>" not in text:
+        return [] if text in ("[deleted]", "[removed]") else [text]
+    turns = [turn.partition("\n") for turn in text.split("<|im_start|>")[1:]]
+    said = [text.partition("<|im_end|>")[0].strip() for role, _, text in turns if role.strip() != "system"]
+    return [*filter(None, said)]

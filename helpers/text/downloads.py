@@ -32,7 +32,7 @@ def _pins() -> dict[str, dict[str, Any]]:
 def _matches(path: Path, pin: dict[str, Any]) -> bool:
     try:
         with open_binary(path) as file:
-            return hashlib.file_digest(file, "sha256").hexdigest() == pin["sha256"]  # type: ignore[arg-type]
+            return hashlib.file_digest(file, "sha256").hexdigest() == pin["sha256"]  # type: ignore[call-overload]
     except (OSError, EOFError, zlib.error):
         return False
 
@@ -91,22 +91,22 @@ def nltk_corpus(corpus: str) -> Path | zipfile.Path:
     """The folder of one of NLTK's corpora, zipped or not, downloaded if it is nowhere on this machine."""
     if found := _installed(corpus):
         return found
-    from nltk.downloader import Downloader
+    from nltk.downloader import Downloader, ErrorMessage
 
     notice(f"Downloading NLTK's {corpus} corpus.")
     home = _nltk_homes()[0] if os.environ.get("NLTK_DATA") else Path.home() / "nltk_data"
     before = socket.getdefaulttimeout()
     socket.setdefaulttimeout(_TIMEOUT_SECONDS)  # the downloader sets none of its own
     try:
-        for _ in Downloader().incr_download(corpus, str(home)):
-            pass
-    except (OSError, ValueError, SyntaxError, HTTPException):
-        pass  # most failures come as messages, not errors, so what counts is whether the corpus is there
+        messages = Downloader().incr_download(corpus, str(home))
+        cause = "; ".join(str(message.message) for message in messages if isinstance(message, ErrorMessage))
+    except (OSError, ValueError, SyntaxError, HTTPException) as error:
+        cause = str(error)
     finally:
         socket.setdefaulttimeout(before)
     if found := _installed(corpus):
         return found
     raise UserError(
-        f"NLTK's {corpus} corpus is not installed and could not be downloaded; go online, install conda-forge's "
-        "nltk_data, set NLTK_DATA, or give your own text with --data."
+        f"NLTK's {corpus} corpus is not installed and could not be downloaded ({cause[:200]}); go online, "
+        "install conda-forge's nltk_data, set NLTK_DATA, or give your own text with --data."
     )

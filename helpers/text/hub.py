@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from helpers.errors import UserError
 from helpers.files import content_digest, read_json, write_json
-from helpers.text.corpora import turns
-from helpers.text.records import Row, names_text, rows_of
+from helpers.text.corpora import unmarked
+from helpers.text.records import Row, rows_of
 
 _MAX_PIECES = 64  # of one dataset: each costs requests, and a free account has 1,000 in five minutes
 
@@ -64,7 +64,7 @@ def _stream(dataset: Dataset) -> Any:
 
     with _explained(dataset.repo):
         repo, config, split, revision = dataset
-        return load_dataset(repo, config or None, split=split, revision=revision, streaming=True)
+        return load_dataset(repo, config or None, split=split, revision=revision, streaming=True).decode(False)
 
 
 def count_pieces(dataset: Dataset) -> int:
@@ -77,11 +77,9 @@ def piece_rows(dataset: Dataset, index: int, column: str, max_chars: int) -> Ite
     name = f"hf:{dataset.repo}"
 
     def records() -> Iterator[tuple[str, Any]]:
-        key = None
         with _explained(dataset.repo):
             for number, record in enumerate(_stream(dataset).shard(count_pieces(dataset), index), 1):
-                key = key or next((key for key in record if names_text(key, column)), "")
-                where = f"{name} shard {index} row {number}"
-                yield from ((where, record | {key: turn}) for turn in turns(record[key])) if key else [(where, record)]
+                yield f"{name} shard {index} row {number}", record
 
-    return rows_of(records(), column, max_chars, name)
+    for row in rows_of(records(), column, max_chars, name):
+        yield from (row._replace(text=text) for text in unmarked(row.text))

@@ -5,16 +5,18 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from functools import lru_cache
 from itertools import chain, islice
+from numbers import Number
 from typing import Any, NamedTuple
 
-from helpers.errors import UserError, notice
+from helpers.errors import UserError
+from helpers.text.streams import notice_once
 
 TOO_LONG = "too long"
 SAMPLE_RECORDS = 100  # the columns are chosen on these
 
 _TEXT = re.compile(
     r"(full|raw|comment|message|tweet|review|post|self)?(text|body|content)s?|textoriginal"
-    r"|(message|msg|comment|tweet|post|sentence|utterance|review|document|caption)s?"
+    r"|(message|msg|comment|tweet|post|sentence|utterance|review|document|caption|conversation|dialogue)s?"
 )
 _DATE = re.compile(r"date(time)?|time(stamp)?(ms)?|ts|year|(created|published|posted|sent)(at|on|utc|date)?")
 _AUTHOR = re.compile(r"(author|user|sender|screen|nick|display)(name)?|from|speaker|login")
@@ -39,6 +41,9 @@ class Bad(NamedTuple):
     """What a parser yields in place of a record that it could not read."""
 
     problem: str
+
+
+_MISSING = Bad("no text field")
 
 
 def _plain(name: str) -> str:
@@ -81,14 +86,25 @@ def _getter(path: tuple[str, ...]) -> Callable[[Any], Any]:
     def get(record: Any) -> Any:
         for key in path:
             if not isinstance(record, dict):
-                return None if record is None else Bad("no text field")
-            record = record.get(key, Bad("no text field"))
+                return None if record is None else _MISSING
+            record = record.get(key, _MISSING)
         return record
 
     return (lambda record: record.get(path[0], _MISSING)) if len(path) == 1 else get
 
 
-_MISSING = Bad("no text field")
+def _turns(cell: list[Any]) -> list[Any]:
+    """A conversation's messages, less system prompts. Telegram's lists are the styled pieces of a single message."""
+    records = [turn for turn in cell if isinstance(turn, dict)]
+    said = [
+        next((turn[key] for key in ("content", "text", "message", "value") if key in turn), _MISSING)
+        if isinstance(turn, dict)
+        else turn
+        for turn in cell
+        if not (isinstance(turn, dict) and "system" in (turn.get("role"), turn.get("from")))
+    ]
+    styled = records and all("type" in turn and "text" in turn for turn in records)
+    return ["".join(map(str, said))] if styled else said
 
 
 def _is_prose(values: list[Any]) -> bool:
@@ -109,7 +125,7 @@ def choose_columns(sample: Sequence[dict], column: str, name: str) -> Columns:
     """Take the column asked for, else the one named like text, else the only one of prose, else ask."""
     values: dict[tuple[str, ...], list[Any]] = {}
     for path, value in chain.from_iterable(map(_fields, sample)):
-        values.setdefault(path, []).append(value)
+        values.setdefault(path, []).extend(_turns(value) if isinstance(value, list) else [value])
     dates = [path for path in values if _DATE.fullmatch(_plain(path[-1]))]
     people = [path for path in values if len(path) < 3 and _AUTHOR.fullmatch(_plain(path[0]))]
     strings = [path for path in values if any(isinstance(value, str) for value in values[path])]
@@ -122,10 +138,12 @@ def choose_columns(sample: Sequence[dict], column: str, name: str) -> Columns:
         named = [path for path in named if len(path) == min(map(len, named))]
         prose = [path for path in named or strings if path not in dates + people and _is_prose(values[path])]
         found = [path for path in named if _plain(path[-1]) == "text"] or prose or named or strings
+        if not named and (blank := [path for path in values if _plain(path[-1]) == "text" and path not in strings]):
+            named = found = blank[:1]  # its first cells are null
         if not (named or prose) and (len(values) > 1 or dates or people):
             found = []
         elif len(found) == 1 < len(values) and not named:
-            notice(f"{name}: reading the column {'.'.join(found[0])!r}; choose another with --column.")
+            notice_once(f"{name}: reading the column {'.'.join(found[0])!r}; choose another with --column.")
     if len(found) != 1:
         listed = ", ".join(repr(".".join(path)[:40]) for path in (found or strings or list(values))[:20])
         cause = f"has no column {column!r}" if column and not found else "has no clear text column"
@@ -148,20 +166,7 @@ def rows_of(records: Iterable[tuple[str, Any]], column: str, max_chars: int, nam
     authors, bots = [*map(_getter, columns.authors)], [*map(_getter, columns.bots)]
     for where, record in chain(start, records):
         full = type(record) is dict
-        text = text_of(record) if full else record
-        if type(text) is not str:
-            if text is None or text != text or record == {}:  # null and NaN are blank cells
-                continue
-            if not isinstance(text, int | float) or not full:
-                yield Row("", where, text.problem if isinstance(text, Bad) else "not text")
-                continue
-        if not (text := str(text).strip()):
-            continue
-        if len(text) > max_chars:
-            yield Row("", where, TOO_LONG)
-            continue
-        if "\r" in text:
-            text = text.replace("\r\n", "\n").replace("\r", "\n")
+        cell = text_of(record) if full else record
         date, bot = None, False
         if full:
             date = iso_date(date_of(record)) if date_of else None
@@ -169,4 +174,17 @@ def rows_of(records: Iterable[tuple[str, Any]], column: str, max_chars: int, nam
                 bot = bot or (type(author := get(record)) is str and _is_bot(author[:100].strip()))
             for get in bots:
                 bot = bot or str(get(record)).lower() in ("true", "1", "yes")
-        yield Row(text, where, None, date, bot)
+        for text in _turns(cell) if type(cell) is list else (cell,):
+            if type(text) is not str:
+                if text is None or text != text or record == {}:  # null and NaN are blank cells
+                    continue
+                if not (full and isinstance(text, Number)):
+                    yield Row("", where, text.problem if isinstance(text, Bad) else "not text")
+                    continue
+            text = str(text).strip()
+            if "\r" in text:
+                text = text.replace("\r\n", "\n").replace("\r", "\n")
+            if len(text) > max_chars:
+                yield Row("", where, TOO_LONG)
+            elif text:
+                yield Row(text, where, None, date, bot)

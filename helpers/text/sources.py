@@ -3,7 +3,7 @@
 import hashlib
 import tomllib
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatch
 from functools import partial
 from itertools import accumulate, islice, pairwise
@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from helpers.errors import UserError
-from helpers.files import digest, sha256
+from helpers.files import digest
 from helpers.text import hub
 from helpers.text.corpora import PARSERS
 from helpers.text.downloads import nltk_corpus, pinned
@@ -23,15 +23,17 @@ from helpers.workspace import Run
 __all__ = ["Part", "Source", "check", "parts", "pinned", "sources_for"]
 
 _DATA = Path(__file__).parent / "data"
+_USERS_CREDIT = "given with --data"
 
 
 class _Piece(NamedTuple):
-    """A file or a shard. `content` changes when its rows do, and `size` is its claim on the source's share."""
+    """A file or a shard. `content()` changes when its rows do, and `size` is its claim on the source's share."""
 
     name: str
-    content: str
+    content: Callable[[], Any]
     size: int
     rows: Callable[[], Iterator[Row]]
+    checked: bool = True  # the shards of a split share their columns, so the first speaks for all
 
 
 @dataclass(frozen=True)
@@ -79,8 +81,13 @@ def sources_for(run: Run) -> list[Source]:
 def check(sources: Iterable[Source]) -> None:
     """Read the first rows of every file and Hub split, so that a wrong column stops a run at its start."""
     for source in sources:
-        pieces = [piece for piece in source._pieces() if not piece.name.startswith("shard ") or piece.name == "shard 0"]
-        starts = [list(islice(piece.rows(), 100)) for piece in pieces]
+        try:
+            starts = [list(islice(piece.rows(), 100)) for piece in source._pieces() if piece.checked]
+        except UserError as error:
+            if source.credit == _USERS_CREDIT:
+                raise
+            cure = "mend its entry in helpers/text/data/sources.toml, or use --data. Its columns are"
+            raise UserError(str(error).replace("choose with --column from", cure)) from None
         if not any(starts):
             raise UserError(f"{source.name} holds no text; give a file with at least one document.")
         rows = [row for start in starts for row in start]
@@ -90,25 +97,24 @@ def check(sources: Iterable[Source]) -> None:
 
 def parts(run: Run) -> list[Part]:
     """The run's units of work, in a fixed order. With a `documents` limit, each reads only its share."""
-    pieces = [(source, own, piece) for source in sources_for(run) for own in [source._pieces()] for piece in own]
-    claims = [source.weight * piece.size / max(sum(p.size for p in own), 1) for source, own, piece in pieces]
-    scale = run.settings.documents / (sum(claims) or 1)
-    borders = [round(border * scale) for border in accumulate(claims, initial=0.0)]  # so the shares add up exactly
-    limits = [end - start if scale else None for start, end in pairwise(borders)]
-    return [
-        Part(_bare(source), digest([source.name, source.stage, piece.name, piece.content, limit]), piece.rows, limit)
-        for (source, _, piece), limit in zip(pieces, limits, strict=True)
-        if limit != 0
-    ]
-
-
-def _bare(source: Source) -> Source:
-    """A part travels to a worker without the list of its source's other files."""
-    return Source(source.name, source.stage, source.weight, source.years, source.licence, source.credit)
+    claims: list[tuple[Source, _Piece, float]] = []
+    for source in sources_for(run):
+        pieces = source._pieces()
+        size, bare = max(sum(piece.size for piece in pieces), 1), replace(source, _pieces=list)  # parts travel light
+        claims += [(bare, piece, source.weight * piece.size / size) for piece in pieces]
+    borders = list(accumulate((claim for _, _, claim in claims), initial=0.0))
+    scale = run.settings.documents / (borders[-1] or 1)
+    found = {}
+    for (source, piece, _), (start, end) in zip(claims, pairwise(borders), strict=True):
+        limit = round(end * scale) - round(start * scale) if scale else None  # so the shares add up exactly
+        if limit != 0:
+            key = digest([source.name, source.stage, piece.name, piece.content(), limit])
+            found[key] = Part(source, key, piece.rows, limit)  # two copies of a file are one part
+    return list(found.values())
 
 
 def _users_entry(name: str, column: str) -> dict[str, Any]:
-    facts = {"stage": "ramp", "years": "unknown", "licence": "the owner's", "credit": "given with --data"}
+    facts = {"stage": "ramp", "years": "unknown", "licence": "the owner's", "credit": _USERS_CREDIT}
     if name.startswith("hf:"):
         return facts | {"name": name, "datasets": [name], "column": column}
     files = data_files(Path(name))
@@ -123,27 +129,33 @@ def _pieces(entry: dict[str, Any], max_chars: int, record: Path) -> list[_Piece]
         dataset = hub.pin(hub.Dataset.spelled(spelling), record)
         for index in range(count := hub.count_pieces(dataset)):
             rows = partial(hub.piece_rows, dataset, index, column, max_chars)
-            found.append(_Piece(f"shard {index}", digest([recipe, dataset, count]), 1, rows))
+            found.append(_Piece(f"{spelling} {index}", partial(digest, [recipe, dataset, count]), 1, rows, index == 0))
     files = entry.get("files", []) + [(_DATA / name, name) for name in entry.get("packaged", ())]
     for file, name in files + [(pinned(name), name) for name in entry.get("pinned", ())]:
         if "parser" in entry:
             rows = partial(_parsed, partial(open_binary, file), name, entry["parser"], 1, max_chars)
         else:
             rows = partial(read_files, [(file, name)], column, max_chars)
-        found.append(_Piece(name, recipe + sha256(file), 1 if "pinned" in entry else file.stat().st_size, rows))
+        content = partial(
+            _content, recipe, [partial(open_binary, file) if "pinned" in entry else partial(file.open, "rb")]
+        )
+        found.append(_Piece(name, content, 1 if "pinned" in entry else file.stat().st_size, rows))
     for corpus, _, pattern in (name.partition("/") for name in entry.get("corpora", ())):
         names = sorted(file.name for file in nltk_corpus(corpus).iterdir() if fnmatch(file.name, pattern))
         if not names:
             raise UserError(f"NLTK's {corpus} corpus has no {pattern}; delete that corpus and install it again.")
-        content, size = hashlib.sha256(), 0
-        for name in names:
-            with _open_nltk(corpus, name) as stream:
-                while block := stream.read(1 << 20):
-                    content.update(block)
-                    size += len(block)
+        content = partial(_content, recipe, [partial(_open_nltk, corpus, name) for name in names])
         rows = partial(_nltk_rows, corpus, names, entry["parser"], entry.get("every", 1), max_chars)
-        found.append(_Piece(f"{corpus}/{pattern}", recipe + content.hexdigest(), size, rows))
+        found.append(_Piece(f"{corpus}/{pattern}", content, 1, rows))
     return found
+
+
+def _content(recipe: str, openers: list[Callable[[], Any]]) -> list[str]:
+    hashes = [recipe]
+    for opener in openers:
+        with opener() as stream:
+            hashes.append(hashlib.file_digest(stream, "sha256").hexdigest())
+    return hashes
 
 
 def _open_nltk(corpus: str, name: str) -> IO[bytes]:

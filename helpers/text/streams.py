@@ -12,6 +12,7 @@ import tempfile
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
@@ -24,6 +25,9 @@ _DATA = {".txt", ".text", ".md", ".log", ".csv", ".tsv", ".tab", ".json", ".json
 _PAPERWORK = re.compile(r"(readme|licen[cs]e|dataset_(infos?|dict))(\.|$)", re.IGNORECASE)
 _MARKS = {b"\xff\xfe\0\0": "utf-32", b"\0\0\xfe\xff": "utf-32", b"\xff\xfe": "utf-16", b"\xfe\xff": "utf-16"}
 _NOT_TEXT = re.compile(r"[\x00-\x08\x0e-\x1a]")
+
+
+notice_once = cache(notice)  # a run opens each file twice: to check it, and to read it
 
 
 def _zstd(stream: IO[bytes]) -> IO[bytes]:
@@ -78,7 +82,7 @@ def is_data(name: str, size: int) -> bool:
         return False
     wanted = path.suffix.lower() in _DATA | _PACKED and not _PAPERWORK.match(path.name)
     if not (wanted and size):
-        notice(f"Skipped {name!r}: {'it is empty' if wanted else 'not a data file'}.")
+        notice_once(f"Skipped {name!r}: {'it is empty' if wanted else 'not a data file'}.")
     return wanted and size > 0
 
 

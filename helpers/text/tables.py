@@ -21,7 +21,8 @@ class Layout(NamedTuple):
     delimiter: str
     names: list[str]
     header_line: int
-    named: bool  # the header names a text column, so this is a table whatever the file is called
+    named: bool = False  # the header names a text column
+    evident: bool = False  # so regular that it is a table whatever the file is called
 
 
 def _cells(lines: _Lines, delimiter: str, limit: int) -> Iterator[tuple[int, int, list[str] | Bad]]:
@@ -61,41 +62,46 @@ def _cells(lines: _Lines, delimiter: str, limit: int) -> Iterator[tuple[int, int
             held.clear()
 
 
+def _is_header(row: list[str], rows: list[list[str]], column: str) -> bool:
+    """Whether `row` names a text column. A `comment` that recurs down a column, or follows a number, is a value."""
+    places = [n for n, cell in enumerate(row) if names_text(cell, column) and not column.isdigit()]
+    if not places or (row is not rows[0] and re.fullmatch(r"\d[\d\W]*", row[0])):
+        return False
+    echoes = sum(other != row and other[places[0] :][:1] == [row[places[0]]] for other in rows)
+    return echoes < 2 + len(rows) // 10 and max(map(len, row)) < 200
+
+
 def _layout(start: str, delimiter: str, column: str) -> tuple[float, Layout]:
-    """The table that `delimiter` would give, and the share of its rows that are of one width."""
+    """The share of rows that `delimiter` cuts to one width, and the table that it gives."""
     records = islice(_cells(enumerate(io.StringIO(start), 1), delimiter, len(start)), 200)
-    rows = [(end, [cell.strip() for cell in row]) for _, end, row in records if type(row) is list and any(row)]
-    rows = [(end, row) for end, row in rows if not (end == 1 and row[0].lower().startswith("sep="))]
-    widths = Counter(len(row) for _, row in reversed(rows) if len(row) > 1)
-    width, count = widths.most_common(1)[0] if widths else (1, 0)
+    ends = {end: [cell.strip() for cell in row] for _, end, row in records if type(row) is list and any(row)}
+    if re.match(r'"?sep=', start, re.IGNORECASE):
+        ends.pop(1, None)
+    rows = list(ends.values())
+    width, count = (Counter(len(row) for row in reversed(rows) if len(row) > 1).most_common(1) or [(1, 0)])[0]
     share = count / max(len(rows), 1)
-    headers = [
-        (sum(map(bool, row)), end, row)
-        for end, row in rows[:_MAX_TITLE_ROWS]
-        if any(names_text(cell, column) for cell in row) and not column.isdigit()
-        if not any(re.fullmatch(r"[\d\W]+", cell) or len(cell) > 200 for cell in row if cell not in ("#", "0"))
-    ]
-    if headers:
-        _, end, row = max(headers, key=lambda header: (min(header[0], 2) + (header[0] >= width), -header[1]))
-        if len(row) > 1 or share < 0.8 or all(cell.startswith(" ") for cell in start.split(delimiter)[1:50]):
-            return (share if len(row) > 1 else 0), Layout(delimiter, row, end, True)
     prose = start.count(f"{delimiter} ") > 0.9 * start.count(delimiter)  # "yes, please" is not two cells
+    evident = share >= 0.5 and not prose
+    if headers := [end for end in islice(ends, _MAX_TITLE_ROWS) if _is_header(ends[end], rows, column)]:
+        cells = {end: sum(map(bool, ends[end])) for end in headers}  # a title such as "Messages" fills one
+        end = headers[0] if prose else max(headers, key=lambda end: (cells[end] > 1) + (cells[end] >= width))
+        if len(ends[end]) > 1 or share < 0.8 or prose:
+            return (share if len(ends[end]) > 1 else 0), Layout(delimiter, ends[end], end, True, evident)
     if share < 0.6 or prose:
-        return 0, Layout(delimiter, ["1"], 0, False)
-    filled = Counter(sum(map(bool, row)) for _, row in reversed(rows)).most_common(1)[0][0]
-    top = next(n for n, (_, row) in enumerate(rows) if sum(map(bool, row)) >= filled)
-    end, row = rows[top]
-    recurs = any(a and a == b for _, later in rows[top + 1 :] for a, b in zip(row, later, strict=False))
-    if all(_NAME.fullmatch(cell) for cell in row if cell) and not recurs:
-        return share, Layout(delimiter, row, end, False)
-    return share, Layout(delimiter, [str(n + 1) for n in range(width)], 0, False)
+        return 0, Layout(delimiter, ["1"], 0)
+    filled = Counter(sum(map(bool, row)) for row in reversed(rows)).most_common(1)[0][0]
+    end, top = next((end, row) for end, row in ends.items() if sum(map(bool, row)) >= filled)
+    recurs = any(a and a == b for row in rows if row != top for a, b in zip(top, row, strict=False))
+    if all(_NAME.fullmatch(cell) for cell in top if cell) and not recurs:
+        return share, Layout(delimiter, top, end, False, evident)
+    return share, Layout(delimiter, [str(n + 1) for n in range(width)], 0, False, evident)
 
 
 def layout_of(start: str, column: str, suffix: str) -> Layout:
     """The likeliest layout of a table that begins with `start`."""
     if stated := re.match(r'"?sep=(.)"?\W*?\n', start, re.IGNORECASE):
         layout = _layout(start, stated[1], column)[1]
-        return layout._replace(header_line=max(layout.header_line, 1), named=True)
+        return layout._replace(header_line=max(layout.header_line, 1), named=True, evident=True)
     tried = [_layout(start, delimiter, column) for delimiter in ("\t,;|" if suffix in (".tsv", ".tab") else ",\t;|")]
     if suffix in (".tsv", ".tab") and "\t" not in start and not any(t.named and t.names[1:] for _, t in tried):
         return tried[0][1]
