@@ -11,12 +11,14 @@ from html.entities import html5
 import ftfy
 import polars as pl
 
+EDGE = r"(?-u:\b)"  # a word border; the Unicode one would put Polars on its slow regex engine
+
 _LONGEST_KEPT = 4  # letters in a run; the annotator counts a stretch from three
 
 _ENTITY = r"&(?:[A-Za-z][A-Za-z0-9]{1,30}|#[0-9]{1,7}|#[xX][0-9A-Fa-f]{1,6});"
-_ESCAPE = r"(?:\\u[0-9A-Fa-f]{4})+|\\U000[0-9A-Fa-f]{5}|(?:\\r)?\\n|\\\""
+_ESCAPE = r"(?:\\u[0-9A-Fa-f]{4})+|\\U000[0-9A-Fa-f]{5}"
 _MOJIBAKE = "[Â-ô][\x80-¿ŒœŠšŸŽžƒˆ˜–—‘-„†-•…‰‹›€™]|[\x80-\x9f]|‚Ä|√[©®†°±º]|ü[òôëí§]"
-_CODE = re.compile(r"[A-Za-z]:\\|\\\\|[\"'`(]\\n|\\n[\"'`]\)|\\(?:begin|frac|newcommand)")  # backslashes that are meant
+_CODE = re.compile(r"""[A-Za-z]:\\[^n]|[A-Z]:\\n[a-z]|\\\\|["'`]\\n["'`]|\\n["']\)|\\[a-z]+[{_^]""")  # paths, code, TeX
 _RUN = re.compile(r"([^\W\d_])\1{2,}", re.IGNORECASE)
 _MAYBE_RUN = "|".join(letter * 3 for letter in "abcdefghijklmnopqrstuvwxyzáàâãäåæçéèêëíìîïñóòôõöøúùûü")
 _REWRITES = (
@@ -39,24 +41,27 @@ def mend(texts: pl.Series, suspect: str, fix: Callable[[str], str]) -> pl.Series
     return texts.clone().scatter(rows, [fix(text) for text in texts.gather(rows)]) if len(rows) else texts
 
 
-def _unescaped(match: re.Match[str]) -> str:
-    escape = match[0].replace("\\r", "").encode().decode("unicode_escape")
-    return escape.encode("utf-16", "surrogatepass").decode("utf-16", "ignore")  # an escaped emoji is two halves
+def _entity(match: re.Match[str]) -> str:
+    """Only a whole entity counts: `html.unescape` alone would find a © in `&copyist;`."""
+    return html.unescape(match[0]) if match[0][1] == "#" else html5.get(match[0][1:], match[0])
+
+
+def _escape(match: re.Match[str]) -> str:
+    halves = match[0].encode().decode("unicode_escape")  # an escaped emoji is a pair of surrogates
+    return halves.encode("utf-16", "surrogatepass").decode("utf-16", "ignore")
 
 
 def _decoded(text: str) -> str:
-    for _ in range(4):  # entities come doubled; only whole ones count, so "?a=1&copy=2" stays
-        text, found = re.subn(
-            _ENTITY, lambda m: html5.get(m[0][1:], m[0]) if m[0][1] != "#" else html.unescape(m[0]), text
-        )
-        if not found or "&" not in text:
-            break
-    return re.sub(_ESCAPE, _unescaped, text) if "\\" in text and not _CODE.search(text) else text
+    for _ in range(4):  # entities come doubled
+        text = re.sub(_ENTITY, _entity, text) if "&" in text else text
+    if "\\" in text and not _CODE.search(text):
+        text = text.replace("\\r\\n", "\n").replace("\\n", "\n").replace('\\"', '"')
+    return re.sub(_ESCAPE, _escape, text)
 
 
 def repair(texts: pl.Series) -> pl.Series:
     """Decode entities, escapes and mojibake; remove control characters; straighten apostrophes and spacing."""
-    texts = mend(texts, f"{_ENTITY}|{_ESCAPE}", _decoded)
+    texts = mend(texts, rf'{_ENTITY}|{_ESCAPE}|\\[n"]', _decoded)
     texts = mend(texts, _MOJIBAKE, ftfy.fix_encoding)
     for pattern, replacement in _REWRITES:
         texts = texts.str.replace_all(pattern, replacement)

@@ -4,7 +4,6 @@ Workers sift each file into numbered batches under `.corpus-work/`. The fingerpr
 and workers write what is left. The output depends on the inputs alone, never on how the work was shared out.
 """
 
-import math
 import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -18,7 +17,7 @@ from tqdm import tqdm
 from helpers import __version__
 from helpers.config import Settings
 from helpers.errors import UserError, notice
-from helpers.files import aside, digest, read_json, remove, write_json
+from helpers.files import aside, digest, remove
 from helpers.text import sieve, sources
 from helpers.text.duplicates import find_repeats
 from helpers.text.workers import Spread, workforce
@@ -31,45 +30,54 @@ _BATCHES_PER_FILE = 8
 _NAMED = 5  # bad rows named per source
 
 
-def _sift_lane(task: tuple[sources.Part, Path, int, int], settings: Settings) -> int:
-    """Sift every `lanes`-th batch of a part, and count them all. Lanes let several cores share one large file."""
-    part, folder, lane, lanes = task
-    if not folder.is_dir():
-        raise UserError(
-            f"a worker cannot see {folder.parents[1]}; put the run's folder on a disk that all workers share."
-        )
-    count = 0
-    for count, batch in enumerate(sieve.batches(part.rows()), 1):
-        file = folder / f"{count}.parquet"
-        if count % lanes == lane and not file.exists():
+def _batch_files(folder: Path) -> list[Path] | None:
+    """The files of a part that was sifted to its end, else None."""
+    for marker in folder.glob("*.end"):
+        files = [folder / f"{number}.parquet" for number in range(1, int(marker.stem) + 1)]
+        return files if all(file.exists() for file in files) else None
+    return None
+
+
+def _sift(parts: Sequence[tuple[Path, sources.Part]], settings: Settings) -> None:
+    """Sift the batches of `parts` that no other worker has claimed, so that several can share one large file."""
+    for folder, part in parts:
+        if not folder.is_dir():
+            raise UserError(f"a worker cannot see {folder.parents[1]}; put the run on a disk that all workers share.")
+        if any(folder.glob("*.end")):
+            continue
+        number = 0
+        for number, batch in enumerate(sieve.batches(part.rows()), 1):
+            try:
+                (folder / f"{number}.claim").touch(exist_ok=False)
+            except FileExistsError:
+                continue
             frame, keys = sieve.sift(batch, settings)
-            sieve.store(file, frame.with_columns(text=pl.when(pl.col("dropped").is_null()).then("text")), keys)
-    return count
+            frame = frame.with_columns(text=pl.when(pl.col("dropped").is_null()).then("text"))
+            sieve.store(folder / f"{number}.parquet", frame, keys)
+        (folder / f"{number}.end").touch()
 
 
-def _sift_parts(parts: dict[Path, sources.Part], settings: Settings, spread: Spread, width: int) -> None:
-    """Sift each part into its folder, unless an earlier job finished it."""
-    pending = [folder for folder in parts if not (folder / "done.json").exists()]
-    if len(pending) < len(parts):
-        notice(f"Resuming: {len(parts) - len(pending)} of {len(parts)} files were finished earlier.")
-    lanes = min(width, math.ceil(2 * width / max(len(pending), 1)))
-    for folder in pending:
-        folder.mkdir(parents=True, exist_ok=True)
-    tasks = [(parts[folder], folder, lane, lanes) for folder in pending for lane in range(lanes)]
-    counts = spread(partial(_sift_lane, settings=settings), tasks)
-    pause = 60 if os.environ.get("REGDIAL_HEADLESS") else 1
-    for count, (_, folder, lane, _) in zip(
-        tqdm(counts, "Sifting", len(tasks), delay=pause, mininterval=pause), tasks, strict=True
-    ):
-        if lane == lanes - 1:  # results come in order, so the other lanes are in
-            write_json(folder / "done.json", {"batches": count})
+def _sift_all(parts: dict[Path, sources.Part], settings: Settings, spread: Spread, width: int) -> None:
+    """Sift each part into its folder. It takes a second round only if a cluster lost a worker in mid-batch."""
+    while pending := [(folder, part) for folder, part in parts.items() if _batch_files(folder) is None]:
+        if len(pending) < len(parts):
+            notice(f"Resuming: {len(parts) - len(pending)} of {len(parts)} files were finished earlier.")
+        for folder, _ in pending:
+            folder.mkdir(exist_ok=True)
+            for marker in [*folder.glob("*.end"), *folder.glob("*.claim")]:
+                if marker.suffix == ".end" or not marker.with_suffix(".parquet").exists():
+                    marker.unlink()
+        tasks = [[one] for one in pending] + [pending] * (width - 1)  # a core with no file left helps with the others'
+        pause = 60 if os.environ.get("REGDIAL_HEADLESS") else 2
+        done = spread(partial(_sift, settings=settings), tasks)
+        list(tqdm(done, "Sifting", len(tasks), unit="file", delay=pause, mininterval=pause, leave=False))
 
 
 def _groups(parts: Sequence[tuple[Path, sources.Part]]) -> Iterator[tuple[sources.Source, list[Path]]]:
     """The batches behind each output file, in the order of the sources."""
-    files = defaultdict(list)
+    files: dict[sources.Source, list[Path]] = defaultdict(list)
     for folder, part in parts:
-        files[part.source] += [folder / f"{n + 1}.parquet" for n in range(read_json(folder / "done.json")["batches"])]
+        files[part.source] += _batch_files(folder) or []
     for source, found in files.items():
         for start in range(0, len(found), _BATCHES_PER_FILE):
             yield source, found[start : start + _BATCHES_PER_FILE]
@@ -83,13 +91,13 @@ def _write_group(task: tuple[int, tuple[sources.Source, list[Path]]], work: Path
     passed = frame.filter(pl.col("dropped").is_null()).select(_COLUMNS)
     pooled = passed.filter(language="hinglish")
     kept = passed if hinglish else passed.filter(language="en")
-    for pool, rows in (("corpus", kept), ("hinglish", pooled)):
+    for pool, rows in (("corpus", kept), ("corpus-hinglish", pooled)):
         if len(rows):
             rows.rechunk().write_parquet(work / "out" / pool / f"part-{number:06}.parquet", row_group_size=len(rows))
     dropped = Counter(dict(frame["dropped"].drop_nulls().value_counts().rows()))
     counts = {"read": len(frame), "kept": len(kept), "held_out": kept["held_out"].sum(), "hinglish": len(pooled)}
     return {
-        "counts": Counter(counts, chars=kept["text"].str.len_chars().sum()),
+        "counts": counts | {"chars": kept["text"].str.len_chars().sum()},
         "dropped": dropped + Counter(hinglish=len(passed) - len(kept)),
         "bad_rows": [f"{where}: {why}" for where, why in frame.select("where", "dropped").drop_nulls()[:_NAMED].rows()],
     }
@@ -119,17 +127,17 @@ def _check_size(total: dict[str, Any]) -> None:
 
 
 def build(run: Run) -> dict[str, Any]:
-    """Write `corpus/` and `hinglish/` in the run's folder, and return the count of what was kept and dropped."""
+    """Write `corpus/` and `corpus-hinglish/` in the run's folder, and return the count of what was kept and dropped."""
     settings, work = run.settings, (run / ".corpus-work").resolve()
     recipe = [__version__, run.column, settings.of_stage("01")]
     parts = [(work / digest([recipe, part.key])[:24], part) for part in sources.parts(run)]
     for stale in set(work.glob("*")) - dict(parts).keys():
         remove(stale)
-    for name in ("repeats", "out/corpus", "out/hinglish"):
+    for name in ("repeats", "out/corpus", "out/corpus-hinglish"):
         (work / name).mkdir(parents=True)
 
     with workforce(settings.workers, settings.dask) as (spread, width):
-        _sift_parts(dict(parts), settings, spread, width)
+        _sift_all(dict(parts), settings, spread, width)
         groups = list(_groups(parts))
         find_repeats([[file.with_suffix(".npy") for file in files] for _, files in groups], work / "repeats")
         tallies = list(spread(partial(_write_group, work=work, hinglish=settings.hinglish), list(enumerate(groups))))
@@ -141,7 +149,7 @@ def build(run: Run) -> dict[str, Any]:
     _check_size(total)
     if total["bad_rows"]:
         notice(f"Skipped bad rows, first of all {'; '.join(total['bad_rows'])}.")
-    for pool in ("hinglish", "corpus"):
+    for pool in ("corpus-hinglish", "corpus"):
         with aside(run / pool) as scratch:
             (work / "out" / pool).rename(scratch)
     remove(work)

@@ -91,7 +91,7 @@ def _repeats(pile: Path) -> Iterator[np.ndarray]:
 
 
 def find_repeats(groups: Sequence[Sequence[Path]], folder: Path) -> None:
-    """Note in the empty `folder` which documents repeat an earlier one. `groups` lists saved `fingerprints`, in order."""
+    """Note in `folder` which documents repeat an earlier one. `groups` lists saved `fingerprints`, in order."""
     sizes = [sum(len(np.load(file, mmap_mode="r")) for file in group) for group in groups]
     starts = np.array([0, *accumulate(sizes)])
     piles = np.uint64(starts[-1] * (1 + _BANDS) // _IN_MEMORY + 1)
