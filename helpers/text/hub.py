@@ -1,6 +1,11 @@
 """Datasets on the Hugging Face Hub, streamed shard by shard at a revision that a run keeps."""
 
+import atexit
+import gc
 import re
+import sys
+import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -58,10 +63,22 @@ def pin(dataset: Dataset, record: Path) -> Dataset:
     return dataset._replace(revision=known[asked])
 
 
+def _let_arrow_finish() -> None:
+    """Arrow reads ahead on threads of its own, and aborts the process if one calls Python while that shuts down."""
+    gc.collect()
+    for _ in range(60):
+        time.sleep(0.5)
+        ours = {thread.ident for thread in threading.enumerate() if not thread.name.startswith("Dummy")}
+        if ours >= sys._current_frames().keys():
+            return
+
+
 @cache
 def _stream(dataset: Dataset) -> Any:
     from datasets import load_dataset
 
+    atexit.unregister(_let_arrow_finish)
+    atexit.register(_let_arrow_finish)
     with _explained(dataset.repo):
         repo, config, split, revision = dataset
         return load_dataset(repo, config or None, split=split, revision=revision, streaming=True).decode(False)

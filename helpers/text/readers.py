@@ -75,7 +75,7 @@ def _rows(stream: IO[bytes], head: bytes, name: str, column: str, max_chars: int
         return _without_surrogates(rows_of(records, column, max_chars, name))
     layout = layout_of(start, column, suffix)
     if len(layout.names) > 1:
-        evident = layout.evident and (layout.named or bool(column))
+        evident = layout.evident and (layout.named or bool(column) or (layout.delimiter, suffix) == ("\t", ""))
     else:  # a text file may well begin with the word "message"
         evident = layout.header_line == 1 and (bool(column) or suffix not in (".txt", ".md", ".log"))
     if suffix in (".csv", ".tsv", ".tab") or evident:
