@@ -34,6 +34,7 @@ def _corpus(result: dict[str, Any]) -> Figure:
     right.set_xlabel("dropped, as a share of all read")
     right.xaxis.set_major_formatter(PercentFormatter(1))
     right.locator_params(axis="x", nbins=5)
+    right.set_visible(bool(dropped))
     for panel in (left, right):
         panel.set_ylim(max(len(sources), len(dropped), 3) - 0.4, -0.6)
         panel.margins(x=0.14)
