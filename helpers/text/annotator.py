@@ -23,7 +23,6 @@ from helpers.text.words import SHAPES, token_pattern
 _VERSION = 1  # of the rules in code; raise it when the same lexicon and weights would measure differently
 _DIAL_OF = {"slang": "slang", "slang?": "slang", "abbrev": "abbrev", "abbrev?": "abbrev", "emote": "emoji"}
 _TENTHS_ALONE = {"slang": 3, "abbrev": 0}  # an ambiguous term's weight, with no unambiguous one of its kind beside it
-_BATCH_BYTES = 1_000_000  # bounds the memory, and keeps the arrays in cache
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -139,12 +138,8 @@ class Annotator:
             series = pl.Series(texts, dtype=pl.String)
         except UnicodeEncodeError:
             series = pl.Series([_SURROGATE.sub("\ufffd", text or "") for text in texts])
-        series = series.fill_null("")
-        batch = (series.str.len_bytes().to_numpy() + 16).cumsum() // _BATCH_BYTES
-        borders = [0, *(np.flatnonzero(np.diff(batch)) + 1).tolist(), len(series)]
         frames = []
-        for first, after in zip(borders, borders[1:], strict=False):
-            tally = self._tallier.of_texts(series[first:after])
+        for tally in self._tallier.of_texts(series.fill_null("")):
             raw, _ = self._raw(tally)
             columns = {dial: self._levels(dial, raw[dial]).astype(np.int8) for dial in DIALS}
             columns |= {f"{dial}_raw": raw[dial] for dial in DIALS}

@@ -57,7 +57,7 @@ def scale(counts: Counts) -> np.ndarray:
 
 
 def signals(counts: Counts) -> dict[str, np.ndarray]:
-    """The signals of the fitted score."""
+    """The signals of the fitted score. All but the base are 0 for a plain sentence of 16 words."""
     words, sentences, worth = np.maximum(counts["words"], 1), np.maximum(counts["sentences"], 1), scale(counts)
     length = np.minimum(words / sentences, _LONG_SENTENCE)
     unclosed = counts["full stop"] + counts["exclamation"] + counts["question"] == 0
@@ -65,7 +65,7 @@ def signals(counts: Counts) -> dict[str, np.ndarray]:
     return {
         "base": np.ones(len(words)),
         "sentence length": np.sqrt(length) / 4 - 1,
-        "short sentences": 1 / np.sqrt(length),
+        "short sentences": 1 / np.sqrt(length) - 1 / 4,
         "word length": np.minimum((counts["letters"] + 9) / (words + 2), 7) - 4.5,
         "lower-case openings": counts["lower-case openings"] / sentences,
         "no closing mark": unclosed * np.clip(2 - words / 12, 0, 1),  # a long text without one was probably cut off

@@ -23,6 +23,7 @@ from helpers.text.tally import Tallier
 from helpers.text.usage import CHAT, pinned_text, pinned_texts
 
 _OUR_LISTS = ("drifted", "abbreviations", "revived", "recent", "established")
+_LEWD = r"sex|naked|nude|pants|suck|kill|jerk|dick|horn|hot|dirty|bend|kiss|women|she said|die|ass\b|long time$"
 _OLD_BY = "2017"  # a term seen by then has had time to go out of fashion
 _DEAD_BELOW, _AGING_BELOW = 1.2, 5.0  # uses per million words of the latest corpus
 
@@ -68,13 +69,7 @@ def _initialisms() -> list[Term]:
         word, meaning = row["Slang"].lower(), row["Description"].lower()
         initials = "".join(re.findall(r"(?<![\w'’])\w", meaning.replace("you", "ŷ"))).replace("ŷ", "[uy]")
         spelt = re.fullmatch("[a-z]{4,}", word) and re.fullmatch(initials, word)
-        lewd = spelt and (
-            unsafe(meaning)
-            or re.search(
-                "sex|naked|nude|pants|suck|kill|jerk|dick|horn|hot|dirty|bend|kiss|women|she said|die", meaning
-            )
-        )
-        if spelt and not lewd and zipf_frequency(word, "en") < 1.5:
+        if spelt and zipf_frequency(word, "en") < 1.5 and not re.search(_LEWD, meaning) and not unsafe(meaning):
             terms.append(Term(word, "abbrev", "dumps", "an initialism from texting"))
     return terms
 
@@ -86,10 +81,10 @@ def _status(term: Term, per_million: float, seen: bool) -> str:
 
 
 def _dated(terms: Sequence[Term], defined: dict[str, str]) -> list[Term]:
-    """`terms` with what the dumps and the dated corpora say. Counts cannot tell senses apart, so ambiguous terms get none."""
+    """`terms` with first-seen years and statuses. Counts cannot tell senses apart, so ambiguous terms get neither."""
     tallier, uses, words = Tallier(terms), {}, 0
     for year, corpus in CHAT.items():
-        tallies = (tallier.of_texts(frame["text"]) for frame in pinned_texts(corpus).to_frame().iter_slices(10_000))
+        tallies = tallier.of_texts(pinned_texts(corpus))
         found, sizes = zip(*((tally.matches[2], tally.counts["words"].sum()) for tally in tallies), strict=True)
         uses[year], words = np.bincount(np.concatenate(found), minlength=len(terms)), sum(sizes)
     dated = []

@@ -42,7 +42,7 @@ def as_typed(sentence: str) -> str:
 
 
 def load_ratings() -> pl.DataFrame:
-    """`genre`, `text`, `rating` from 0 to 1, and `held_out`: a fifth, chosen by wording so that repeats stay together."""
+    """`genre`, `text`, `rating` from 0 to 1, and `held_out`: a fifth, by wording so that repeats stay together."""
     rows = []
     for genre in GENRES:
         for line in pinned_text(f"pavlick-formality/{genre}.gz").strip().split("\n"):
@@ -88,11 +88,11 @@ def _ridge(dense: np.ndarray, row: np.ndarray, column: np.ndarray, value: np.nda
 
 
 def fit(rated: pl.DataFrame, terms: Sequence[Term], leanings: Mapping[str, float]) -> formality.Weights:
-    """Weights for the signals and words of the `rated` sentences. A word starts from its leaning; ratings correct it."""
+    """Weights for signals and words. A word starts from its leaning, and the `rated` sentences correct it."""
     uses = Counter(key for text in rated["text"] for key in set(keys(text)) if key[:1].isalpha())
     seen = pl.Series(sorted({word for word, count in uses.items() if count >= 3} | set(leanings)))
     words = seen.filter(objections(seen, seen.str.split(" "), safety=True, profanity=True).is_null()).to_list()
-    tally = Tallier(terms, words).of_texts(rated["text"])
+    (tally,) = Tallier(terms, words).of_texts(rated["text"], batch_bytes=2**40)
     listed = (tally.word > 0) & (tally.word <= len(words))
     row, column = tally.document[listed], tally.word[listed] - 1
     value, leaning = formality.scale(tally.counts)[row], np.array([leanings.get(word, 0) for word in words])

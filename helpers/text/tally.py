@@ -1,13 +1,15 @@
 """Count what the dials need in many documents at once.
 
-Each distinct token is described once, in Python; all else is array arithmetic over the tokens of the whole batch. One
-text is a batch of one, so both give the same numbers.
+Polars splits the texts, each distinct token is described once, and the rest is array arithmetic over the
+tokens of the whole batch. One text is a batch of one, so both give the same numbers.
 """
 
 import re
 import struct
-from collections.abc import Iterable, Sequence
-from functools import lru_cache
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property, lru_cache
+from itertools import pairwise
+from string import ascii_lowercase
 from typing import NamedTuple
 
 import numpy as np
@@ -34,6 +36,17 @@ _LEARNED = ("tion", "tions", "sion", "ment", "ments", "ity", "ities", "ance", "e
 _CODE = {name: code for names in (SHAPES, _ROLES) for code, name in enumerate(names)}
 _FIELDS = ("word", "shape", "role", "letters", "runs", "extra")
 _pack = struct.Struct(f"={len(_FIELDS)}i").pack
+_TRIPLE = "|".join(letter * 3 for letter in ascii_lowercase)
+_SLOTS = 2**19
+
+
+def role_of(key: str, letters: int, runs: int) -> str:
+    """The class of word that `key` belongs to, for formality."""
+    if "'" in key and _CLITIC.search(key):
+        return "contraction"
+    if key in _ROLE_OF or letters <= 6 or runs:
+        return _ROLE_OF.get(key, "other word")
+    return "learned ending" if key.endswith(_LEARNED) else "long word"
 
 
 class Tally(NamedTuple):
@@ -69,38 +82,78 @@ class Tallier:
         self._has_edge, self._ends_edge = np.zeros((2, len(self._term_at)), bool)
         self._has_edge[self._edges[:-1] // self.size] = self._ends_edge[self._edges[:-1] % self.size] = True
         self._kind = np.array([KINDS.index(term.kind) for term in terms], int)
-        self._describe = lru_cache(maxsize=2**17)(self._described)
+        self._remembered = lru_cache(maxsize=2**14)(self._describe)
 
-    def _described(self, token: str) -> bytes:
+    def _describe(self, token: str) -> bytes:
         shape, key, runs = look(token)
         if shape not in WORD_SHAPES:  # an emoticon is found whole, but each of its symbols is a token
             return _pack(self._place.get(key, 0), _CODE[shape], 0, 0, 0, len(token) - 1 if shape == "emoticon" else 0)
         letters = len(key)
         if runs:
             key = next((word for word in unstretched(key) if word in self._place), key)
-        role = _ROLE_OF.get(key, "other word")
-        if "'" in key and _CLITIC.search(key):
-            role = "contraction"
-        elif letters > 6 and role == "other word" and not runs:
-            role = "learned ending" if key.endswith(_LEARNED) else "long word"
+        role = role_of(key, letters, runs)
         return _pack(self._place.get(token) or self._place.get(key, 0), _CODE[shape], _CODE[role], letters, runs, 0)
+
+    @cached_property
+    def _maybe_listed(self) -> np.ndarray:
+        listed = np.zeros(_SLOTS, bool)
+        listed[pl.Series([*self._place, *_ROLE_OF]).str.to_lowercase().hash().to_numpy() % _SLOTS] = True
+        return listed
+
+    def _describe_all(self, tokens: pl.Series) -> np.ndarray:
+        """`_describe` for each token. Most new ones are addresses or unlisted ASCII words, which Polars can handle."""
+        token, key = pl.col("token"), pl.col("key")
+        frame = pl.DataFrame({"token": tokens, "key": tokens.str.to_lowercase()})
+        address, plain, number, capital, shouted, learned, letters = (
+            frame.select(
+                address=token.str.contains("^(?:@|https?://)."),
+                plain=token.str.contains("^[A-Za-z0-9]+$") & ~key.str.contains(_TRIPLE),
+                number=token < "A",
+                capital=token < "a",
+                shouted=token.str.contains("^[A-Z][A-Z0-9]+$"),
+                learned=key.str.contains(f"(?:{'|'.join(_LEARNED)})$"),
+                letters=token.str.len_bytes(),
+            )
+            .to_numpy()
+            .T.astype(np.int32)
+        )
+        rows = np.zeros((len(tokens), len(_FIELDS)), np.int32)
+        rows[:, 1] = np.select([address > 0, number > 0], [_CODE["placeholder"], _CODE["number"]], capital + shouted)
+        rows[:, 2] = plain * (letters > 6) * np.where(learned, _CODE["learned ending"], _CODE["long word"])
+        rows[:, 3] = plain * letters
+        listed = self._maybe_listed[frame["key"].hash().to_numpy() % _SLOTS]
+        rest = np.flatnonzero((address == 0) & (listed | (plain == 0)))
+        rows[rest] = _rows(map(self._describe, tokens.gather(rest).to_list()))
+        return rows
 
     def of_tokens(self, tokens: Sequence[str]) -> Tally:
         """The tally of one document."""
-        return self._count(tokens, np.arange(len(tokens)), np.array([len(tokens)]))
+        return self._count(_rows(map(self._remembered, tokens)), np.array([len(tokens)]))
 
-    def of_texts(self, texts: pl.Series) -> Tally:
-        """The tally of many documents."""
-        lists = texts.str.extract_all(token_pattern().pattern.replace(r"\b", r"(?-u:\b)"))
-        lengths = lists.list.len()
-        tokens = lists.filter(lengths > 0).explode()
-        distinct = tokens.unique()
-        index = tokens.cast(pl.Enum(distinct)).to_physical()
-        return self._count(distinct.to_list(), index.to_numpy(), lengths.to_numpy())
+    def of_texts(self, texts: pl.Series, batch_bytes: int = 400_000) -> Iterator[Tally]:
+        """The tallies of many documents, in batches small enough to stay in the processor's cache."""
+        pattern = token_pattern().pattern.replace(r"\b", r"(?-u:\b)")
+        # Tokens already described, each in the slot that its 64-bit hash names.
+        hashes, described = np.zeros(_SLOTS, np.uint64), np.zeros((_SLOTS, len(_FIELDS)), np.int32)
+        batch = (texts.str.len_bytes().to_numpy() + 16).cumsum(dtype=np.int64) // batch_bytes
+        for first, after in pairwise([0, *(np.flatnonzero(np.diff(batch)) + 1).tolist(), len(texts)]):
+            lists = texts[first:after].str.extract_all(pattern)
+            lengths = lists.list.len()
+            tokens = lists.filter(lengths > 0).explode()
+            hashed = tokens.hash().to_numpy()
+            slots = (hashed % _SLOTS).astype(np.int64)
+            rows, missed = described.take(slots, axis=0), np.flatnonzero(hashes.take(slots) != hashed)
+            new, which = np.unique(hashed[missed], return_inverse=True)
+            example = np.empty(len(new), np.int64)
+            example[which] = missed
+            rows[missed] = self._describe_all(tokens.gather(example)).take(which, axis=0)
+            hashes[slots[example]] = new
+            kept = example[hashes[slots[example]] == new]  # two new tokens may want one slot
+            described[slots[kept]] = rows[kept]
+            yield self._count(rows, lengths.to_numpy())
 
-    def _count(self, distinct: Sequence[str], index: np.ndarray, lengths: np.ndarray) -> Tally:
-        table = np.frombuffer(b"".join(map(self._describe, distinct)), np.int32).reshape(-1, len(_FIELDS))
-        word, shape, role, letters, runs, extra = table.T.copy().take(index, axis=1)
+    def _count(self, rows: np.ndarray, lengths: np.ndarray) -> Tally:
+        word, shape, role, letters, runs, extra = rows.T.copy()
         n = len(lengths)
         document = np.repeat(np.arange(n), lengths)
 
@@ -141,6 +194,10 @@ class Tallier:
         end = start + span[start]
         clear = start >= np.append(0, np.maximum.accumulate(end))[:-1]
         return start[clear], end[clear], term[start[clear]]
+
+
+def _rows(described: Iterable[bytes]) -> np.ndarray:
+    return np.frombuffer(b"".join(described), np.int32).reshape(-1, len(_FIELDS))
 
 
 def _openings(shape: np.ndarray, letters: np.ndarray, document: np.ndarray) -> np.ndarray:

@@ -92,7 +92,7 @@ def discover(texts: Iterable[str], known: Sequence[Term], baseline: Iterable[str
     from wordfreq import zipf_frequency
 
     spellings, total = _spellings(texts)
-    before, total_before = _spellings(baseline or ())
+    before, total_before = _spellings(() if baseline is None else baseline)
     taken = {spelling[0].lower() for term in known for spelling in term.spellings() if len(spelling) == 1}
     proposals = []
     for key, ways in spellings.items():
@@ -102,9 +102,15 @@ def discover(texts: Iterable[str], known: Sequence[Term], baseline: Iterable[str
         rate = 10 ** (max(zipf, 2) - 9) if baseline is None else (before[key].total() + 0.5) / total_before
         (term, _), _ = ways.most_common(1)[0]
         alone = sum(uses for (_, by_itself), uses in ways.items() if by_itself) / count
-        emote = not term.islower() and (alone >= 0.2 or re.search("[a-z][A-Z]", term))
+        emote = not term.islower() and (alone >= 0.2 or re.search("(?<!^Mc)(?<=[a-z])[A-Z]", term))
         named = not term.islower() and not emote
         if zipf < ORDINARY_ZIPF and not named and (lift := count / total / rate) >= 3 and not unsafe(key):
             kind = "emote" if emote else "slang" if re.search("[aeiouy]", key) else "abbrev"
             proposals.append(Proposal(term, kind, count, round(lift, 1)))
     return sorted(proposals, key=lambda found: (-found.documents * math.log(found.lift), found.term))
+
+
+def terms_file(proposals: Iterable[Proposal]) -> str:
+    """`proposals` in the format of the user's file of terms."""
+    lines = (f"{f'{found.kind}: {found.term}':<32} # in {found.documents} texts\n" for found in proposals)
+    return "# Proposed terms. Delete the names and the jargon, and correct the kinds.\n" + "".join(lines)

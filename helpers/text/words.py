@@ -21,8 +21,10 @@ _APOSTROPHES = "'\u2019\u2018\u02bc"
 _TYPOGRAPHY = "©®™↔↕↖↗↘↙↩↪▪▫▶◀◻◼♀♂♠♣♦ℹⓂ‼⁉〰〽#*0123456789"  # emoji only when a variation selector says so
 _EMOTICON = r"[:;]['’-]?(?:[()]|[DPpOo]\b)|=\)|</?3\b|\^_\^|-_-"
 _ADDRESS = (
-    rf"(?:[Hh][Tt][Tt][Pp][Ss]?://|[Ww][Ww][Ww]\.)[!-~]+|(?:@|[ur]/[A-Za-z0-9_]{{2}})[A-Za-z0-9_]+|{'|'.join(map(re.escape, PLACEHOLDERS))}"
-    r"|[A-Za-z0-9][A-Za-z0-9._+-]{0,40}(?:@[A-Za-z0-9-]+(?:\.[A-Za-z0-9-]+)+|\.(?:com|org|net|edu|gov|io|ly|tv|co)\b(?:/[!-~]*)?)"
+    rf"(?:[Hh][Tt][Tt][Pp][Ss]?://|[Ww][Ww][Ww]\.)[!-~]+|(?:@|[ur]/[A-Za-z0-9_]{{2}})[A-Za-z0-9_]+"
+    rf"|{'|'.join(map(re.escape, PLACEHOLDERS))}"
+    r"|[A-Za-z0-9][A-Za-z0-9._+-]{0,40}(?:@[A-Za-z0-9-]+(?:\.[A-Za-z0-9-]+)+"
+    r"|\.(?:com|org|net|edu|gov|io|ly|tv|co)\b(?:/[!-~]*)?)"
 )
 _RUN = re.compile(r"([^\W\d_])\1\1+")
 _NOT_STRETCHED = re.compile(
@@ -52,7 +54,8 @@ def _emoji() -> re.Pattern[str]:
     """One whole emoji: a flag, a keycap, or pictures with their skin tones and tags, joined by ZWJ."""
     known = {sequence[0] for sequence in emoji.EMOJI_DATA} - set(_TYPOGRAPHY)
     older = "".join(sorted(first for first in known if first < "\U0001f300"))
-    picture = f"[{older}\U0001f300-\U0001f64f\U0001f680-\U0001f6ff\U0001f7e0-\U0001f7ff\U0001f90c-\U0001f9ff\U0001fa70-\U0001faff]"
+    blocks = "\U0001f300-\U0001f64f\U0001f680-\U0001f6ff\U0001f7e0-\U0001f7ff\U0001f90c-\U0001f9ff\U0001fa70-\U0001faff"
+    picture = f"[{older}{blocks}]"  # whole blocks, so that next year's emoji count too
     symbol, trim = f"[{_TYPOGRAPHY[:-12]}]", "[\ufe0f\U0001f3fb-\U0001f3ff\U000e0020-\U000e007f]*"
     joined = f"(?:{picture}|{symbol}\ufe0f){trim}(?:\u200d(?:{picture}|{symbol}){trim})*"
     return re.compile(f"[\U0001f1e6-\U0001f1ff]{{2}}|(?:[#*0-9]\ufe0f?)?\u20e3|{joined}")

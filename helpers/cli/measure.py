@@ -1,0 +1,124 @@
+"""`regdial measure` and `regdial cringe`: the register of texts, and how well it fits a setting."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import re
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from helpers.cli.options import Commands
+from helpers.errors import UserError, notice
+from helpers.text.register import DIALS
+
+if TYPE_CHECKING:
+    from helpers.text.annotator import Annotator
+    from helpers.text.readers import Row
+
+_MAX_CHARS = 1_000_000
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+
+def add_commands(commands: Commands) -> None:
+    measure = commands.add_parser("measure", help="measure the register of each text in a file")
+    cringe = commands.add_parser("cringe", help="score drafts against a setting's own texts")
+    cringe.add_argument("--like", metavar="FILE", required=True, help="texts from the setting, ten or more")
+    cringe.add_argument("--like-column", metavar="C", default="", help="the column that holds the setting's text")
+    cringe.add_argument(
+        "--propose", metavar="FILE", type=Path, help="write the setting's own terms to a new terms file"
+    )
+    for parser, handler in ((measure, _measure), (cringe, _cringe)):
+        parser.add_argument("file", metavar="FILE", help="text, CSV, JSON or Parquet; - is standard input")
+        parser.add_argument("--column", metavar="C", default="", help="the column that holds the text")
+        parser.add_argument("--classic", action="store_true", help="formality from five equal weights")
+        parser.add_argument("--model", metavar="M", help="use the annotator of this run, model or export folder")
+        parser.add_argument("--terms", metavar="FILE", type=Path, help="your file of terms to add or remove")
+        parser.add_argument("--json", action="store_true", help="one JSON line for each text")
+        parser.set_defaults(handler=handler)
+
+
+def _annotator(args: argparse.Namespace) -> Annotator:
+    from helpers.text.annotator import Annotator
+    from helpers.text.formality import CLASSIC
+    from helpers.text.lexicon import with_changes
+
+    folder = args.model and Path(args.model).expanduser() / "annotator"
+    if folder and not folder.is_dir():
+        raise UserError(f"{args.model} holds no annotator; give a run's folder, or its model or export folder.")
+    base = Annotator.load(folder) if folder else Annotator.shipped()
+    if not (args.terms or args.classic):
+        return base
+    return Annotator(with_changes(base.terms, args.terms), CLASSIC if args.classic else base.weights)
+
+
+def _rows(file: str, column: str) -> Iterator[Row]:
+    from helpers.text.readers import read
+
+    for row in read(file, column, _MAX_CHARS):
+        if row.problem:
+            notice(f"regdial: skipped {_shown(row.where)}: {row.problem}")
+        yield row
+
+
+def _shown(text: str, width: int = 110) -> str:
+    """`text` on one line, with nothing in it that a terminal would obey."""
+    line = _CONTROL.sub("\ufffd", " ".join(text.split()))
+    return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def _print_json(row: Row, found: dict[str, Any]) -> None:
+    """A bad row keeps its line, with nulls, so that the output lines up with the input."""
+    found = dict.fromkeys(found) | {"problem": row.problem} if row.problem else found
+    print(
+        _CONTROL.sub(lambda mark: f"\\u{ord(mark[0]):04x}", json.dumps({"text": row.text, **found}, ensure_ascii=False))
+    )
+
+
+def _measure(args: argparse.Namespace) -> None:
+    annotator, rows = _annotator(args), _rows(args.file, args.column)
+    while args.json and (batch := list(islice(rows, 5000))):
+        for row, values in zip(batch, annotator.annotate([row.text for row in batch]).iter_rows(), strict=True):
+            levels, raw = (dict(zip(DIALS, values[start:], strict=False)) for start in (0, len(DIALS)))
+            _print_json(row, {"levels": levels, "raw": raw, "tokens": values[-1]})
+    for row in (row for row in rows if not row.problem):
+        measured = annotator.measure(row.text)
+        signals = sorted(measured.signals.items(), key=lambda part: -abs(part[1]))
+        print(_shown(row.text))
+        for dial, level in measured.levels.items():
+            why = [at.text for at in measured.evidence if at.dial == dial]
+            if dial == "formal":
+                why = [f"{name} {part:+.2f}" for name, part in signals if name not in ("base", "clipped to 0-1")][:3]
+            print(f"  {dial:<7}{level}{measured.raw[dial]:>8.2f}  {_shown(', '.join(why), 90)}".rstrip())
+
+
+def _cringe(args: argparse.Namespace) -> None:
+    from helpers.files import write_text
+    from helpers.text.cringe import Setting, sample
+    from helpers.text.usage import discover, terms_file
+
+    if args.file == args.like == "-":
+        raise UserError("standard input can be read only once; give a file for the drafts or for --like.")
+    if args.propose and args.propose.exists():
+        raise UserError(f"{args.propose} exists and may hold your edits; give --propose a new name.")
+    annotator = _annotator(args)
+    texts = sample((row.text for row in _rows(args.like, args.like_column) if not row.problem), 20_000)
+    setting = Setting(texts, annotator)
+    for row in _rows(args.file, args.column):
+        verdict = setting.judge(row.text)
+        if args.json:
+            _print_json(row, verdict._asdict() | {"evidence": [blame._asdict() for blame in verdict.evidence]})
+        elif not row.problem:
+            print(_shown(row.text))
+            print(f"  error {verdict.error:.2f}, further out than {verdict.unusual:.0%} of the setting's own texts")
+            for dial, level in verdict.levels.items():
+                if abs(level - verdict.expected[dial]) > 0.5:
+                    print(f"  {dial} is {level} where the setting has {verdict.expected[dial]}")
+            for reason in dict.fromkeys(blame.reason for blame in verdict.evidence):
+                print(f"  {reason}: {_shown(', '.join(at.text for at in verdict.evidence if at.reason == reason), 80)}")
+    if args.propose:
+        proposals = discover(texts, annotator.terms)[:100]
+        write_text(args.propose, terms_file(proposals))
+        notice(f"Proposed {len(proposals)} terms in {args.propose}; prune them, then pass the file to --terms.")
