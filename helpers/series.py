@@ -19,7 +19,7 @@ from nbclient.exceptions import DeadKernelError
 
 from helpers.errors import UserError, notice
 from helpers.files import write_text
-from helpers.workspace import STAGES, Run, notebook_path
+from helpers.workspace import STAGES, STANDALONE, Run, notebook_path
 
 
 @contextmanager
@@ -42,7 +42,8 @@ def execute(name: str, folder: Path, parameters: dict[str, Any]) -> None:
     """Run one notebook with `folder` as its working directory, leaving the executed copy in `folder/notebooks`."""
     copy = (folder / "notebooks" / f"{name}.ipynb").resolve()
     copy.parent.mkdir(parents=True, exist_ok=True)
-    logging.getLogger("papermill").setLevel(logging.CRITICAL)
+    for chatty in ("papermill", "asyncio"):  # the second would report Ctrl-C with a page of traceback
+        logging.getLogger(chatty).setLevel(logging.CRITICAL)
     source = nbformat.read(notebook_path(name), as_version=4)
     try:
         with _own_kernel() as manager:
@@ -83,10 +84,13 @@ def run_series(run: Run, only: Sequence[str] = ()) -> None:
 
     try:
         with FileLock(run / ".series.lock", timeout=2):
-            for stage in sorted(set(only)) or STAGES:
+            for stage in [stage for stage in STAGES if stage in only or not only]:
                 if only or not run.done(stage):
                     run_stage(stage)
                 else:
                     notice(f"{STAGES[stage].notebook}: up to date")
     except Timeout:
         raise UserError(f"another run is using {run.folder}; wait for it or choose another --out.") from None
+    for name in [name for number, name in STANDALONE.items() if number in only]:
+        notice(f"{name}: running")
+        execute(name, run.folder, {"OUT": "."})

@@ -36,7 +36,7 @@ class Stage:
 
 
 STAGES = {
-    "01": Stage("01_corpus", (), ("corpus",)),
+    "01": Stage("01_corpus", (), ("corpus", "corpus-hinglish")),
     "02": Stage("02_lexicon", ("corpus",), ("lexicon",)),
     "03": Stage("03_annotation", ("corpus", "lexicon"), ("annotator", "annotated")),
     "04": Stage("04_tokenization", ("annotated", "annotator"), ("tokenizer.json", "shards", "held_out.parquet")),
@@ -46,6 +46,7 @@ STAGES = {
     "08": Stage("08_export", ("model", "results/evaluation.json"), ("export",)),
     "09": Stage("09_dials", ("model",), ()),
 }
+STANDALONE = {"10": "10_relay", "14": "14_speed"}  # each prepares what it needs, and nothing reads its output
 WRITER_OF = {path: number for number, stage in STAGES.items() for path in stage.writes}
 
 

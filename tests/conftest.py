@@ -1,8 +1,11 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
+from filelock import FileLock
+from hatchling.builders.wheel import WheelBuilder
 
 
 @pytest.fixture(scope="session")
@@ -20,3 +23,35 @@ def regdial():
         )
 
     return call
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """CI installs every program that a test needs, so there a skip is a failure."""
+    report = yield
+    if report.skipped and os.environ.get("REGDIAL_NO_SKIPS"):
+        report.outcome, report.longrepr = "failed", f"skipped, which CI does not allow: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(scope="session")
+def smoke(tmp_path_factory):
+    """A finished smoke run, made by the wheel's own files in an empty folder. Test processes share it: copy to change."""
+    home = tmp_path_factory.getbasetemp()
+    home = (home.parent if "PYTEST_XDIST_WORKER" in os.environ else home) / "installed"
+    with FileLock(f"{home}.lock"):
+        if not home.exists():
+            _install_and_run(home)
+    return home / "empty/outputs/smoke"
+
+
+def _install_and_run(home):
+    wheel = next(WheelBuilder(str(Path(__file__).parents[1])).build(directory=str(home), versions=["standard"]))
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-index", "--target", home / "site"]
+    subprocess.run([*pip, wheel], check=True)
+    decoy = home / "jupyter/kernels/python3/kernel.json"  # the user's own kernelspec, which must not be started
+    decoy.parent.mkdir(parents=True)
+    decoy.write_text('{"argv": ["absent"], "display_name": "decoy", "language": "python"}', encoding="utf-8")
+    (home / "empty").mkdir()
+    env = os.environ | {"PYTHONPATH": str(home / "site"), "JUPYTER_PATH": str(home / "jupyter")}
+    subprocess.run([home / "site/bin/regdial", "run", "--profile", "smoke"], cwd=home / "empty", env=env, check=True)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from helpers.cli.options import Commands, add_run_options, open_run
 from helpers.errors import UserError
-from helpers.workspace import STAGES, Run
+from helpers.workspace import STAGES, STANDALONE, Run
 
 
 def add_commands(commands: Commands) -> None:
@@ -22,8 +22,8 @@ def add_commands(commands: Commands) -> None:
 
 def _run(args: argparse.Namespace) -> None:
     only = [name.split("_")[0].zfill(2) for name in args.only]
-    if unknown := [number for number in only if number not in STAGES]:
-        raise UserError(f"--only {unknown[0]} is not a notebook of the series; choose from {', '.join(STAGES)}.")
+    if unknown := [number for number in only if number not in (*STAGES, *STANDALONE)]:
+        raise UserError(f"--only {unknown[0]} is not a notebook; choose from {', '.join([*STAGES, *STANDALONE])}.")
     run = open_run(args, inherit=bool(only))
 
     from helpers.series import run_series

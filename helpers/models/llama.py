@@ -18,6 +18,7 @@ from torch.utils.checkpoint import checkpoint
 from helpers.config import Settings
 from helpers.models import attention
 from helpers.models.attention import Attend
+from helpers.models.lean import rms_norm, swiglu
 from helpers.models.loss import Z_LOSS, head_loss, slice_terms
 from helpers.text.loader import NO_TARGET, Batch
 
@@ -69,8 +70,8 @@ def rope_table(shape: Shape) -> Tensor:
 
 def rotate(x: Tensor, rope: Tensor) -> Tensor:
     """Turn each pair (i, i + head_dim / 2) of (..., time, heads, head_dim) by its position's angle."""
-    swapped = x.unflatten(-1, (2, -1)).flip(-2).flatten(-2)
-    return torch.addcmul(x * rope[0], swapped, rope[1]).to(x.dtype)
+    cos, sin = rope.to(x.dtype)
+    return torch.addcmul(x * cos, x.roll(x.shape[-1] // 2, dims=-1), sin)
 
 
 def linear(x: Tensor, weight: Tensor) -> Tensor:
@@ -95,15 +96,14 @@ class Block(nn.Module):
 
     def project(self, x: Tensor, rope: Tensor) -> Tensor:
         s = self.shape
-        qkv = linear(F.rms_norm(x, (s.width,), self.attention_norm, s.norm_eps), self.qkv)
+        qkv = linear(rms_norm(x, self.attention_norm, s.norm_eps), self.qkv)
         qk, v = qkv.unflatten(-1, (-1, s.head_dim)).split([s.heads + s.kv_heads, s.kv_heads], dim=2)
         return torch.cat([rotate(qk, rope), v], dim=2)  # (windows, time, heads + 2 * kv_heads, head_dim)
 
     def mix(self, x: Tensor, attended: Tensor) -> Tensor:
-        s = self.shape
         x = x + linear(attended, self.out)
-        gate, up = linear(F.rms_norm(x, (s.width,), self.ffn_norm, s.norm_eps), self.gate_up).chunk(2, dim=-1)
-        return x + linear(F.silu(gate) * up, self.down)
+        gate_up = linear(rms_norm(x, self.ffn_norm, self.shape.norm_eps), self.gate_up)
+        return x + linear(swiglu(gate_up), self.down)
 
     def forward(self, x: Tensor, rope: Tensor, attend: Attend) -> Tensor:
         return self.mix(x, attend(self.project(x, rope), self.shape.heads))
@@ -139,7 +139,7 @@ class Llama(nn.Module):
         for block, attend in zip(self.blocks, attends or [attention.causal] * len(self.blocks), strict=True):
             again = self.recompute and torch.is_grad_enabled()
             x = checkpoint(block, x, rope, attend, use_reentrant=False) if again else block(x, rope, attend)
-        return F.rms_norm(x, (self.shape.width,), self.norm, self.shape.norm_eps)
+        return rms_norm(x, self.norm, self.shape.norm_eps)
 
     def logits(self, ids: Tensor, starts: np.ndarray | None = None) -> Tensor:
         """(windows, time, vocabulary); `starts` marks where documents begin, if a window holds several."""

@@ -15,14 +15,14 @@ Z_LOSS = 1e-4  # times log(sum(exp(logits)))^2, which keeps the logits from drif
 
 def slice_rows(vocab_size: int, device: torch.device) -> int:
     """How many positions' logits exist at once."""
-    return max(256, 2**22 // vocab_size) if device.type == "cpu" else 2048
+    return max(256, 2**21 // vocab_size) if device.type == "cpu" else 2048
 
 
 def slice_terms(logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Summed cross-entropy, summed z-loss, and the gradient of both by `logits`, all worked out in fp32."""
+    """Summed cross-entropy, summed z-loss, and the gradient of both by `logits`, in fp32 over their memory."""
     scores, places = logits.float(), targets[:, None]
-    top = scores.amax(-1, keepdim=True)
-    gradient = (scores - top).exp_()
+    top, chosen = scores.amax(-1, keepdim=True), scores.gather(1, places)
+    gradient = scores.sub_(top).exp_()
     total = gradient.sum(-1, keepdim=True)
     log_z = top + total.log()
     gradient = gradient.mul_((1 + 2 * Z_LOSS * log_z) / total)
@@ -30,7 +30,7 @@ def slice_terms(logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor, Tensor
         gradient = gradient - (torch.arange(logits.shape[1], device=logits.device) == places).float()
     else:
         gradient = gradient.scatter_add_(1, places, torch.full_like(top, -1))
-    return (log_z - scores.gather(1, places)).sum(), Z_LOSS * log_z.square().sum(), gradient.to(logits.dtype)
+    return (log_z - chosen).sum(), Z_LOSS * log_z.square().sum(), gradient.to(logits.dtype)
 
 
 class _HeadLoss(torch.autograd.Function):

@@ -71,8 +71,8 @@ class Learner:
             dist.all_reduce(entropy)
         return entropy.item() / max(batch.target_count, 1)
 
-    def learn(self, batch: Batch, rate: float) -> tuple[float, bool]:
-        """One optimizer step. Returns the mean cross-entropy, and whether the step was skipped for an overflow."""
+    def backward(self, batch: Batch) -> Tensor:
+        """Add the gradient of the batch's mean loss, a micro-batch at a time; returns this rank's cross-entropy."""
         passes, scale = self._passes(batch), self._scaler["scale"]
         weight = scale * self._ranks / max(batch.target_count, 1)  # the whole step's count; DDP divides by the ranks
         entropy = torch.zeros((), device=self.device.torch)
@@ -83,7 +83,11 @@ class Learner:
                 (loss * weight).backward()
             entropy += part_entropy
             self.device.end_step()
+        return entropy
 
+    def learn(self, batch: Batch, rate: float) -> tuple[float, bool]:
+        """One optimizer step. Returns the mean cross-entropy, and whether the step was skipped for an overflow."""
+        entropy, scale = self.backward(batch), self._scaler["scale"]
         gradients = [p.grad for p in self.model.parameters() if p.grad is not None]
         norm = torch.nn.utils.get_total_norm(gradients).item() / scale
         skipped = not np.isfinite(norm)

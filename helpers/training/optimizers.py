@@ -61,9 +61,10 @@ def build(model: nn.Module, kind: str, dtype: torch.dtype) -> list[torch.optim.O
     named = dict(model.named_parameters())
     inner = [name for name, p in named.items() if kind == "muon" and p.ndim == 2 and name.startswith("blocks.")]
     rest = [p for name, p in named.items() if name not in inner]
+    boost = ADAM_BOOST if inner else 1.0
     groups = [
-        {"params": [p for p in rest if p.ndim >= 2], "weight_decay": WEIGHT_DECAY},
-        {"params": [p for p in rest if p.ndim < 2], "weight_decay": 0.0},
+        {"params": [p for p in rest if p.ndim >= 2], "weight_decay": WEIGHT_DECAY, "boost": boost},
+        {"params": [p for p in rest if p.ndim < 2], "weight_decay": 0.0, "boost": boost},
     ]
     adamw = torch.optim.AdamW(groups, betas=BETAS, fused=rest[0].device.type != "xla")
     return [adamw, Muon([named[name] for name in inner], dtype)] if inner else [adamw]

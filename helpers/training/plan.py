@@ -29,13 +29,14 @@ def memory_needed(shape: Shape, settings: Settings, device: Device, windows: int
     """Estimated bytes for the weights with their gradients and optimizer state, and for a pass over `windows`."""
     size, tokens = DTYPES[device.precision].itemsize, windows * shape.context
     moments = 2 * shape.parameters - (shape.block_weights if settings.optimizer == "muon" else 0)
-    attention = 4 * shape.width * (4 if device.torch.type == "cpu" else size) * 1.2  # a fifth more for the filler
-    block = 4 * 4 * shape.width + 3 * size * shape.width + 4 * size * shape.ffn + attention
+    attention = 4 * size * shape.width * 1.25  # a quarter more for the filler
+    block = 2 * (4 + size) * shape.width + size * (shape.width + 3 * shape.ffn) + attention  # kept for each token
     kept = 4 * shape.width * shape.layers + block if settings.recompute else block * shape.layers
     rows = tokens if device.torch.type == "xla" else min(tokens, slice_rows(shape.vocab_size, device.torch))
-    head = 14 * rows * shape.vocab_size + 4 * shape.vocab_size * shape.width
+    head = 8 * rows * shape.vocab_size + 4 * shape.vocab_size * shape.width + 12 * tokens * shape.width
     casts = 0 if size == 4 else size * shape.parameters
-    return 4 * (2 * shape.parameters + moments), int(tokens * (kept + block / 2) + head + casts)
+    passing = tokens * kept + max(head, tokens * block / 2) + casts
+    return 4 * (2 * shape.parameters + moments), int(1.1 * passing)  # a tenth more, to err on the safe side
 
 
 def _memory_free(device: Device) -> int:

@@ -1,0 +1,47 @@
+import numpy as np
+import polars as pl
+import pytest
+import tiny
+
+from helpers.models.writer import Writer
+from helpers.report import evaluation, metrics
+from helpers.text.annotator import Annotator
+
+
+def test_the_interval_agrees_with_the_normal_approximation():
+    values = np.random.RandomState(1).normal(3, 2, size=400)
+    found, reach = metrics.interval(values), 1.96 * values.std() / 20
+    assert [found["low"], found["high"]] == pytest.approx([values.mean() - reach, values.mean() + reach], abs=0.02)
+
+
+def test_the_shuffled_baseline_uses_only_other_documents_requests():
+    asked = np.array([[0, 0, 0, 0, 0], [0, 0, 0, 0, 0], [4, 0, 0, 0, 2]])
+    errors = metrics.shuffled_errors(asked, asked, documents=np.array([7, 7, 9]))
+    assert errors.tolist() == [[4, 0, 0, 0, 2]] * 3
+
+
+def test_the_floor_is_the_distance_to_the_nearest_reachable_level():
+    asked = np.array([[1, 1, 1, 1, 1], [0, 1, 0, 0, 0], [4, 3, 3, 2, 3]])
+    assert metrics.floor_errors(asked, [20, 60, 1]).tolist() == [[0, 1, 0, 0, 0], [0] * 5, [2, 1, 2, 1, 0]]
+
+
+def test_requests_are_even_over_slang_levels_and_a_thin_level_repeats_its_documents():
+    held_out = tiny.documents(102).with_columns(slang=pl.Series([0] * 100 + [4] * 2))
+    requests = evaluation.draw_requests(held_out, 41, seed=0)
+    counts = requests.group_by("slang").agg(pl.len(), pl.col("document").n_unique()).sort("slang")
+    assert counts.rows() == [(0, 21, 21), (4, 20, 2)]
+
+
+def test_a_model_deaf_to_its_prefix_shows_no_advantage_and_a_perfect_one_no_error(monkeypatch):
+    annotator = Annotator.shipped()
+    texts = ["bussin ngl fr 💀", "The department postponed the inspection.", "sooo tired lol", "see you at six"] * 25
+    held_out = pl.DataFrame({"text": texts}).hstack(annotator.annotate(texts))
+    writer, requests = Writer(tiny.model(), tiny.tokenizer(), annotator), evaluation.draw_requests(held_out, 50, 0)
+
+    monkeypatch.setattr(Writer, "write_all", lambda *_, seed: ["bussin " * 40] * 50)
+    deaf = evaluation.generation(writer, requests, 0)
+    assert deaf["rce"]["all"]["low"] > 0.5 and deaf["rce_below"]["shuffled"]["low"] <= 0
+
+    monkeypatch.setattr(Writer, "write_all", lambda *_, seed: requests["text"].to_list())
+    perfect = evaluation.generation(writer, requests, 0)
+    assert perfect["rce"]["all"]["high"] == 0 < perfect["rce_below"]["shuffled"]["low"]

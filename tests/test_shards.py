@@ -1,0 +1,104 @@
+from collections import Counter
+
+import numpy as np
+import polars as pl
+import pytest
+import tiny
+from hypothesis import given
+from hypothesis import strategies as st
+
+from helpers.errors import UserError
+from helpers.files import read_json
+from helpers.text import mixture, shards
+from helpers.text.loader import NO_TARGET, Batch, Loader
+
+TOKENIZER = tiny.tokenizer()
+
+
+def texts_in(batch):
+    whole = "".join(TOKENIZER.decode(window) for window in batch.inputs.tolist())
+    return [piece.partition("<|/reg|>")[2] for piece in whole.split("<|endoftext|>") if "<|/reg|>" in piece]
+
+
+@given(st.lists(st.integers(1, 70), min_size=1, max_size=200))
+def test_packing_makes_every_token_a_target_once_and_after_its_own_predecessor(lengths):
+    ids = iter(range(100, 10**6))
+    documents = [[0, *(next(ids) for _ in range(length))] for length in lengths]
+    batch = Batch.of(np.array(list(shards.pack(documents, 32, end=0, pad=1))), TOKENIZER)
+    scored = batch.targets != NO_TARGET
+    expected = Counter(pair for document in documents for pair in zip(document, [*document[1:], 0], strict=True))
+    assert Counter(zip(batch.inputs[scored].tolist(), batch.targets[scored].tolist(), strict=True)) == expected
+
+
+def test_no_prefix_token_is_a_target(tmp_path):
+    batch = Loader(tiny.prepared_run(tmp_path) / "shards", TOKENIZER).take("ramp", 10)
+    assert np.isin(batch.inputs, range(4, 24)).any()
+    assert not np.isin(batch.targets, range(1, 24)).any()
+
+
+def test_held_out_text_reaches_validation_and_never_training(tmp_path):
+    frame = tiny.documents().with_columns(text=pl.format("d{}", pl.int_range(pl.len())))
+    loader = Loader(tiny.prepared_run(tmp_path, frame) / "shards", TOKENIZER)
+    trained = {text for stage, n in loader.windows.items() for text in texts_in(loader.take(stage, n))}
+    validated = [text for stage in loader.windows for text in texts_in(loader.validation(stage, 99))]
+    assert trained == set(frame.filter(~pl.col("held_out"))["text"])
+    assert sorted(validated) == sorted(frame.filter("held_out")["text"])
+
+
+def test_a_rare_level_is_repeated_and_reaches_every_stage(tmp_path):
+    frame = tiny.documents(400).with_columns(slang=pl.int_range(pl.len()).eq(1).cast(int) * 4)
+    stages = read_json(tiny.prepared_run(tmp_path, frame, max_repeats=6) / "shards/manifest.json")["stages"]
+    assert [stage["counts"]["slang_4"] for stage in stages.values()] == [2, 2, 2]
+
+
+def test_some_prefixes_omit_some_or_all_levels():
+    shown = mixture.shown_dials(20_000, np.random.RandomState(0)).sum(axis=1)
+    assert [(shown == 0).mean(), (shown == 5).mean()] == pytest.approx([0.084, 0.804], abs=0.01)
+
+
+@pytest.fixture
+def many_files(tmp_path, monkeypatch):
+    monkeypatch.setattr(shards, "SHARD_TOKENS", 300)
+    return tiny.prepared_run(tmp_path, tiny.documents(400)) / "shards"
+
+
+def test_resuming_at_any_cursor_serves_the_batches_of_a_straight_run(many_files):
+    straight = Loader(many_files, TOKENIZER)
+    while straight.cursor["ramp"] < 2.5 * straight.windows["ramp"]:  # twice past the data's end
+        resumed = Loader(many_files, TOKENIZER)
+        resumed.cursor = dict(straight.cursor)
+        np.testing.assert_array_equal(resumed.take("ramp", 7).inputs, straight.take("ramp", 7).inputs)
+
+
+def test_each_epoch_is_the_same_windows_in_a_new_order(many_files):
+    loader = Loader(many_files, TOKENIZER)
+    first, second = (loader.take("ramp", loader.windows["ramp"]).inputs.tolist() for _ in range(2))
+    stored = np.concatenate([np.fromfile(path, "<u2") for path in many_files.glob("ramp_*")]).reshape(-1, 33)
+    assert first != second
+    assert sorted(first) == sorted(second) == sorted(stored[:, :-1].tolist())
+
+
+def test_only_the_shard_in_use_and_the_next_are_fetched(many_files):
+    fetched = []
+    Loader(many_files, TOKENIZER, fetched.append).take("ramp", 1)
+    assert 1 <= len(fetched) <= 2 < len(list(many_files.glob("ramp_*")))
+
+
+def test_a_damaged_shard_is_named(tmp_path):
+    folder = tiny.prepared_run(tmp_path) / "shards"
+    (folder / "ramp_0000.bin").write_bytes((folder / "ramp_0000.bin").read_bytes()[::-1])
+    with pytest.raises(UserError, match="ramp_0000.bin is missing or damaged"):
+        Loader(folder, TOKENIZER).take("ramp", 1)
+
+
+def test_a_vocabulary_past_uint16_is_refused(tmp_path):
+    wide = tiny.tokenizer()
+    wide.size = 70_000
+    with pytest.raises(UserError, match="uint16"):
+        shards.write_shards([], None, {}, wide, None, tmp_path / "shards", {})
+
+
+def test_a_corpus_too_small_for_three_stages_is_refused(tmp_path):
+    with pytest.raises(UserError, match="too small"):
+        tiny.prepared_run(tmp_path, tiny.documents(3))
+    assert not (tmp_path / "shards").exists()
