@@ -78,6 +78,7 @@ def recent_slang() -> dict[str, Any]:
     alone = annotator.annotate(rows["term"])
     return {
         "as slang": share(alone["slang"] > 0),
+        "in its example sentence": share(annotator.annotate(rows["example"])["slang"] > 0),
         "on any dial": share(alone["slang"] + alone["abbrev"] + alone["emoji"] > 0),
         "missed": rows["term"].filter(alone["slang"] == 0).to_list(),
     }

@@ -130,8 +130,8 @@ class Tallier:
         """The tally of one document."""
         return self._count(_rows(map(self._remembered, tokens)), np.array([len(tokens)]))
 
-    def of_texts(self, texts: pl.Series, batch_bytes: int = 400_000) -> Iterator[Tally]:
-        """The tallies of many documents, in batches small enough to stay in the processor's cache."""
+    def of_texts(self, texts: pl.Series, batch_bytes: int = 1_500_000) -> Iterator[Tally]:
+        """The tallies of many documents, in batches that bound the memory."""
         pattern = token_pattern().pattern.replace(r"\b", r"(?-u:\b)")
         # Tokens already described, each in the slot that its 64-bit hash names.
         hashes, described = np.zeros(_SLOTS, np.uint64), np.zeros((_SLOTS, len(_FIELDS)), np.int32)
@@ -147,8 +147,9 @@ class Tallier:
             example = np.empty(len(new), np.int64)
             example[which] = missed
             rows[missed] = self._describe_all(tokens.gather(example)).take(which, axis=0)
-            hashes[slots[example]] = new
-            kept = example[hashes[slots[example]] == new]  # two new tokens may want one slot
+            free = example[hashes[slots[example]] == 0]  # the first to come stays, and common words come first
+            hashes[slots[free]] = hashed[free]
+            kept = free[hashes[slots[free]] == hashed[free]]  # two new tokens may want one slot
             described[slots[kept]] = rows[kept]
             yield self._count(rows, lengths.to_numpy())
 

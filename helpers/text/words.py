@@ -78,7 +78,7 @@ def look(token: str) -> Look:
     word = token if token.isalnum() and token.isascii() else token.translate(_STRAIGHT).strip("'")
     key, runs = word.lower(), 0
     if _RUN.search(key) and not _NOT_STRETCHED.fullmatch(key):
-        key, runs = _RUN.subn(r"\1\1\1", key)
+        key, runs = _RUN.subn(lambda run: run[0][:3], key)
     if word[0].isupper():
         return Look("all capitals" if word.isupper() and len(word) > 1 and word[1] != "'" else "capitalised", key, runs)
     return Look("number" if word[0].isdigit() else "lower case", key, runs)
@@ -86,7 +86,7 @@ def look(token: str) -> Look:
 
 def unstretched(key: str) -> tuple[str, str]:
     """The two words that a stretched one may stand for: "coool" is "cool" or "col"."""
-    return _RUN.sub(r"\1\1", key), _RUN.sub(r"\1", key)
+    return _RUN.sub(lambda run: run[0][:2], key), _RUN.sub(lambda run: run[1], key)
 
 
 def keys(text: str) -> tuple[str, ...]:
