@@ -23,7 +23,7 @@ class PlainAnnotator:
                 for spelling in term.spellings()[headwords_first]:
                     self.kinds.setdefault(spelling, term.kind)
         self.starts = {spelling[:n] for spelling in self.kinds for n in range(1, len(spelling) + 1)}
-        self.known = {key for spelling in self.kinds for key in spelling} | set(self.weights.words)
+        self.known = {key for spelling in self.kinds for key in spelling}
 
     def count(self, text: str) -> Counter:
         count, keys, opening = Counter(), [], True
@@ -36,7 +36,8 @@ class PlainAnnotator:
             letters = len(key) if shape in WORD_SHAPES else 0
             if letters:
                 if runs:
-                    key = next((word for word in unstretched(key) if word in self.known), key)
+                    known = (self.known, self.weights.words)
+                    key = next((word for words in known for word in unstretched(key) if word in words), key)
                 count[role_of(key, letters, runs)] += 1
                 count.update(words=1, letters=letters, runs=runs, sentences=opening)
                 count["lower-case openings"] += opening and shape == "lower case"

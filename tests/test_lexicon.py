@@ -10,7 +10,7 @@ import pytest
 from helpers.errors import UserError
 from helpers.text import layers, ratings, refresh, usage
 from helpers.text.annotator import Annotator
-from helpers.text.filters import unsafe
+from helpers.text.filters import objections
 from helpers.text.formality import CLASSIC
 from helpers.text.lexicon import with_changes
 
@@ -33,12 +33,14 @@ def test_the_shipped_lexicon_has_dates_reasons_every_status_and_no_slur():
     assert {term.status for term in TERMS} == {"current", "aging", "dead", "unknown"}
     assert all(term.first_seen for term in TERMS if term.status != "unknown")
     assert all("; " in term.gloss for term in TERMS if term.kind == "slang?")
-    assert not unsafe(" . ".join(term.term for term in TERMS if term.kind != "literal"))
+    words = pl.Series([*(term.term for term in TERMS), *Annotator.shipped().weights.words])
+    assert not {"slur", "sexual"} & set(objections(words, words.str.split(" "), safety=True, profanity=True))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_a_users_file_adds_and_removes_terms(tmp_path, encoding):
-    lines = "zorp # ours\r\n\r\nemote: Clap\r\nabbrev: wdwd\r\nslang?: café vibe\r\n-bussin\r\n-simps\r\nliteral: dude ranch"
+    lines = "zorp # ours\r\n\r\nemote: Clap\r\nabbrev: wdwd\r\nslang?: café vibe\r\n"
+    lines += "-bussin\r\n-simps\r\nliteral: dude ranch"
     measured = changed(tmp_path, lines, encoding).measure(
         "zorped Clap clap wdwd Café vibe bussin simps simp dude ranch"
     )
@@ -49,6 +51,10 @@ def test_a_users_file_adds_and_removes_terms(tmp_path, encoding):
 
 def test_a_users_term_replaces_the_kind_of_a_shipped_one(tmp_path):
     assert [at.dial for at in changed(tmp_path, "emote: bussin\nLAD").measure("bussin LAD").terms] == ["emoji", "slang"]
+
+
+def test_a_user_may_count_an_emoticon_or_a_word_with_a_letter_run(tmp_path):
+    assert [at.dial for at in changed(tmp_path, "emote: :)\nbrrr").measure("brrrrr :)").terms] == ["slang", "emoji"]
 
 
 @pytest.mark.parametrize("line", ["slnag: zorp", "slang:", "💀", "@someone", "a b c d e f g h i"])
@@ -73,7 +79,7 @@ def test_the_build_dates_terms_and_admits_only_listed_headwords(tmp_path, monkey
         tar.addfile(member, io.BytesIO(page))
     files = {
         "urban_dictionary.csv.gz": 'word,date\nyoink,"April 05, 2004"\n',
-        "all_slangs.csv.gz": "Slang,Description\nWYWH,Wish you were here\nTDTM,Talk dirty to me\nSOAP,Save our apple pie\n",
+        "all_slangs.csv.gz": "Slang,Description\nWYWH,Wish you were here\nTDTM,Talk dirty to me\n",
         "old.txt.gz": "amazeballs yolo cap\n",
         "new.txt.gz": "yolo rizz cap\nyolo rizz cap again\n",
     }
@@ -85,7 +91,7 @@ def test_the_build_dates_terms_and_admits_only_listed_headwords(tmp_path, monkey
     terms, funnel = layers.build_lexicon()
     dated = {term.term: (term.first_seen, term.status) for term in terms}
     assert {term.term for term in terms if term.source == "dumps"} == {"yoink", "wywh"}
-    assert funnel == {"headwords": 4, "single words": 4, "not ordinary": 2, "admitted": 1}
+    assert funnel == {"headwords": 4, "single words": 4, "not ordinary": 3, "admitted": 1}
     assert [dated[word] for word in ("yoink", "amazeballs", "yolo", "rizz", "skibidi", "cap")] == [
         *[("2004", "dead"), ("2015", "dead"), ("2009", "current"), ("2023", "current"), *[("", "unknown")] * 2]
     ]

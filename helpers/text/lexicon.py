@@ -104,7 +104,7 @@ def with_changes(terms: Iterable[Term], path: Path | None) -> list[Term]:
             kept.pop((name,), None)
             for other, term in kept.items():  # it may also be a form of another term
                 if key[0] in term.forms:
-                    forms = (form for form in term.forms.split("|") if keys(form) != key)
+                    forms = [form for form in term.forms.split("|") if keys(form) != key]
                     kept[other] = term._replace(forms="|".join(forms))
         else:
             forms = inflections(name.lower()) if kind == "slang" else []

@@ -66,7 +66,8 @@ class Tallier:
     def __init__(self, terms: Sequence[Term], words: Iterable[str] = ()) -> None:
         found = [(spelling, index) for index, term in enumerate(terms) for spelling in enumerate(term.spellings())]
         spellings = {keys: index for (_, keys), index in sorted(found, reverse=True)}  # a term beats another's form
-        vocabulary = dict.fromkeys(["", *words, *(key for keys in spellings for key in keys)])
+        self._in_terms = {key for keys in spellings for key in keys}
+        vocabulary = dict.fromkeys(["", *words, *sorted(self._in_terms)])
         self._place = {key: place for place, key in enumerate(vocabulary)}
         self.size = len(vocabulary)
         # A trie: nodes below `size` are first words, and an edge is named by its node and the next word.
@@ -90,9 +91,11 @@ class Tallier:
             return _pack(self._place.get(key, 0), _CODE[shape], 0, 0, 0, len(token) - 1 if shape == "emoticon" else 0)
         letters = len(key)
         if runs:
-            key = next((word for word in unstretched(key) if word in self._place), key)
+            options = unstretched(key)  # terms come first, so that the rates do not depend on the other words
+            key = next((word for known in (self._in_terms, self._place) for word in options if word in known), key)
         role = role_of(key, letters, runs)
-        return _pack(self._place.get(token) or self._place.get(key, 0), _CODE[shape], _CODE[role], letters, runs, 0)
+        place = self._place.get(token if token in self._in_terms else key, 0)  # a few terms keep their capitals
+        return _pack(place, _CODE[shape], _CODE[role], letters, runs, 0)
 
     @cached_property
     def _maybe_listed(self) -> np.ndarray:
@@ -167,7 +170,7 @@ class Tallier:
         counts = by_name(SHAPES, shape, document) | by_name(_ROLES, role, document)
         counts |= by_name(KINDS, self._kind[term], document[start])
         counts |= {
-            "words": sum(counts[name] for name in WORD_SHAPES),
+            "words": np.sum([counts[name] for name in WORD_SHAPES], axis=0),
             "tokens": lengths + np.bincount(document, extra, n).astype(int),
             "letters": np.bincount(document, letters, n),
             "runs": np.bincount(document, runs, n),

@@ -84,9 +84,9 @@ def look(token: str) -> Look:
     return Look("number" if word[0].isdigit() else "lower case", key, runs)
 
 
-def unstretched(key: str) -> tuple[str, str]:
-    """The two words that a stretched one may stand for: "coool" is "cool" or "col"."""
-    return _RUN.sub(lambda run: run[0][:2], key), _RUN.sub(lambda run: run[1], key)
+def unstretched(key: str) -> tuple[str, ...]:
+    """The words that a stretched one may stand for: "coool" is itself, "cool" or "col"."""
+    return key, _RUN.sub(lambda run: run[0][:2], key), _RUN.sub(lambda run: run[1], key)
 
 
 def keys(text: str) -> tuple[str, ...]:
