@@ -36,7 +36,8 @@ class Hold:
         self.lease, self.state = lease, state
         self.failure: Exception | None = None
         self._outbox, self._seconds, self._interrupted = outbox, seconds, interrupted
-        self._began = self._confirmed = time.monotonic()
+        self._began = time.monotonic()
+        self._failing_since: dict[Callable, float] = {}  # uploads can fail while heartbeats get through
         self._patience = max(lease.seconds, _LEAST_PATIENCE_SECONDS)
         self._slowest_upload = 0.0
         self._waiting: list[_Waiting] = []  # the first is being uploaded
@@ -56,10 +57,12 @@ class Hold:
     def _attempt(self, write: Callable[[], State]) -> bool:
         """An outage is borne for as long as a lease lasts. Any other failure ends the session."""
         try:
-            self.state, self._confirmed = write(), time.monotonic()
+            self.state = write()
+            self._failing_since.pop(write, None)
             return True
         except Exception as error:
-            if not isinstance(error, Unavailable) or time.monotonic() - self._confirmed > self._patience:
+            failing_seconds = time.monotonic() - self._failing_since.setdefault(write, time.monotonic())
+            if not isinstance(error, Unavailable) or failing_seconds > self._patience:
                 with self._changed:
                     self.failure = self.failure or error
                     self._changed.notify_all()

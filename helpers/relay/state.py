@@ -18,7 +18,7 @@ from helpers.files import FORMAT
 from helpers.relay.stores import STATE_FILE, Blob, Snapshot, Store, Unavailable
 
 Job = Literal["prepare", "train", "export"]
-INTERMEDIATE = ("corpus", "annotated")  # needed only until the shards exist
+INTERMEDIATE = ("corpus", "corpus-hinglish", "lexicon", "annotated")  # needed only until the shards exist
 _T = TypeVar("_T")
 _ATTEMPTS = 7
 _NONCES_KEPT = 32

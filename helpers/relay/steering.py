@@ -156,7 +156,9 @@ def resume(relay: Relay, overrides: dict[str, Any], platforms: Sequence[str] = (
             if not free and getattr(after, spec.name) != getattr(before, spec.name):
                 cure = "add --branch for another ending" if spec.name in _SCHEDULE else "choose another --store"
                 raise UserError(f"the stored run has {spec.name}={getattr(before, spec.name)}; {cure}.")
-        request["overrides"] |= {key: getattr(after, key) for key in overrides}
+        state["request"] = request | {
+            "overrides": request["overrides"] | {key: getattr(after, key) for key in overrides}
+        }
         state.update({"halted": None, "resumed_at": len(state["sessions"]), "platforms": chosen or state["platforms"]})
         if not branch:
             return
@@ -167,12 +169,11 @@ def resume(relay: Relay, overrides: dict[str, Any], platforms: Sequence[str] = (
         end_lease(state, "lost")
         late = {path for number in ("06", "07", "08") for path in (*STAGES[number].writes, f"records/{number}")}
         if "06" in state["stages"]:
-            state["endings"].append({"request": request | {"overrides": kept}, "files": state["files"]})
+            state["endings"].append({"request": request, "files": state["files"]})
         state["files"] = {name: blob for name, blob in state["files"].items() if name not in late}
         state.update({"stages": list(_PREPARATION), "checkpoints": [state["plateau"]], "decay": False})
 
     preview = relay.read()
-    kept = dict(preview["request"]["overrides"])
     edit(preview)
     _check(relay, preview)
     _set_up(relay, preview)  # before the halt is lifted, so that the next session finds a renewed token

@@ -1,0 +1,115 @@
+"""The relay's figures: the simulation, waiting on a slow store, stored bytes, the tick's time and the packed size."""
+
+import json
+import sys
+import tempfile
+import time
+from collections import Counter
+from contextlib import closing
+from pathlib import Path
+from statistics import median
+from unittest.mock import patch
+
+from helpers.files import write_json
+from helpers.relay import steering
+from helpers.relay.packing import pack_notebook
+from helpers.relay.platforms import open_platform
+from helpers.relay.session import work
+from helpers.relay.state import Relay
+from helpers.relay.stores import FolderStore
+from helpers.training import loop
+from helpers.workspace import Run, notebook_path, software
+
+ROOT = Path(__file__).parents[1]
+sys.path.append(str(ROOT / "tests"))
+
+from fake_services import REPO, FakeHub, FakeKaggle, call, client_environment  # noqa: E402
+from relay_simulation import Unfenced, simulate  # noqa: E402
+
+SCHEDULES, MUTANT_SCHEDULES, UPLOAD_SECONDS, CHECKPOINT_BYTES = 10_000, 300, 8, 100_000
+ON_THE_HUB = f"""
+import sys
+sys.path.append({str(ROOT / "tests")!r})
+from relay_parts import Relay, begin, holder, publish
+from helpers.relay.platforms import open_platform
+from helpers.relay.stores import open_store
+
+relay = Relay(open_store({REPO!r}))
+open_platform("kaggle-cpu").set_up(relay, begin(relay, ["kaggle-gpu"]))
+lease = holder(relay)
+for step in range(1, 201):
+    publish(lease, step, plateau=step == 50, size={CHECKPOINT_BYTES})
+lease.release("out of time")
+"""
+
+
+def simulation() -> dict:
+    began, seen, caught = time.process_time(), Counter(), Counter()
+    for seed in range(SCHEDULES):
+        seen.update(simulate(seed))
+    seconds = time.process_time() - began
+    for seed in range(MUTANT_SCHEDULES):
+        try:
+            simulate(seed, Unfenced)
+        except AssertionError as error:
+            caught[str(error)] += 1
+    faults = {kind: sum(n for name, n in seen.items() if str(name).startswith(kind)) for kind in ("kill", "error")}
+    faults |= {kind: seen[kind] for kind in ("error: landed commit", "pause", "skew", "duplicate")}
+    return {"passed": SCHEDULES, "cpu_seconds": seconds, **faults, f"unfenced, of {MUTANT_SCHEDULES}": dict(caught)}
+
+
+def slow_store(folder: Path) -> dict:
+    """The training thread's time in saves, local writing included, while an upload outlasts the interval."""
+    relay, waits, save = Relay(FolderStore(folder / "store")), [], loop._Training.save
+    relay.store.create()
+    steering.start(relay, Run.open("smoke", folder / "run", overrides={"steps": 1500, "compile": "off"}))
+    upload = relay.store.upload
+
+    def slow_upload(path: str, file: Path) -> None:
+        time.sleep(UPLOAD_SECONDS * ("step_" in path))
+        upload(path, file)
+
+    def timed_save(*args: object) -> None:
+        began = time.perf_counter()
+        save(*args)
+        waits.append(time.perf_counter() - began)
+
+    with patch.object(relay.store, "upload", slow_upload), patch.object(loop._Training, "save", timed_save):
+        work(relay, open_platform("local"))
+    stepping = steering.fetch(relay, folder / "home").result("training")["seconds"]
+    return {
+        "checkpoints": len(waits),
+        "seconds": stepping,
+        "waiting_percent": 100 * sum(waits) / (stepping + sum(waits)),
+    }
+
+
+def on_the_fakes(folder: Path) -> dict:
+    with closing(FakeHub()) as hub, closing(FakeKaggle(folder)) as kaggle:
+        env, sizes, answer = client_environment(folder, hub, kaggle), [], hub.answer
+        hub.answer = lambda *request: (answer(*request), sizes.append(hub.stored_bytes))[0]
+        call(env, "-c", ON_THE_HUB)
+        idle, seconds = hub.tree, []
+        for _ in range(5):
+            hub.commit(idle)
+            began = time.perf_counter()
+            assert "Dispatched" in call(env, "-m", "helpers", "relay", "tick", "--store", REPO, cwd=folder).stdout
+            seconds.append(time.perf_counter() - began)
+    return {
+        "most_checkpoints_stored_of_200": max(sizes) / CHECKPOINT_BYTES,
+        "dispatching_tick_seconds": median(seconds),
+    }
+
+
+if __name__ == "__main__":
+    notebooks = notebook_path("any").parent.glob("*.ipynb")
+    with tempfile.TemporaryDirectory() as scratch:
+        result = {
+            "largest_packed_bytes": max(len(pack_notebook(REPO, file.name)[1]) for file in notebooks),
+            "fakes": on_the_fakes(Path(scratch)),
+            "slow_store": slow_store(Path(scratch)),
+            "simulation": simulation(),
+        }
+    print(json.dumps(result, indent=1))
+    made_by = {"command": "python benchmarks/relay.py", **software()}
+    write_json(ROOT / "outputs/reference/results/relay_checks.json", result | {"made_by": made_by})

@@ -1,0 +1,347 @@
+"""Loopback stand-ins for the Hugging Face Hub and Kaggle that keep the real services' awkward behaviour."""
+
+import base64
+import hashlib
+import json
+import os
+import re
+import site
+import subprocess
+import sys
+import threading
+import time
+import uuid
+import venv
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+TOKEN = "hf_dummyTokenOfTheLoopbackHub"
+REPO = "someone/relay"
+
+
+class Service:
+    """An HTTP server on a free loopback port. `answer` returns a body, or (status, body, headers)."""
+
+    def __init__(self):
+        service, self.requests, self.lock = self, [], threading.RLock()
+
+        class Handler(BaseHTTPRequestHandler):
+            def serve(self):
+                path, body = (
+                    unquote(urlsplit(self.path).path),
+                    self.rfile.read(int(self.headers["Content-Length"] or 0)),
+                )
+                service.requests.append(f"{self.command} {path}")
+                reply = service.answer(self.command, path, body, self.headers)
+                status, data, headers = reply if isinstance(reply, tuple) else (200, reply, {})
+                if not isinstance(data, bytes):
+                    data, headers = json.dumps(data).encode(), {"Content-Type": "application/json", **headers}
+                self.send_response(status)
+                for name, value in {"Content-Length": len(data), **headers}.items():
+                    self.send_header(name, str(value))
+                self.end_headers()
+                self.wfile.write(b"" if self.command == "HEAD" else data)
+
+            do_GET = do_HEAD = do_POST = do_PUT = serve
+
+            def log_message(self, *args):
+                pass
+
+        self.server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        self.server.handle_error = lambda *args: None  # a killed client
+        self.url = f"http://127.0.0.1:{self.server.server_port}"
+        threading.Thread(target=self.server.serve_forever, args=(0.02,), daemon=True).start()
+
+    def close(self):
+        self.server.shutdown()
+        self.server.server_close()
+
+
+def _error(status, message, code=None):
+    return status, {"error": message}, {"X-Error-Message": message, **({"X-Error-Code": code} if code else {})}
+
+
+def _git_oid(data):
+    return hashlib.sha1(b"blob %d\0" % len(data) + data).hexdigest()
+
+
+class FakeHub(Service):
+    """One repo. A tree maps a path to its bytes, or to the SHA-256 of an LFS object.
+
+    Deleting a path frees nothing, a squash replaces the head, and a purge deletes by content whatever it is told to.
+    """
+
+    def __init__(self):
+        super().__init__()
+        self.reset()
+
+    def reset(self):
+        self.exists, self.private, self.capacity, self.upload_seconds = False, True, 10**11, 0
+        self.objects, self.trees, self.branches, self.history = {}, {}, {}, 0
+        self.faults = []  # [pattern, status, times, whether the request takes effect first]
+        self.commit({".gitattributes": b"*.zip filter=lfs"})
+
+    @property
+    def tree(self):
+        return self.trees[self.branches["main"]]
+
+    @property
+    def state(self):
+        return json.loads(self.tree["RUN_STATE.json"])
+
+    @property
+    def stored_bytes(self):
+        return sum(map(len, list(self.objects.values())))
+
+    @property
+    def _used(self):
+        """Of a free account's 100 GB, so that `capacity` is left."""
+        return 10**11 - self.capacity + self.stored_bytes
+
+    def commit(self, tree, branch="main"):
+        self.branches[branch] = sha = hashlib.sha1(uuid.uuid4().bytes).hexdigest()
+        self.trees[sha], self.history = tree, self.history + 1
+        return sha
+
+    def fail(self, pattern, status, times=1, lands=False):
+        self.faults.append([pattern, status, times, lands])
+
+    def answer(self, method, path, body, headers):
+        if method == "PUT":
+            time.sleep(self.upload_seconds)
+        elif headers["Authorization"] != f"Bearer {TOKEN}":
+            return _error(401, "Invalid credentials in Authorization header")
+        with self.lock:
+            for fault in self.faults:
+                if fault[2] and re.search(fault[0], f"{method} {path}"):
+                    fault[2] -= 1
+                    if fault[3]:
+                        self._route(method, path, body)
+                    return fault[1], {"error": "injected"}, {"RateLimit": '"api";r=0;t=1'} if fault[1] == 429 else {}
+            return self._route(method, path, body)
+
+    def _route(self, method, path, body):
+        if path == "/api/repos/create":
+            status, self.exists = 409 if self.exists else 200, True
+            return status, {"url": f"{self.url}/{REPO}"}, {}
+        if path == "/api/settings/repositories":
+            usage = {"id": "someone/other", "type": "model", "updatedAt": "2026-01-01T00:00:00.000Z"}
+            return [usage | {"visibility": "private", "storage": self._used}]
+        if method == "PUT":
+            self.objects[hashlib.sha256(body).hexdigest()] = body
+            return {}
+        if not self.exists or REPO not in path:
+            return _error(404, "Repository not found", "RepoNotFound")
+        action, _, rest = path.split(REPO, 1)[1].lstrip("/.").partition("/")
+        return getattr(self, f"_{action.replace('-', '_') or 'info'}")(rest, body)
+
+    def _info(self, rest, body):
+        listing = {"siblings": [{"rfilename": path} for path in self.tree], "usedStorage": self._used}
+        return {"id": REPO, "sha": self.branches["main"], "private": self.private, **listing}
+
+    _revision = _info
+
+    def _resolve(self, rest, body):
+        revision, _, path = rest.partition("/")
+        sha = self.branches.get(revision, revision)
+        if sha not in self.trees:
+            return _error(404, "Invalid rev id", "RevisionNotFound")
+        data = self.objects.get(entry := self.trees[sha].get(path), entry)
+        if not isinstance(data, bytes):
+            return _error(404, "Entry not found", "EntryNotFound")
+        return 200, data, {"X-Repo-Commit": sha, "ETag": f'"{_git_oid(data)}"'}
+
+    def _preupload(self, rest, body):
+        def mode(path):
+            entry = self.tree.get(path)
+            ignored = path.encode() in self.tree.get(".gitignore", b"")
+            oid = _git_oid(entry) if isinstance(entry, bytes) else entry  # by which the client skips an unchanged file
+            return {"uploadMode": "lfs" if path.endswith(".zip") else "regular", "shouldIgnore": ignored, "oid": oid}
+
+        return {"files": [{"path": file["path"], **mode(file["path"])} for file in json.loads(body)["files"]]}
+
+    def _git(self, rest, body):
+        wanted = json.loads(body)["objects"]
+        if self.stored_bytes + sum(entry["size"] for entry in wanted) > self.capacity:
+            return _error(403, "Private repository storage limit reached, please upgrade your plan")
+        upload = {"actions": {"upload": {"href": f"{self.url}/upload"}}}
+        return {"objects": [entry | ({} if entry["oid"] in self.objects else upload) for entry in wanted]}
+
+    def _commit(self, rest, body):
+        tree = dict(self.tree)
+        for line in map(json.loads, body.splitlines()):
+            key, value = line["key"], line["value"]
+            if key == "header" and value.get("parentCommit") not in (None, self.branches["main"]):
+                return _error(412, "A commit has happened since. Please refresh and try again.")
+            if key == "file":
+                tree[value["path"]] = base64.b64decode(value["content"])
+            elif key == "lfsFile":
+                if value["oid"] not in self.objects:
+                    return _error(400, "LFS pointer pointed to a file that does not exist")
+                tree[value["path"]] = value["oid"]
+            elif key == "deletedFile" and tree.pop(value["path"], None) is None:
+                return _error(404, "A file with this name doesn't exist", "EntryNotFound")
+        sha = self.commit(tree)
+        return {"commitOid": sha, "commitUrl": f"{self.url}/{REPO}/commit/{sha}"}
+
+    def _refs(self, rest, body):
+        branches = [{"name": name, "ref": name, "targetCommit": sha} for name, sha in self.branches.items()]
+        return {"branches": branches, "tags": [], "converts": []}
+
+    def _tree(self, rest, body):
+        def lfs(entry):
+            return {"oid": entry, "size": 1, "pointerSize": 1} if isinstance(entry, str) else None
+
+        tree = self.trees[self.branches[rest]]
+        return [
+            {"type": "file", "path": path, "size": 1, "oid": "0", "lfs": lfs(entry)} for path, entry in tree.items()
+        ]
+
+    def _lfs_files(self, rest, body):
+        if rest == "batch":
+            deletions = json.loads(body)["deletions"]
+            for sha in deletions["sha"]:
+                self.objects.pop(sha, None)
+            if deletions["rewriteHistory"]:
+                self.commit(self.tree)
+            return {}
+        common = {"oid": "0", "filename": "", "pushedAt": "2026-01-01T00:00:00.000Z"}
+        return [{"fileOid": sha, "size": len(data), **common} for sha, data in self.objects.items()]
+
+    def _super_squash(self, rest, body):
+        tree, old = self.tree, self.branches["main"]
+        self.history = 0
+        self.commit(tree)
+        del self.trees[old]
+        return {}
+
+
+class FakeKaggle(Service):
+    """Queues what is pushed. `run_queued` executes it with papermill, in an empty folder and without the project."""
+
+    def __init__(self, root):
+        super().__init__()
+        self.root = root
+        self.reset()
+
+    def reset(self):
+        self.pushes, self.status, self.blobs, self.datasets = [], {}, {}, {}
+        self.refusal, self.down = "", False
+        self.quota = {"gpuQuota": {"totalTimeAllowed": "108000s"}, "tpuQuota": {"totalTimeAllowed": "72000s"}}
+
+    def answer(self, method, path, body, headers):
+        if method == "PUT":
+            self.blobs[path[1:]] = body
+            return {}
+        if self.down:
+            return 503, b"", {}
+        if headers["Authorization"] != "Basic " + base64.b64encode(b"someone:dummy").decode():
+            return 401, {"code": 401, "message": "Unauthenticated"}, {}
+        return getattr(self, path.rsplit("/", 1)[1])(json.loads(body or "{}"))
+
+    def GetAcceleratorQuotaStatistics(self, request):
+        return {"quotaRefreshTime": time.strftime("%Y-%m-%dT00:00:00Z", time.gmtime(time.time() + 2e5)), **self.quota}
+
+    def StartBlobUpload(self, request):
+        return {"token": request["name"], "createUrl": f"{self.url}/{request['name']}"}
+
+    def CreateDataset(self, request):
+        files = {file["token"]: self.blobs[file["token"]] for file in request["files"]}
+        self.datasets[f"{request['ownerSlug']}/{request['slug']}"] = {"private": request["isPrivate"], "files": files}
+        return {"status": "Ok"}
+
+    def CreateDatasetVersion(self, request):
+        files = {file["token"]: self.blobs[file["token"]] for file in request["body"]["files"]}
+        self.datasets[f"{request['ownerSlug']}/{request['datasetSlug']}"]["files"] = files
+        return {"status": "Ok"}
+
+    def GetDatasetStatus(self, request):
+        known = f"{request['ownerSlug']}/{request['datasetSlug']}" in self.datasets
+        return {"status": "READY"} if known else (403, {"code": 403, "message": "Permission denied"}, {})
+
+    def SaveKernel(self, request):
+        if len(request["text"].encode()) >= 10**6 or request["sessionTimeoutSeconds"] >= 12 * 3600:
+            return 400, {"code": 400, "message": "Bad Request"}, {}
+        if self.refusal:
+            return {"error": self.refusal}  # with HTTP 200
+        self.pushes.append(request)
+        self.status[request["slug"]] = {}  # an absent status reads as QUEUED
+        missing = [source for source in request["datasetDataSources"] if source not in self.datasets]
+        return {"ref": request["slug"], "versionNumber": len(self.pushes), "invalidDatasetSources": missing}
+
+    def GetKernelSessionStatus(self, request):
+        unknown = 403, {"code": 403, "message": "Permission 'kernels.get' was denied"}, {}
+        return self.status.get(f"{request['userName']}/{request['kernelSlug']}", unknown)
+
+    def run_queued(self, env):
+        push = self.pushes[-1]
+        assert self.status[push["slug"]] == {}, "nothing is queued"
+        self.status[push["slug"]] = {"status": "RUNNING"}
+        machine = self.root / f"machine{len(self.pushes)}"
+        for source in push["datasetDataSources"]:
+            for name, data in self.datasets[source]["files"].items():
+                (machine / "input/datasets" / source).mkdir(parents=True)
+                (machine / "input/datasets" / source / name).write_bytes(data)
+        done = execute(push["text"], machine, {name: value for name, value in env.items() if name != "HF_TOKEN"})
+        self.status[push["slug"]] = {"status": "ERROR" if done.returncode else "COMPLETE"}
+        return done
+
+
+def bare_python(folder):
+    """An interpreter with this one's libraries but not the project, since `.pth` files are not read from there."""
+    venv.create(folder, symlinks=os.name != "nt")
+    libraries = next(Path(folder).rglob("site-packages"))
+    (libraries / "image.pth").write_text("\n".join(site.getsitepackages()), encoding="utf-8")
+    return Path(folder, "Scripts" if os.name == "nt" else "bin", "python")
+
+
+def execute(notebook, machine, env):
+    """Run a notebook's text as a batch service would. The executed copy is `machine/working/out.ipynb`."""
+    (machine / "working").mkdir(parents=True)
+    (machine / "in.ipynb").write_text(notebook, encoding="utf-8")
+    python, env = bare_python(machine / "image"), env | {"HF_HOME": str(machine / "hf")}
+    options = {"cwd": machine / "working", "env": env, "capture_output": True, "encoding": "utf-8"}
+    assert subprocess.run([python, "-c", "import helpers.cli"], **options).returncode
+    return subprocess.run([python, "-m", "papermill", "--log-output", "../in.ipynb", "out.ipynb"], **options)
+
+
+def client_environment(root, hub, kaggle=None, first=""):
+    """Variables under which both real clients can reach nothing but the fakes. `first` is put ahead on the path."""
+    (root / "home").mkdir(parents=True)
+    (root / "tmp").mkdir()
+    redirect = (
+        "import importlib.abc, os, sys\n"
+        "class Redirect(importlib.abc.MetaPathFinder):\n"
+        "    def find_spec(self, name, path, target=None):\n"
+        "        if name == 'kaggle':  # about to be imported, and so to authenticate\n"
+        "            from kagglesdk import kaggle_env\n"
+        "            kaggle_env._env_to_endpoint[kaggle_env.KaggleEnv.PROD] = os.environ['FAKE_KAGGLE']\n"
+        "sys.meta_path.insert(0, Redirect())\n"
+    )
+    (root / "site").mkdir()
+    (root / "site/sitecustomize.py").write_text(redirect, encoding="utf-8")
+    foreign = ("HF_", "HUGGING", "KAGGLE", "LIGHTNING", "XDG_", "JUPYTER")
+    kept = {name: value for name, value in os.environ.items() if not name.upper().startswith(foreign)}
+    return kept | {
+        **dict.fromkeys(("HOME", "USERPROFILE"), str(root / "home")),
+        **dict.fromkeys(("NO_PROXY", "no_proxy"), "127.0.0.1"),
+        "TMPDIR": str(root / "tmp"),
+        "PYTHONPATH": os.pathsep.join(filter(None, (str(root / "site"), first))),
+        "HF_ENDPOINT": hub.url,
+        "HF_TOKEN": TOKEN,
+        "HF_HUB_DISABLE_XET": "1",
+        "HF_HUB_DISABLE_TELEMETRY": "1",
+        "FAKE_KAGGLE": (kaggle or hub).url,
+        "KAGGLE_USERNAME": "someone",
+        "KAGGLE_KEY": "dummy",
+        "PIP_NO_INDEX": "1",
+        "OMP_NUM_THREADS": "1",
+    }
+
+
+def call(env, *args, cwd=None, check=True):
+    """Run Python with exactly `env`."""
+    done = subprocess.run([sys.executable, *map(str, args)], env=env, cwd=cwd, capture_output=True, encoding="utf-8")
+    assert not check or done.returncode == 0, done.stdout + done.stderr
+    return done

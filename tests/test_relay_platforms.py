@@ -1,0 +1,115 @@
+"""Colab and Lightning against stand-ins for their clients, and what a packed notebook does when it arrives."""
+
+import json
+import shlex
+import sys
+import threading
+from importlib import metadata
+from types import SimpleNamespace
+
+import pytest
+from relay_parts import Clock, begin
+
+from helpers.errors import UserError
+from helpers.relay import remote
+from helpers.relay.bundles import receive
+from helpers.relay.packing import share_package
+from helpers.relay.platforms import open_platform
+from helpers.relay.stores import FolderStore
+from helpers.relay.tick import tick
+
+_COLAB = """#!{python}
+import json, os, sys
+files = [open(word, encoding="utf-8").read() for word in sys.argv[1:] if os.path.isfile(word)]
+with open({log!r}, "a", encoding="utf-8") as log:
+    print(json.dumps([sys.argv[1:], files]), file=log)
+sys.exit(sys.argv[2] == os.environ.get("FAILING"))
+"""
+
+
+@pytest.fixture
+def relay(tmp_path, monkeypatch):
+    monkeypatch.setattr("helpers.relay.platforms.hub_token", lambda: "hf_dummy")
+    relay = Clock().relay(FolderStore(tmp_path / "store"))
+    begin(relay)
+    return relay
+
+
+@pytest.fixture
+def colab_calls(tmp_path, monkeypatch):
+    log, threads = tmp_path / "calls", set(threading.enumerate())
+    (tmp_path / "colab").write_text(_COLAB.format(python=sys.executable, log=str(log)), encoding="utf-8")
+    (tmp_path / "colab").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+
+    def calls():
+        for thread in set(threading.enumerate()) - threads:
+            thread.join()
+        return [json.loads(line) for line in log.read_text(encoding="utf-8").splitlines()]
+
+    return calls
+
+
+def test_colab_gets_the_token_as_a_file_and_a_long_timeout_and_is_always_stopped(relay, colab_calls):
+    assert "--watch" in tick(relay, [open_platform("colab")]).message
+    colab = open_platform("colab", watching=True)
+    assert tick(relay, [colab]).message.startswith("Dispatched")
+    new, upload, execute, stop = colab_calls()
+    assert [call[0][:2] for call in (new, stop)] == [["--auth=adc", "new"], ["--auth=adc", "stop"]]
+    assert upload[1] == ["hf_dummy"] and "hf_dummy" not in json.dumps([upload[0], execute])
+    assert execute[0][-2:] == ["--timeout", "15000"] and "PLATFORM = 'colab'" in execute[1][0]
+    relay.sleep(601)
+    assert tick(relay, [colab]).state["sessions"][0]["outcome"].startswith("never started")
+    colab_calls()
+
+
+@pytest.mark.parametrize("failing, verbs", [("new", ["new"]), ("upload", ["new", "upload", "stop"])])
+def test_colab_goes_no_further_than_a_failed_step(relay, colab_calls, monkeypatch, failing, verbs):
+    monkeypatch.setenv("FAILING", failing)
+    tick(relay, [open_platform("colab", watching=True)])
+    assert [call[0][1] for call in colab_calls()] == verbs
+
+
+def test_a_lightning_job_fetches_the_packed_session_by_hash_under_a_time_limit(relay, monkeypatch, tmp_path):
+    jobs, status = [], SimpleNamespace(name="Pending")
+
+    def job(name, teamspace):
+        assert (name, teamspace) == (jobs[-1]["name"], "me/space")
+        return SimpleNamespace(status=status)
+
+    job.run = lambda **options: jobs.append(options)
+    monkeypatch.setitem(sys.modules, "lightning_sdk", SimpleNamespace(Job=job, Machine=SimpleNamespace(T4="T4")))
+    monkeypatch.delenv("LIGHTNING_API_KEY", raising=False)
+    lightning = open_platform("lightning")
+    with pytest.raises(UserError, match="LIGHTNING_API_KEY"):
+        lightning.check()
+    for name in ("USER_ID", "API_KEY", "TEAMSPACE", "DISABLE_VERSION_CHECK"):
+        monkeypatch.setenv(f"LIGHTNING_{name}", "me/space")
+    packed = share_package(relay, relay.read())["assets"]["session.ipynb"]
+
+    for _ in range(2):
+        tick(relay, [lightning])
+        relay.sleep(601)
+    (sent,) = jobs
+    words = shlex.split(sent["command"])
+    assert sent["env"] == {"HF_TOKEN": "hf_dummy"} and "hf_dummy" not in sent["command"]
+    assert packed["sha256"] in words and words[words.index("timeout") + 1] == "15000"
+    receive(relay, packed, tmp_path)
+    assert json.loads((tmp_path / "session.ipynb").read_bytes())["cells"][1]["metadata"]["tags"] == ["parameters"]
+    status.name = "Failed"
+    assert tick(relay, [lightning]).state["sessions"][0]["outcome"] == "never started: Failed"
+
+
+def test_only_missing_packages_are_installed_and_the_images_own_versions_are_pinned(relay, monkeypatch):
+    class Installing(Exception):
+        pass
+
+    def pip(command, check):
+        raise Installing(command[-1], command[-2].read_text(encoding="utf-8").split())
+
+    monkeypatch.setattr(remote.subprocess, "run", pip)
+    with pytest.raises(Installing) as caught:
+        remote.arrive(relay.store.name, ["torch>=99", "not-on-this-image>=1", "huggingface_hub>=99"])
+    wanted, pins = caught.value.args
+    assert wanted == "not-on-this-image>=1"
+    assert {f"{name}=={metadata.version(name)}" for name in ("torch", "huggingface_hub")} <= set(pins)
