@@ -42,6 +42,19 @@ def test_the_same_draft_fits_one_setting_and_not_the_other():
         assert judged(draft, home).evidence == []
 
 
+def test_a_habit_that_the_setting_shares_is_not_blamed():
+    lines = [
+        "nice one",
+        "what a jump KEKW",
+        "The stream starts at noon.",
+        "omg nooo",
+        "so close bruh",
+        "gg ez lol 💀💀",
+        "hi",
+    ]
+    assert judged("what a save KEKW", lines * 6).evidence == []
+
+
 def test_blame_points_in_the_direction_of_the_mismatch():
     draft = "The budget is bussin ngl 💀"
     blamed = {at.text: at.dial for at in judged(draft, OFFICE).evidence}

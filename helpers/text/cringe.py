@@ -18,6 +18,7 @@ _FEWEST_TEXTS, _MOST_TEXTS = 10, 2000
 _NEAREST = 0.25  # a setting may have several voices, and a draft need match only one
 _STALE = {"dead": 1.0, "aging": 0.5}  # levels added by each such term that the setting does not use itself
 _WORTH_NAMING = 0.5  # levels
+_ORDINARY = 0.7  # a draft no more unusual than this is blamed for stale terms only
 
 
 class Blame(NamedTuple):
@@ -80,7 +81,8 @@ class Setting:
         """Score one draft, and name the words to blame."""
         measured = self._annotator.measure(draft)
         error, gaps, stale = self._compare(measured)
-        gap = dict(zip(DIALS, gaps.tolist(), strict=True))
+        unusual = (self._errors < error).mean() + (self._errors == error).mean() / 2
+        gap = dict(zip(DIALS, (gaps * (unusual > _ORDINARY)).tolist(), strict=True))
         reasons = {at: f"{status} slang" for at, status in stale.items()}
         for at in measured.evidence:
             if at.dial != "formal" and gap[at.dial] >= _WORTH_NAMING:
@@ -91,7 +93,6 @@ class Setting:
             for at in heapq.nlargest(3, words, key=lambda at: at.weight * gap["formal"]):
                 if at.weight * gap["formal"] > 0:
                     reasons[at] = f"{'more' if at.weight > 0 else 'less'} formal than the setting"
-        unusual = (self._errors < error).mean() + (self._errors == error).mean() / 2
         expected = (self._position(measured) - gaps).clip(0).round(1).tolist()
         evidence = sorted(Blame(*at[:4], reason) for at, reason in reasons.items())
         by_dial = dict(zip(DIALS, expected, strict=True))
