@@ -99,9 +99,9 @@ _FULL_SIZE = Settings(
 )
 PROFILES = {
     "smoke": Settings(
-        sources="sample", workers=1, held_out=0.15, vocab_size=768, context=64, max_repeats=4, width=64, layers=2, heads=4,
-        ffn=160, steps=240, warmup_steps=10, batch=16, validate_steps=40, checkpoint_seconds=5.0, requests=40,
-        sweep_samples=8,
+        sources="sample", workers=1, held_out=0.15, vocab_size=768, context=64, max_repeats=4,
+        width=64, layers=2, heads=4, ffn=160, steps=240, warmup_steps=10, batch=16, validate_steps=40,
+        checkpoint_seconds=5.0, requests=40, sweep_samples=8,
     ),
     "quick": Settings(),
     "reference": Settings(

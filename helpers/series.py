@@ -17,7 +17,7 @@ from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import AsyncKernelManager
 from nbclient.exceptions import DeadKernelError
 
-from helpers.errors import UserError, notice
+from helpers.errors import UserError
 from helpers.files import write_text
 from helpers.workspace import STAGES, STANDALONE, Run, notebook_path
 
@@ -76,11 +76,11 @@ def run_series(run: Run, only: Sequence[str] = ()) -> None:
             while first := run.lacks(path):
                 run_stage(first)
         name, started = STAGES[stage].notebook, time.monotonic()
-        notice(f"{name}: running")
+        print(f"{name}: running", flush=True)
         execute(name, run.folder, {"PROFILE": run.profile, "OUT": "."})
         if not run.done(stage):
             raise UserError(f"{name} ended before its last cell; see {run / 'notebooks'}.")
-        notice(f"{name}: done in {time.monotonic() - started:.0f} s")
+        print(f"{name}: done in {time.monotonic() - started:.0f} s", flush=True)
 
     try:
         with FileLock(run / ".series.lock", timeout=2):
@@ -88,9 +88,9 @@ def run_series(run: Run, only: Sequence[str] = ()) -> None:
                 if only or not run.done(stage):
                     run_stage(stage)
                 else:
-                    notice(f"{STAGES[stage].notebook}: up to date")
+                    print(f"{STAGES[stage].notebook}: up to date", flush=True)
     except Timeout:
         raise UserError(f"another run is using {run.folder}; wait for it or choose another --out.") from None
     for name in [name for number, name in STANDALONE.items() if number in only]:
-        notice(f"{name}: running")
+        print(f"{name}: running", flush=True)
         execute(name, run.folder, {"OUT": "."})

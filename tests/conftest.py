@@ -36,7 +36,7 @@ def pytest_runtest_makereport():
 
 @pytest.fixture(scope="session")
 def smoke(tmp_path_factory):
-    """A finished smoke run, made by the wheel's own files in an empty folder. Test processes share it: copy to change."""
+    """A finished smoke run, made by an installed wheel in an empty folder. Tests share it, so copy to change."""
     home = tmp_path_factory.getbasetemp()
     home = (home.parent if "PYTEST_XDIST_WORKER" in os.environ else home) / "installed"
     with FileLock(f"{home}.lock"):

@@ -30,7 +30,7 @@ def copy(smoke, tmp_path):
 
 def ran(done):
     assert done.returncode == 0, done.stderr
-    return [line[:2] for line in done.stderr.splitlines() if line.endswith(": running")]
+    return [line[:2] for line in done.stdout.splitlines() if line.endswith(": running")]
 
 
 def test_every_notebook_draws_a_picture_and_says_what_it_wrote(smoke):
@@ -174,7 +174,7 @@ def test_a_mistake_gets_one_line_and_exit_code_2(tmp_path, regdial, arguments, w
     (tmp_path / "small.txt").write_text("see you at the station\nthe soup was good\n", encoding="utf-8")
     (tmp_path / "mine/model").mkdir(parents=True)
     done = regdial(*arguments.split(), cwd=tmp_path)
-    assert (done.returncode, done.stdout) == (2, "")
+    assert done.returncode == 2
     (line,) = done.stderr.splitlines()
     assert words in line
 

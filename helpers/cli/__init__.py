@@ -1,7 +1,7 @@
 """The `regdial` command. Each module here adds its own commands, and imports heavy packages only when one runs."""
 
 import argparse
-import importlib.util
+import importlib
 import io
 import os
 import sys
@@ -28,8 +28,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--version", action="version", version=f"regdial {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name in _MODULES:
-        if importlib.util.find_spec(f"helpers.cli.{name}"):  # TEMP
-            importlib.import_module(f"helpers.cli.{name}").add_commands(commands)
+        importlib.import_module(f"helpers.cli.{name}").add_commands(commands)
     try:
         args = parser.parse_args(argv)
         code = args.handler(args) or 0

@@ -70,7 +70,8 @@ class Writer:
         self, requests: Sequence[tuple[str, Register]], sampling: Sampling | None = None, seed: int | None = None
     ) -> list[str]:
         """A continuation for each (prompt, register), written in batches."""
-        generator, texts = _generator(seed), []
+        generator = _generator(seed)
+        texts: list[str] = []
         for at in range(0, len(requests), _BATCH):
             *_, written = self._grow(requests[at : at + _BATCH], sampling or Sampling(), generator)
             texts += map(self.tokenizer.readable, written)

@@ -1,40 +1,33 @@
-"""Every figure is drawn from one stored result, so the two cannot drift.
+"""Every figure is drawn from one stored result, so the two cannot drift."""
 
-A module listed here has `FIGURES`: a figure's name, to the result it reads and the function that draws it.
-"""
-
-import importlib.util
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from IPython.display import Image
 from matplotlib.figure import Figure
 
 from helpers.errors import notice
 from helpers.files import aside, read_json
-from helpers.report.evaluation_figures import comparison
-
-_MODULES = (
-    "corpus_figures",
-    "annotator_figures",
-    "model_figures",
-    "evaluation_figures",
-    "relay_figures",
-    "speed_figures",
+from helpers.report import (
+    annotator_figures,
+    corpus_figures,
+    evaluation_figures,
+    model_figures,
+    relay_figures,
+    speed_figures,
 )
 
+# A figure's name, to the result it reads and the function that draws it.
+_CATALOGUE = {
+    **corpus_figures.FIGURES,
+    **annotator_figures.FIGURES,
+    **model_figures.FIGURES,
+    **evaluation_figures.FIGURES,
+    **relay_figures.FIGURES,
+    **speed_figures.FIGURES,
+}
 
-def _catalogue() -> dict[str, tuple[str, Callable[[dict[str, Any]], Figure]]]:
-    modules = (
-        importlib.import_module(f"helpers.report.{name}")
-        for name in _MODULES
-        if importlib.util.find_spec(f"helpers.report.{name}")
-    )  # TEMP
-    return {name: entry for module in modules for name, entry in module.FIGURES.items()}
 
-
-def save(figure: Figure, path: Path) -> Path:
+def _save(figure: Figure, path: Path) -> Path:
     """Write a PNG whose bytes depend on the picture alone."""
     with aside(path) as scratch:
         figure.savefig(scratch, format="png", metadata={"Software": None})
@@ -43,14 +36,14 @@ def save(figure: Figure, path: Path) -> Path:
 
 def draw(folder: Path, name: str) -> Image:
     """Draw `figures/<name>.png` in a run's folder, and return it for a notebook to show."""
-    result, plot = _catalogue()[name]
-    path = save(plot(read_json(folder / "results" / f"{result}.json")), folder / "figures" / f"{name}.png")
+    result, plot = _CATALOGUE[name]
+    path = _save(plot(read_json(folder / "results" / f"{result}.json")), folder / "figures" / f"{name}.png")
     return Image(path.read_bytes())
 
 
 def redraw(folder: Path) -> list[Path]:
     """Draw every figure whose result the folder holds."""
-    names = [name for name, (result, _) in _catalogue().items() if (folder / "results" / f"{result}.json").exists()]
+    names = [name for name, (result, _) in _CATALOGUE.items() if (folder / "results" / f"{result}.json").exists()]
     for name in names:
         draw(folder, name)
     return [folder / "figures" / f"{name}.png" for name in names]
@@ -61,4 +54,4 @@ def compare(folders: list[Path]) -> Path:
     runs = {str(folder): read_json(folder / "results" / "evaluation.json") for folder in folders}
     if len({result["annotator"]["digest"] for result in runs.values()}) > 1:
         notice("These runs were measured by different annotators, so their errors are not on one scale.")
-    return save(comparison(runs), folders[0] / "figures" / "comparison.png")
+    return _save(evaluation_figures.comparison(runs), folders[0] / "figures" / "comparison.png")

@@ -8,23 +8,12 @@ import ipywidgets as widgets
 from helpers.models.writer import Writer
 from helpers.report.evidence import evidence_html
 from helpers.report.style import DIAL_COLOURS
-from helpers.text.register import DIALS, LEVELS, Register, reachable_levels
+from helpers.text.register import DIALS, LEVELS, Register
 
 
 def sample_html(writer: Writer, prompt: str, register: Register, text: str) -> str:
     """A continuation with its evidence coloured, and each level asked beside the level measured."""
-    measured, verdicts = writer.annotator.measure(text), []
-    for dial, level in measured.levels.items():
-        asked = getattr(register, dial)
-        verdict = f"{level}" if asked is None else f"{level} ✓" if asked == level else f"{level}, asked {asked}"
-        if asked is not None and asked not in reachable_levels(dial, measured.tokens):
-            verdict += f" (out of reach in {measured.tokens} tokens)"
-        verdicts.append(f'<b style="color:{DIAL_COLOURS[dial]}">{dial}</b> {verdict}')
-    return (
-        f'<div class="tex2jax_ignore mathjax_ignore" style="margin:.5em 0;line-height:1.6">'
-        f'<span style="opacity:.6">{escape(prompt.rstrip(" "))}</span>{evidence_html(text, measured)}'
-        f"<br><small>{' · '.join(verdicts)}</small></div>"
-    )
+    return evidence_html(text, writer.annotator.measure(text), register, prompt)
 
 
 def dials(writer: Writer, prompt: str = "", start: Register | None = None) -> widgets.VBox:

@@ -16,13 +16,13 @@ from helpers.errors import UserError
 from helpers.files import aside, digest, read_json, write_json
 from helpers.text import formality
 from helpers.text.lexicon import SHIPPED, Term, read_lexicon, write_lexicon
-from helpers.text.register import DIALS, MIN_TOKENS, RATE_EDGES, Register
+from helpers.text.register import AMBIGUOUS_WEIGHT, DIALS, MIN_TOKENS, RATE_EDGES, Register
 from helpers.text.tally import Tallier, Tally
 from helpers.text.words import SHAPES, token_pattern
 
 _VERSION = 1  # of the rules in code; raise it when the same lexicon and weights would measure differently
 _DIAL_OF = {"slang": "slang", "slang?": "slang", "abbrev": "abbrev", "abbrev?": "abbrev", "emote": "emoji"}
-_TENTHS_ALONE = {"slang": 3, "abbrev": 0}  # an ambiguous term's weight, with no unambiguous one of its kind beside it
+_TENTHS_ALONE = {"slang": round(10 * AMBIGUOUS_WEIGHT), "abbrev": 0}  # with no unambiguous term of the kind beside it
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 

@@ -34,9 +34,10 @@ class Tokenizer:
             token["special"] = token["content"] not in PLACEHOLDERS
         self._bpe = tokenizers.Tokenizer.from_str(json.dumps(spec))
         self._bpe.encode_special_tokens = True  # a typed <|slang_4|> is spelled out like any other text
-        self.ids: dict[str, int] = {token: self._bpe.token_to_id(token) for token in SPECIAL_TOKENS}
-        if None in self.ids.values():
+        added = {token["content"]: token["id"] for token in spec["added_tokens"]}
+        if not added.keys() >= set(SPECIAL_TOKENS):
             raise UserError("this tokenizer has no register tokens; use a model that `regdial run` made.")
+        self.ids: dict[str, int] = {token: added[token] for token in SPECIAL_TOKENS}
         self.end, self.pad = self.ids[END], self.ids[PAD]
         self.size: int = self._bpe.get_vocab_size()
         self.never_written = [number for token, number in self.ids.items() if token not in (END, *PLACEHOLDERS)]

@@ -34,7 +34,7 @@ def _cluster(address: str) -> Iterator[tuple[Spread, int]]:
     try:
         import distributed
     except ImportError:
-        raise UserError("the dask setting needs Dask; pip install 'regdial[dask]'.") from None
+        raise UserError("the dask setting needs Dask; pip install distributed.") from None
     try:
         client = distributed.Client(address, timeout=10, set_as_default=False)
     except (OSError, ValueError):

@@ -32,6 +32,7 @@ class Learner:
         self.plan, self.device = plan, devices.choose(settings)
         self.model = Llama(shape, settings.seed).to(self.device.torch)
         self.model.recompute = settings.recompute
+        self._names: dict[Tensor, str] = {weight: name for name, weight in self.model.named_parameters()}
         self._dtype = devices.DTYPES[plan.precision]
         self._optimizers = optimizers.build(self.model, settings.optimizer, self._dtype)
         # fp16 gradients underflow unless the loss is scaled up. One scale serves both optimizers, which must skip a
@@ -117,9 +118,8 @@ class Learner:
         return self._mean(entropy, batch)
 
     def snapshot(self) -> Snapshot:
-        names = {p: name for name, p in self.model.named_parameters()}
         moments = {
-            f"{names[p]}/{kind}": value.cpu()
+            f"{self._names[p]}/{kind}": value.cpu()
             for optimizer in self._optimizers
             for p, state in optimizer.state.items()
             for kind, value in state.items()
@@ -130,13 +130,12 @@ class Learner:
 
     def restore(self, snapshot: Snapshot) -> None:
         self.model.load_state_dict(snapshot.weights)
-        names = {p: name for name, p in self.model.named_parameters()}
         moments: dict[str, dict[str, Tensor]] = {}
         for key, value in snapshot.optimizer.items():
             name, _, kind = key.partition("/")
             moments.setdefault(name, {})[kind] = value
         for optimizer in self._optimizers:
-            owned = [names[p] for group in optimizer.param_groups for p in group["params"]]
+            owned = [self._names[p] for group in optimizer.param_groups for p in group["params"]]
             state = {number: moments[name] for number, name in enumerate(owned) if name in moments}
             optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
         torch.set_rng_state(snapshot.optimizer["random"])

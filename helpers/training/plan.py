@@ -14,7 +14,7 @@ from helpers.training.devices import DTYPES, Device
 
 _USABLE = 0.85  # of free memory; the rest is for the allocator's fragments and the libraries' workspaces
 _CPU_PASS_TOKENS = 4096  # a CPU gains nothing from larger passes
-_COMPILE_FLOPS = {"cpu": 3e13, "cuda": 3e16}  # a run shorter than this does not win back the compiler's start-up
+_COMPILE_FLOPS = {"cpu": 2e14, "cuda": 3e16}  # a run shorter than this does not win back the compiler's start-up
 
 
 @dataclass(frozen=True)

@@ -109,7 +109,7 @@ def launch(count: int, command: Sequence[str]) -> None:
     path = os.pathsep.join(filter(None, [str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH")]))
     # Peer-to-peer copies are the usual cause of a hang between two T4s.
     defaults = {"NCCL_P2P_DISABLE": "1", "OMP_NUM_THREADS": str(max(1, (os.cpu_count() or 1) // count))}
-    env = defaults | dict(os.environ) | {"PYTHONPATH": path, _LAUNCHER: str(os.getpid())}
+    env = defaults | dict(os.environ) | {"PYTHONPATH": path, "PYTHONSAFEPATH": "1", _LAUNCHER: str(os.getpid())}
     cause = "a training process died"
     with subprocess.Popen(
         [*torchrun, "-m", "helpers", *command], env=env, stderr=subprocess.PIPE, encoding="utf-8", errors="replace"
