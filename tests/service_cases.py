@@ -232,6 +232,15 @@ def test_a_kaggle_outage_gives_up_no_session_and_sends_no_second(relay, ticks, c
     assert "queued" in report.message and report.accounts["kaggle-gpu"] == (0, None, 30)
 
 
+def test_a_push_in_doubt_blocks_the_next_until_kaggle_denies_it(relay, ticks, clock):
+    KAGGLE.down = True
+    assert "in doubt" in ticks().message
+    KAGGLE.down = False
+    assert "queued" in ticks().message
+    clock.sleep(601)
+    assert "no such kernel" in ticks().state["sessions"][0]["outcome"] and len(KAGGLE.pushes) == 1
+
+
 @pytest.mark.parametrize("lack, says", [("quota", "verify your phone"), ("storage", "free some")])
 def test_start_checks_before_it_spends_anything(capsys, lack, says):
     if lack == "quota":
@@ -241,10 +250,12 @@ def test_start_checks_before_it_spends_anything(capsys, lack, says):
     assert main(["relay", "start", "--store", REPO, "--profile", "125m"]) == 2
     assert says in capsys.readouterr().err
     assert "RUN_STATE.json" not in HUB.tree and not KAGGLE.datasets
+    assert main(["relay", "start", "--store", REPO, "--profile", "125m", "--storage", "1000"]) == 2 * (lack == "quota")
 
 
 def test_start_prints_hours_and_weeks(capsys):
     assert main(["relay", "start", "--store", REPO, "--profile", "125m"]) == 0
     said = capsys.readouterr().err
-    assert "154.76 hours" in said and "5.2 weeks" in said  # 7.8B tokens at 14,000 a second, 30 hours a week
-    assert HUB.state["prepare_here"] is False
+    assert "154.8 hours" in said and "5.2 weeks" in said  # 7.8B tokens at 14,000 a second, 30 hours a week
+    assert main(["relay", "start", "--store", REPO]) == 0
+    assert (HUB.state["request"]["profile"], HUB.state["prepare_here"]) == ("125m", False)

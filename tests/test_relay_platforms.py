@@ -105,11 +105,14 @@ def test_only_missing_packages_are_installed_and_the_images_own_versions_are_pin
         pass
 
     def pip(command, check):
-        raise Installing(command[-1], command[-2].read_text(encoding="utf-8").split())
+        at = command.index("-c") + 1
+        raise Installing(command[at + 1 :], command[at].read_text(encoding="utf-8").split())
 
     monkeypatch.setattr(remote.subprocess, "run", pip)
     with pytest.raises(Installing) as caught:
-        remote.arrive(relay.store.name, ["torch>=99", "not-on-this-image>=1", "huggingface_hub>=99"])
+        remote.arrive(
+            relay.store.name, ["torch>=99", "not-on-this-image>=1", "huggingface-hub>=99", "tqdm>=1", "polars>=99"]
+        )
     wanted, pins = caught.value.args
-    assert wanted == "not-on-this-image>=1"
+    assert wanted == ["not-on-this-image>=1", "polars>=99"]
     assert {f"{name}=={metadata.version(name)}" for name in ("torch", "huggingface_hub")} <= set(pins)

@@ -78,8 +78,8 @@ def status(relay):
 
 def test_ten_kills_end_in_the_same_weights_as_none(start, spawn, tmp_path, tmp_path_factory):
     relay, dice = start(lease_seconds=2, checkpoint_seconds=0.05), random.Random(0)
-    for _ in range(10):
-        before, child = current_step(relay.read()), spawn(*working(relay))
+    for kill in range(10):  # spread over all three stages; the decay begins at step 168
+        before, child = max(20 * kill, current_step(relay.read())), spawn(*working(relay))
         until(relay, lambda state, before=before: current_step(state) > before)
         time.sleep(dice.uniform(0, 0.05))
         child.kill()

@@ -22,7 +22,8 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
-      - run: pip install "huggingface_hub>=1.3" "kaggle>=2.2" filelock && pip install --no-deps .
+      # The Kaggle client imports six without declaring it.
+      - run: pip install "huggingface_hub>=1.3" "kaggle>=2.2" six filelock && pip install --no-deps .
       - run: regdial relay tick --store "hf:${STORE#hf:}" --page status.html
         env:
           STORE: ${{ vars.REGDIAL_STORE }}

@@ -32,7 +32,7 @@ def add_commands(commands: Commands) -> None:
     def action(handler: Callable[[Relay, argparse.Namespace], None], about: str) -> argparse.ArgumentParser:
         parser = actions.add_parser(handler.__name__.lstrip("_"), help=about, description=about)
         parser.add_argument("--store", required=True, metavar="S", help="a Hub repo (OWNER/NAME) or a folder (./NAME)")
-        parser.set_defaults(handler=lambda args: handler(_open(args.store), args))
+        parser.set_defaults(handler=lambda args: handler(_open(args), args))
         return parser
 
     start = action(_start, "begin a run, or resume a halted one")
@@ -47,6 +47,7 @@ def add_commands(commands: Commands) -> None:
         "its hours a week (default: kaggle-gpu; local for a folder)",
     )
     start.add_argument("--prepare", choices=("here", "kaggle"), default="", help="where to prepare the corpus")
+    start.add_argument("--storage", type=int, metavar="GB", help="your Hub plan's private storage (default: 100)")
     start.add_argument("--branch", action="store_true", help="train another ending from the plateau checkpoint")
 
     work = action(_work, "run one session in the foreground")
@@ -71,18 +72,18 @@ def add_commands(commands: Commands) -> None:
     pack.add_argument("--out", type=Path, default="outputs/packed", metavar="DIR", help="%(default)s")
 
 
-def _open(store: str) -> Relay:
+def _open(args: argparse.Namespace) -> Relay:
     from helpers.relay.state import Relay
-    from helpers.relay.stores import open_store
+    from helpers.relay.stores import FREE_HUB_GIGABYTES, open_store
 
-    return Relay(open_store(store))
+    return Relay(open_store(args.store, getattr(args, "storage", None) or FREE_HUB_GIGABYTES))
 
 
 def _start(relay: Relay, args: argparse.Namespace) -> None:
     from helpers.relay import steering
 
     relay.patiently(relay.store.create)
-    if state := steering.stored_run(relay):
+    if state := steering.stored_run(relay, replacing=bool(args.profile or args.data)):
         request = state["request"]
         same_data = not args.data or open_run(args).request["data"] == request["data"]
         if (
@@ -91,6 +92,8 @@ def _start(relay: Relay, args: argparse.Namespace) -> None:
             or args.column not in (None, request["column"])
         ):
             raise UserError(f"{relay.store.name} holds a run of another profile or other data; choose another --store.")
+        if args.prepare == "here" and "04" not in state["stages"]:
+            raise UserError("this run's corpus is prepared in sessions; `regdial relay work` runs one here.")
         overrides = {key: value for key, _, value in (pair.partition("=") for pair in args.set or [])}
         state = steering.resume(relay, overrides, args.platform, args.branch)
     elif args.branch:

@@ -14,7 +14,6 @@ from huggingface_hub.utils import disable_progress_bars
 from helpers.errors import UserError
 from helpers.relay.stores import STATE_FILE, Blob, Snapshot, StoreFull, Unavailable
 
-_FREE_PRIVATE_BYTES = 100 * 10**9
 _TIMEOUT_SECONDS = 120.0
 
 
@@ -38,7 +37,7 @@ def hub_failure(repo: str, status: int | None, text: str, rate_limit: str = "") 
 
 
 class HubStore:
-    def __init__(self, repo: str) -> None:
+    def __init__(self, repo: str, allowance_bytes: int) -> None:
         if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", repo, re.ASCII):
             raise UserError(f"'{repo}' is not a Hub repo; write OWNER/NAME.")
         token = get_token()
@@ -46,7 +45,7 @@ class HubStore:
             raise UserError(f"{repo} is read as a Hub repo, so set HF_TOKEN; for a folder, write ./{repo}.")
         disable_progress_bars()
         self.name, self._repo, self._token = f"hf:{repo}", repo, token
-        self._api = HfApi(token=token)
+        self._api, self._allowance = HfApi(token=token), allowance_bytes
         self._uploaded: dict[str, CommitOperationAdd] = {}
 
     @contextmanager
@@ -78,12 +77,12 @@ class HubStore:
                 raise UserError(f"{self._repo} is public, and a run holds your text; make it private or name another.")
 
     def free_bytes(self) -> int:
-        """What is left of a free account's allowance. Older clients can count this repo only."""
+        """What is left of the account's allowance. Older clients can count this repo only."""
         with self._calling():
             with suppress(Exception):
                 repos = self._api.list_user_repos()
-                return _FREE_PRIVATE_BYTES - sum(repo.storage for repo in repos if repo.visibility == "private")
-            return _FREE_PRIVATE_BYTES - (getattr(self._api.repo_info(self._repo), "used_storage", 0) or 0)
+                return self._allowance - sum(repo.storage for repo in repos if repo.visibility == "private")
+            return self._allowance - (getattr(self._api.repo_info(self._repo), "used_storage", 0) or 0)
 
     def _listing(self) -> tuple[str, set[str]]:
         info = self._api.model_info(self._repo)

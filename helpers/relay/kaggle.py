@@ -32,8 +32,8 @@ _MACHINES = {  # machine shape, device, hours in a session, hours in a week
 def _client() -> Any:
     try:
         import kaggle  # authenticates at once, and hides a failure
-    except ImportError:
-        raise UserError("the Kaggle client is missing; run `pip install kaggle`.") from None
+    except ImportError as error:  # the client imports six without declaring it
+        raise UserError(f"the Kaggle client does not load ({error}); run `pip install kaggle six`.") from None
     if not kaggle.api.config_values.get("username"):
         with suppress(SystemExit):
             kaggle.api.authenticate()  # again, to tell an outage from missing credentials

@@ -37,9 +37,9 @@ def reconcile(state: State, platform: str, weekly_hours: float, quota: Quota | N
     spent = hours_spent(state, platform, (quota.refresh if quota else now) - _WEEK_SECONDS)
     cap = state["platforms"].get(platform)
     if quota is None:
-        return Account(spent, None, max(0, (weekly_hours if cap is None else cap) - spent))
+        return Account(spent, None, max(0.0, (weekly_hours if cap is None else cap) - spent))
     left = min(quota.allowed - quota.used - quota.reserved, math.inf if cap is None else cap - spent)
-    return Account(spent, max(0, quota.used - spent), max(0, left))
+    return Account(spent, max(0.0, quota.used - spent), max(0.0, left))
 
 
 def queued(state: State) -> list[Session]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import subprocess
 import sys
 import tempfile
@@ -21,17 +20,26 @@ if TYPE_CHECKING:
 
 TOKEN_FILE = "regdial-hub-token.txt"
 _HOME = Path(__file__).parents[2]
-_KEPT = ("torch", "torch_xla", "huggingface_hub", "transformers", "numpy")  # as the image has them
+_KEPT = ("torch", "torch_xla", "huggingface_hub", "transformers", "numpy")
 
 
-def _version(requirement: str) -> str | None:
+def _version(name: str) -> str | None:
     with suppress(metadata.PackageNotFoundError):
-        return metadata.version(re.split(r"[^\w.-]", requirement)[0])
+        return metadata.version(name)
     return None
 
 
+def _lacking(line: str) -> bool:
+    """Absent, or too old and not one of those that stay as the image has them."""
+    from packaging.requirements import Requirement  # comes with the kernel
+
+    wanted = Requirement(line)
+    version, kept = _version(wanted.name), wanted.name.replace("-", "_") in _KEPT
+    return version is None or not (kept or wanted.specifier.contains(version, prereleases=True))
+
+
 def _install_missing(requirements: Sequence[str]) -> None:
-    if missing := [line for line in requirements if not _version(line)]:
+    if missing := [line for line in requirements if _lacking(line)]:
         with tempfile.TemporaryDirectory() as scratch:
             pins = Path(scratch, "constraints.txt")
             pins.write_text(

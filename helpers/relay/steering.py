@@ -61,16 +61,18 @@ def _forecast(relay: Relay, state: State) -> None:
     # Weights and two moments in fp32: the current checkpoint, the one before, the plateau's and one on its way.
     needed = 12 * parameters * (4 - len(state["checkpoints"]) - bool(state["plateau"])) + 2 * 4 * parameters
     if "04" not in state["stages"]:
-        needed += 2 * tokens + (0 if state["prepare_here"] else _DOCUMENT_BYTES * settings.documents)
+        needed = 2 * tokens + max(needed, 0 if state["prepare_here"] else _DOCUMENT_BYTES * settings.documents)
     if needed > (free := relay.patiently(relay.store.free_bytes)):
-        raise StoreFull(f"the run needs about {needed / 1e9:.1f} GB and the store has {free / 1e9:.1f}; free some.")
+        cure = "free some, or give a paid Hub plan's size with --storage GB"
+        raise StoreFull(f"the run needs about {needed / 1e9:.1f} GB and the store has {free / 1e9:.1f}; {cure}.")
     notice(f"Storage: about {needed / 1e9:,.2f} GB more is needed, and {free / 1e9:,.0f} GB is free.")
 
     measured = current and current["tokens_per_second"]
     speed = measured or _T4_PARAMETER_TOKENS / parameters
     hours = max(0, tokens - (current["tokens_seen"] if current else 0)) / speed / 3600
     basis = "the speed measured last" if measured else "the published speed of two T4s, scaled by size"
-    notice(f"Training: {parameters:,} parameters, {tokens:,} tokens; about {hours:,.2f} hours to go at {basis}.")
+    span = f"about {hours:,.1f}" if hours >= 0.1 else "under 0.1"
+    notice(f"Training: {parameters:,} parameters, {tokens:,} tokens; {span} hours to go at {basis}.")
     weekly = 0.0
     for name, cap in state["platforms"].items():
         platform = open_platform(name)
@@ -104,10 +106,12 @@ def _check(relay: Relay, state: State) -> None:
     _forecast(relay, state)
 
 
-def stored_run(relay: Relay) -> State | None:
-    """The run that the store holds, unless it is one that has not got anywhere yet and may be replaced."""
-    state = relay.read() if relay.patiently(relay.store.read).text is not None else None
-    return state if state and (state["stages"] or state["sessions"]) else None
+def stored_run(relay: Relay, replacing: bool) -> State | None:
+    """The run that the store holds. One that nothing has been spent on gives way when `replacing`."""
+    if relay.patiently(relay.store.read).text is None:
+        return None
+    state = relay.read()
+    return state if state["stages"] or state["sessions"] or not (replacing or state["prepare_here"]) else None
 
 
 def start(relay: Relay, run: Run, platforms: Sequence[str] = (), prepare: str = "") -> State:

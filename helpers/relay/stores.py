@@ -17,6 +17,7 @@ from helpers.errors import UserError
 from helpers.files import aside, files_under, write_text
 
 STATE_FILE = "RUN_STATE.json"
+FREE_HUB_GIGABYTES = 100  # of private storage, for the whole account
 
 
 class Blob(TypedDict):
@@ -135,7 +136,7 @@ class FolderStore:
         """A folder keeps no history."""
 
 
-def open_store(name: str) -> Store:
+def open_store(name: str, hub_gigabytes: int = FREE_HUB_GIGABYTES) -> Store:
     """`OWNER/NAME` is a Hub repo unless a folder OWNER exists here; `hf:OWNER/NAME` always is. Else, a folder."""
     if not name.strip() or "://" in name:
         raise UserError(f"--store '{name}' is neither a folder nor a Hub repo; write ./FOLDER or OWNER/NAME.")
@@ -143,5 +144,5 @@ def open_store(name: str) -> Store:
     if name.startswith("hf:") or (looks_like_repo and not Path(looks_like_repo[1]).is_dir()):
         from helpers.relay.hub import HubStore
 
-        return HubStore(name.removeprefix("hf:"))
+        return HubStore(name.removeprefix("hf:"), hub_gigabytes * 10**9)
     return FolderStore(Path(name))

@@ -53,7 +53,7 @@ def choose(settings: Settings) -> Device:
             raise UserError("device=xla needs the torch_xla package; install it or use --set device=cpu.")
         import torch_xla
 
-        device, precision, name = torch_xla.device(), "bf16", "XLA"
+        device, precision, name = torch_xla.device(), "bf16", f"XLA {torch_xla.runtime.device_type()}"
     else:
         device, precision = torch.device("cpu"), "bf16" if _cpu_has_bf16() else "fp32"
         name = f"{platform.machine()} CPU ({torch.backends.cpu.get_cpu_capability()})"
