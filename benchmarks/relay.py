@@ -1,6 +1,7 @@
 """The relay's figures: the simulation, waiting on a slow store, stored bytes, the tick's time and the packed size."""
 
 import json
+import os
 import sys
 import tempfile
 import time
@@ -62,7 +63,7 @@ def slow_store(folder: Path) -> dict:
     """The training thread's time in saves, local writing included, while an upload outlasts the interval."""
     relay, waits, save = Relay(FolderStore(folder / "store")), [], loop._Training.save
     relay.store.create()
-    steering.start(relay, Run.open("smoke", folder / "run", overrides={"steps": 1500, "compile": "off"}))
+    steering.start(relay, Run.open("smoke", folder / "run", overrides={"steps": 1000, "compile": "off"}))
     upload = relay.store.upload
 
     def slow_upload(path: str, file: Path) -> None:
@@ -76,7 +77,7 @@ def slow_store(folder: Path) -> dict:
 
     with patch.object(relay.store, "upload", slow_upload), patch.object(loop._Training, "save", timed_save):
         work(relay, open_platform("local"))
-    stepping = steering.fetch(relay, folder / "home").result("training")["seconds"]
+    stepping = steering.fetch(relay, folder / "fetched").result("training")["seconds"]
     return {
         "checkpoints": len(waits),
         "seconds": stepping,
@@ -102,6 +103,7 @@ def on_the_fakes(folder: Path) -> dict:
 
 
 if __name__ == "__main__":
+    os.environ["REGDIAL_HEADLESS"] = "1"
     notebooks = notebook_path("any").parent.glob("*.ipynb")
     with tempfile.TemporaryDirectory() as scratch:
         result = {

@@ -183,7 +183,8 @@ def test_these_names_are_folders(name, tmp_path, monkeypatch):
         ("start --store store --branch", "no plateau"),
         ("fetch --store store", "no model yet"),
         ("fetch --store store --ending 3", "0 earlier endings"),
-        ("pack 99 --store store", "no notebook 99"),
+        ("pack --store store", "cannot reach a folder"),
+        ("pack 99 --store store --platform local", "no notebook 99"),
         ("tick --store store --watch -5", "--watch"),
     ],
 )

@@ -81,12 +81,10 @@ def test_a_smoke_run_is_prepared_trained_and_exported_on_kaggle_bit_for_bit(tmp_
         said = call(env, "-m", "helpers", "say", "--model", tmp_path / "home/export", "--plain", "--json")
         assert "levels" in json.loads(said.stdout)
 
-        relay("pack", "05", "--out", "packed")
-        assert (
-            json.loads((tmp_path / "packed/kernel-metadata.json").read_bytes())["code_file"] == "05_model_checks.ipynb"
-        )
-        done = execute((tmp_path / "packed/05_model_checks.ipynb").read_text(encoding="utf-8"), tmp_path / "hand", env)
-        assert (tmp_path / "hand/working/run/stamps/05.json").exists(), done.stderr[-3000:]
+        relay("pack", "09", "--out", "packed")
+        assert json.loads((tmp_path / "packed/kernel-metadata.json").read_bytes())["code_file"] == "09_dials.ipynb"
+        done = execute((tmp_path / "packed/09_dials.ipynb").read_text(encoding="utf-8"), tmp_path / "hand", env)
+        assert (tmp_path / "hand/working/run/stamps/09.json").exists(), done.stderr[-3000:]
 
     outputs = [file for folder in tmp_path.glob("*/working") for file in folder.rglob("*") if file.is_file()]
     assert len(outputs) > 5 and not [file for file in outputs if TOKEN.encode() in file.read_bytes()]

@@ -175,6 +175,10 @@ def _pack(relay: Relay, args: argparse.Namespace) -> None:
     from helpers.relay.platforms import open_platform
 
     platform, store, state = open_platform(args.platform), relay.store.name, relay.read()
+    if platform.name != "local" and not store.startswith("hf:"):
+        raise UserError(
+            f"{platform.name} cannot reach a folder on this machine; give --store a Hub repo, as OWNER/NAME."
+        )
     name, text = packing.SESSION_NOTEBOOK, packing.pack_session(store, platform.name)
     if args.notebook:
         name, text = packing.pack_notebook(store, args.notebook)
