@@ -19,10 +19,11 @@ lab: .venv/.ready
 
 # The marker is written last, so a build that was interrupted is finished by the next call.
 .venv/.ready: environment.yml pyproject.toml
-	@if ! $(BIN)/python -m pip --version >/dev/null 2>&1; then \
+	@if [ ! -e $(BIN)/python ]; then \
 		rm -rf .venv; \
 		if [ -n "$(CONDA)" ]; then "$(CONDA)" env create --yes --prefix "$(CURDIR)/.venv" --file environment.yml; \
 		else python3 -m venv .venv; fi; \
 	fi
+	@$(BIN)/python -m pip --version >/dev/null || $(BIN)/python -m ensurepip
 	$(BIN)/python -m pip install --quiet $$(grep -o 'torch==[0-9.]*' environment.yml) --editable '.[dev]'
 	touch $@

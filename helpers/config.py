@@ -35,7 +35,7 @@ class Settings:
 
     vocab_size: int = _setting(4096, "04", "entries in the tokenizer", 300, 65_536)
     context: int = _setting(256, "04", "tokens in a training window", 32)
-    max_repeats: int = _setting(12, "04", "most copies of a document that has a rare level", 1, 100)
+    max_repeats: int = _setting(4, "04", "most copies of a document that has a rare level", 1, 100)
     seed: int = _setting(0, "04", "seeds the data order, the first weights and the samples", 0, 2**31)
 
     width: int = _setting(192, "06", "size of the residual stream", 8)
@@ -51,7 +51,7 @@ class Settings:
     micro_batch: int = _setting(0, None, "windows in a forward pass; 0 fits it to memory")
     optimizer: str = _setting("muon", "06", "adamw is the published recipe", choices=("muon", "adamw"))
     learning_rate: float = _setting(3e-3, "06", "peak learning rate; the decay ends at a tenth of it", 1e-8, 1)
-    validate_steps: int = _setting(100, None, "steps between validations", 1)
+    validate_steps: int = _setting(50, None, "steps between validations", 1)
     device: str = _setting("auto", None, "where to train", choices=("auto", "cpu", "cuda", "xla"))
     precision: str = _setting(
         "auto", None, "arithmetic of the matrix products", choices=("auto", "fp32", "bf16", "fp16")
@@ -94,19 +94,19 @@ class Settings:
 
 # fmt: off
 _FULL_SIZE = Settings(
-    sources="hub", held_out=0.001, vocab_size=49_152, context=1024, max_repeats=4, batch=256,
+    sources="hub", held_out=0.001, vocab_size=49_152, context=1024, batch=256,
     learning_rate=3e-4, warmup_steps=150, decay_share=0.12, validate_steps=250, checkpoint_seconds=3000.0,
 )
 PROFILES = {
     "smoke": Settings(
-        sources="sample", workers=1, held_out=0.15, vocab_size=768, context=64, max_repeats=4,
+        sources="sample", workers=1, held_out=0.15, vocab_size=768, context=64,
         width=64, layers=2, heads=4, ffn=160, steps=240, warmup_steps=10, batch=16, validate_steps=40,
         checkpoint_seconds=5.0, requests=40, sweep_samples=8,
     ),
     "quick": Settings(),
     "reference": Settings(
         sources="reference", held_out=0.02, vocab_size=8192, width=256, layers=6, heads=4, kv_heads=2, ffn=704,
-        steps=4000, warmup_steps=100, learning_rate=2e-3, validate_steps=250, checkpoint_seconds=300.0,
+        steps=4000, warmup_steps=100, learning_rate=3e-3, validate_steps=250, checkpoint_seconds=300.0,
     ),
     "30m": replace(
         _FULL_SIZE, documents=5_000_000, vocab_size=16_384, width=512, layers=7, heads=8, kv_heads=4, ffn=1408,

@@ -69,7 +69,7 @@ def content_digest(path: Path) -> str:
 def write_text(path: Path, text: str) -> None:
     """Write UTF-8 with the same bytes on every system."""
     with aside(path) as scratch:
-        scratch.write_bytes(text.encode())
+        scratch.write_bytes(text.encode(errors="backslashreplace"))  # a file name may hold a lone surrogate
 
 
 def write_json(path: Path, value: dict[str, Any]) -> None:

@@ -12,7 +12,6 @@ from typing import Any
 
 import nbformat
 import papermill
-from filelock import FileLock, Timeout
 from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import AsyncKernelManager
 from nbclient.exceptions import DeadKernelError
@@ -77,20 +76,18 @@ def run_series(run: Run, only: Sequence[str] = ()) -> None:
                 run_stage(first)
         name, started = STAGES[stage].notebook, time.monotonic()
         print(f"{name}: running", flush=True)
+        run.notice_edits(stage)
         execute(name, run.folder, {"PROFILE": run.profile, "OUT": "."})
         if not run.done(stage):
             raise UserError(f"{name} ended before its last cell; see {run / 'notebooks'}.")
         print(f"{name}: done in {time.monotonic() - started:.0f} s", flush=True)
 
-    try:
-        with FileLock(run / ".series.lock", timeout=2):
-            for stage in [stage for stage in STAGES if stage in only or not only]:
-                if only or not run.done(stage):
-                    run_stage(stage)
-                else:
-                    print(f"{STAGES[stage].notebook}: up to date", flush=True)
-    except Timeout:
-        raise UserError(f"another run is using {run.folder}; wait for it or choose another --out.") from None
-    for name in [name for number, name in STANDALONE.items() if number in only]:
-        print(f"{name}: running", flush=True)
-        execute(name, run.folder, {"OUT": "."})
+    with run.lock("series"):
+        for stage in [stage for stage in STAGES if stage in only or not only]:
+            if only or not run.done(stage):
+                run_stage(stage)
+            else:
+                print(f"{STAGES[stage].notebook}: up to date", flush=True)
+    for number in [number for number in STANDALONE if number in only]:
+        print(f"{STANDALONE[number]}: running", flush=True)
+        execute(STANDALONE[number], run.folder, {"OUT": "."} | ({"PROFILE": run.profile} if number == "14" else {}))

@@ -9,8 +9,8 @@ from __future__ import annotations
 import os
 import platform
 import shlex
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from importlib import metadata
@@ -48,6 +48,7 @@ STAGES = {
 }
 STANDALONE = {"10": "10_relay", "14": "14_speed"}  # each prepares what it needs, and nothing reads its output
 WRITER_OF = {path: number for number, stage in STAGES.items() for path in stage.writes}
+_REPLACED = (*(path for path in WRITER_OF if "/" not in path), "checkpoints", "helpers")  # the last marks a checkout
 
 
 def notebook_path(name: str) -> Path:
@@ -61,13 +62,15 @@ def outputs_folder() -> Path:
     return Path("../outputs" if Path.cwd().name == "notebooks" else "outputs")
 
 
-def _outside_input(name: str) -> dict[str, str]:
+def _outside_input(name: str, folder: Path) -> dict[str, str]:
     """A user's file or folder by content; a Hub dataset (`hf:owner/name`) by name."""
     if name.startswith("hf:"):
         return {"path": name, "digest": name}
-    path = Path(name).expanduser()
+    path = Path(os.path.expanduser(name))
     if not path.exists():
         raise UserError(f"{name} does not exist; check the path.")
+    if folder.resolve().is_relative_to(path.resolve()):
+        raise UserError(f"{name} holds the run's own folder, {folder}; name the files, or put --out elsewhere.")
     return {"path": str(path.resolve()), "digest": content_digest(path)}
 
 
@@ -88,27 +91,48 @@ class Run:
         overrides: Mapping[str, Any] | None = None,
     ) -> Run:
         """The run in `out`, by default `outputs/<profile>`. What is not given stays as that folder has it."""
-        folder = Path(out).expanduser() if out else outputs_folder() / (profile or "quick")
+        folder = Path(os.path.expanduser(out)) if out else outputs_folder() / (profile or "quick")
         if folder.is_file():
             raise UserError(f"{folder} is a file; give a folder for the run.")
         stored = read_json(folder / "run.json") if (folder / "run.json").exists() else {}
         request = {"profile": "quick", "data": [], "column": "", "overrides": {}, "terms": None, **stored}
         request["profile"] = profile or request["profile"]
         if data is not None:
-            request["data"] = [_outside_input(str(name)) for name in ([data] if isinstance(data, str) else data)]
+            request["data"] = [
+                _outside_input(str(name), folder) for name in ([data] if isinstance(data, str) else data)
+            ]
         if column is not None:
             request["column"] = column
         settings = settings_for(request["profile"], request["overrides"] if overrides is None else overrides)
         if overrides is not None:
             request["overrides"] = {key: getattr(settings, key) for key in overrides}
-            request["terms"] = _outside_input(settings.terms) if settings.terms else None
-        if not stored and (taken := [path for path in WRITER_OF if "/" not in path and (folder / path).exists()]):
-            raise UserError(
-                f"{folder} is not a run's folder, and a run would replace its '{taken[0]}'; choose another."
-            )
+            request["terms"] = _outside_input(settings.terms, folder) if settings.terms else None
+        if not stored and (taken := [name for name in _REPLACED if (folder / name).exists()]):
+            raise UserError(f"{folder} already holds '{taken[0]}' and is not a run's folder; choose another --out.")
+        run = cls(folder, request)
         if request != stored:
-            write_json(folder / "run.json", request)
-        return cls(folder, request)
+            with run.lock("series"), run.lock("training"):  # a run in progress reads this file again at each stage
+                write_json(folder / "run.json", request)
+        return run
+
+    @contextmanager
+    def lock(self, work: str, seconds: float = 2) -> Iterator[None]:
+        """Keep other processes from doing the same `work` in this folder. A killed holder frees it."""
+        from filelock import FileLock, Timeout
+
+        try:
+            held = FileLock(self / f".{work}.lock").acquire(timeout=seconds)
+        except Timeout:
+            raise UserError(f"another run is using {self.folder}; wait for it or choose another --out.") from None
+        with held:
+            yield
+
+    def notice_edits(self, stage: str) -> None:
+        """Digest again the user's files that `stage` is about to read."""
+        for entry in {"01": self.request["data"], "02": [self.request["terms"]]}.get(stage, []):
+            if entry and entry != (now := _outside_input(entry["path"], self.folder)):
+                entry.update(now)
+                write_json(self / "run.json", self.request)
 
     def __truediv__(self, path: str) -> Path:
         return self.folder / path
@@ -180,6 +204,7 @@ class Run:
             if first := self.lacks(path):
                 state = "is out of date" if (self / path).exists() else "is missing"
                 raise UserError(f"{self / path} {state}; run notebook {STAGES[first].notebook} first.")
+        self.notice_edits(stage)
         (self / f"stamps/{stage}.json").unlink(missing_ok=True)
 
     def finish(self, stage: str, *also: str) -> None:

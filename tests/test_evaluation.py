@@ -14,6 +14,12 @@ def test_the_interval_agrees_with_the_normal_approximation():
     assert [found["low"], found["high"]] == pytest.approx([values.mean() - reach, values.mean() + reach], abs=0.02)
 
 
+def test_repeating_two_documents_does_not_narrow_the_interval():
+    documents = np.tile([3, 8], 20)
+    found = metrics.interval(documents == 3, metrics.request_resamples(documents, strata=np.zeros(40)))
+    assert found == {"mean": 0.5, "low": 0, "high": 1}
+
+
 def test_the_shuffled_baseline_uses_only_other_documents_requests():
     asked = np.array([[0, 0, 0, 0, 0], [0, 0, 0, 0, 0], [4, 0, 0, 0, 2]])
     errors = metrics.shuffled_errors(asked, asked, documents=np.array([7, 7, 9]))

@@ -46,7 +46,7 @@ def test_the_model_learns_the_next_symbol_and_the_check_sees_a_double_shift():
 
 @pytest.mark.parametrize(("tied", "recompute"), [(True, False), (False, True)])
 def test_loss_and_every_gradient_equal_those_of_transformers(tied, recompute, monkeypatch):
-    monkeypatch.setattr(loss, "slice_rows", lambda *_: 50)
+    monkeypatch.setattr(loss, "slice_rows", lambda *_: 64)
     model, batch = tiny.model(tied=tied), tiny.batch()
     model.recompute, twin = recompute, transformers_twin(model)
     ours, entropy = model(batch)
@@ -68,7 +68,7 @@ def test_loss_and_every_gradient_equal_those_of_transformers(tied, recompute, mo
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 0.06)])
 def test_packed_attention_equals_the_dense_mask(dtype, tolerance):
-    starts = tiny.batch().starts
+    starts = tiny.batch([3, 40, 17, 64, 30, 1, *[9] * 16]).starts
     qkv = torch.randn(*starts.shape, 8, 8, generator=torch.Generator().manual_seed(0)).to(dtype).requires_grad_()
     results = []
     for attend in (attention.packed(starts, qkv.device), attention.masked(torch.from_numpy(starts))):

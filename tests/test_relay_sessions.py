@@ -210,6 +210,16 @@ def test_a_watching_tick_runs_local_sessions_to_the_end_on_two_ranks(start, regd
     assert steering.fetch(relay, tmp_path / "home").result("training")["plan"]["hardware"].startswith("2 x")
 
 
+def test_a_run_passes_from_two_ranks_to_one_and_back(start, regdial, tmp_path):
+    relay = start(steps=60, ranks=2)
+    for ranks, seconds in ((2, 0.01), (1, 0.01), (2, 0)):  # a session with no time left still makes a step
+        steering.resume(relay, {"ranks": ranks})
+        done = regdial("relay", "work", "--store", relay.store.name, "--seconds", seconds)
+        assert done.returncode == 0, done.stderr
+    assert [(line["first_step"], line["last_step"]) for line in relay.read()["sessions"]] == [(0, 1), (1, 2), (2, 60)]
+    assert steering.fetch(relay, tmp_path / "home").result("training")["plan"]["hardware"].startswith("2 x")
+
+
 def test_notebook_10_kills_sessions_and_draws_their_timeline(tmp_path):
     execute("10_relay", tmp_path, {"OUT": ".", "STEPS": 100, "KILLS": 1})
     assert [line["outcome"] for line in read_json(tmp_path / "results/relay.json")["sessions"]] == [

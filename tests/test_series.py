@@ -75,6 +75,21 @@ def test_a_changed_data_file_outdates_the_corpus(tmp_path):
     assert keys[0] != keys[1]
 
 
+def test_a_file_edited_since_the_request_is_noticed_when_its_stage_begins(tmp_path):
+    (tmp_path / "chat.txt").write_text("one", encoding="utf-8")
+    before = Run.open("smoke", tmp_path / "run", [tmp_path / "chat.txt"]).key("01")
+    (tmp_path / "chat.txt").write_text("two", encoding="utf-8")
+    Run.open(out=tmp_path / "run").begin("01")
+    assert Run.open(out=tmp_path / "run").key("01") != before
+
+
+def test_a_second_run_in_a_busy_folder_is_refused_and_changes_nothing(tmp_path, regdial):
+    run = Run.open("smoke", tmp_path)
+    with run.lock("series"):
+        assert "another run is using" in regdial("run", "--out", tmp_path, "--set", "steps=7").stderr
+    assert Run.open(out=tmp_path) == run
+
+
 def test_a_notebook_without_its_input_says_which_to_run_first(tmp_path):
     with pytest.raises(UserError, match="annotated is missing; run notebook 01_corpus first"):
         execute("04_tokenization", tmp_path, {"PROFILE": "smoke", "OUT": "."})
@@ -111,6 +126,12 @@ def test_notebook_06_starts_torchrun_for_two_devices(copy, regdial):
     assert ran(regdial("run", "--out", copy, "--only", "06", "--set", "ranks=2", "steps=12")) == ["06"]
     assert Run.open(out=copy).result("training")["plan"]["hardware"].startswith("2 x")
     assert len(list(copy.glob("superseded/*/model/model.safetensors"))) == 1
+
+
+def test_a_mistake_under_torchrun_is_still_one_line(copy, regdial):
+    done = regdial("run", "--out", copy, "--only", "06", "--set", "ranks=2", "batch=1")
+    assert done.stderr.splitlines()[-1] == "regdial: batch=1 cannot be shared among 2 devices; raise it."
+    assert done.returncode == 2 and "Traceback" not in done.stderr
 
 
 def test_the_cards_snippet_runs_as_printed_and_gives_our_logits(smoke, monkeypatch, capsys):
@@ -161,7 +182,9 @@ def test_figures_are_redrawn_from_the_results_alone_and_runs_are_compared(smoke,
         ("run --set steps", "KEY=VALUE"),
         ("run --profile huge", "choose from smoke"),
         ("run --only 44", "not a notebook"),
-        ("run --out mine", "would replace its 'model'"),
+        ("run --out mine", "already holds 'model'"),
+        ("run --data .", "holds the run's own folder"),
+        ("run --data ~absent.txt", "does not exist"),
         ("say --slang 7", "slang=7 is not a level; choose 0 to 4"),
         ("say --slang lots", "invalid int"),
         ("say --requests small.txt", "small.txt line 1"),

@@ -12,7 +12,7 @@ from helpers.files import read_json, sha256
 from helpers.text.loader import Loader
 from helpers.training import checkpoints, meter
 from helpers.training.learner import Learner
-from helpers.training.loop import Control, set_aside_stale, train
+from helpers.training.loop import Control, train
 from helpers.training.progress import Progress, learning_rate, plateau_steps
 from helpers.workspace import Run
 
@@ -52,12 +52,15 @@ def test_three_interruptions_leave_the_weights_bit_identical(tmp_path, settings)
     assert relayed.result("training")["epochs"]["ramp"] > 1
 
 
-def test_a_resumed_run_keeps_its_micro_batch(tmp_path):
+def test_a_resumed_run_keeps_its_micro_batch_unless_told_otherwise(tmp_path):
     straight, relayed = (tiny.prepared_run(tmp_path / name, micro_batch=2) for name in ("straight", "relayed"))
     train(straight)
     train(relayed, Steps(5))
-    train(Run.open(out=relayed.folder, overrides=tiny.SETTINGS | {"micro_batch": 3}))
+    train(Run.open(out=relayed.folder, overrides=tiny.SETTINGS))  # which alone would fit all six windows in a pass
     assert weights(relayed) == weights(straight)
+    told = Run.open(out=relayed.folder, overrides=tiny.SETTINGS | {"micro_batch": 3})
+    train(told)
+    assert told.result("training")["plan"]["micro_batch"] == 3
 
 
 def test_stages_come_in_order_and_each_is_validated_throughout(tmp_path):
@@ -172,10 +175,12 @@ def test_changed_settings_set_the_old_training_aside_and_changing_back_finds_it(
     second = Run.open(out=tmp_path, overrides=tiny.SETTINGS | {"ffn": 64})
     with pytest.raises(UserError, match="other data or settings"):
         train(second)
-    set_aside_stale(second)
+    checkpoints.set_aside_stale(second)
     train(second)
     assert weights(second) != before
-    set_aside_stale(first)
+    shutil.rmtree(second / "checkpoints")  # to free disk; the model must still be kept
+    checkpoints.set_aside_stale(first)
+    assert len(list(tmp_path.glob("superseded/*/model"))) == 1
     assert weights(first) == before
 
 

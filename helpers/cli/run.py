@@ -35,7 +35,7 @@ def _run(args: argparse.Namespace) -> None:
 
 
 def _train(args: argparse.Namespace) -> None:
-    from helpers.training import loop, team
+    from helpers.training import checkpoints, loop, team
 
     with team.joined() as leading:
         if leading:
@@ -43,5 +43,5 @@ def _train(args: argparse.Namespace) -> None:
                 raise UserError(f"{args.folder} is not a run's folder; prepare one with `regdial run --only 04`.")
             run = Run.open(out=args.folder)
             run.begin("06")
-            loop.set_aside_stale(run)
+            checkpoints.set_aside_stale(run)
             loop.train(run)

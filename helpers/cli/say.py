@@ -24,7 +24,9 @@ def add_commands(commands: Commands) -> None:
     parser.add_argument("--seed", metavar="N", type=int, help="the same seed writes the same text")
     parser.add_argument("-n", metavar="N", type=int, default=1, help="texts for each request")
     parser.add_argument("--temperature", metavar="T", type=float, default=0.8, help="0 is greedy (default: 0.8)")
-    parser.add_argument("--max-tokens", metavar="N", type=int, default=48, help="default: 48")
+    parser.add_argument(
+        "--max-tokens", metavar="N", type=int, default=48, help="default: 48; the model's context also limits it"
+    )
     parser.add_argument("--json", action="store_true", help="a line for each text, with request, text and levels")
     parser.set_defaults(handler=_say)
 

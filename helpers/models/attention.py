@@ -90,6 +90,10 @@ def packed(starts: np.ndarray, device: torch.device) -> Attend:
     lengths = np.diff(first, append=starts.size)
     ladder = np.array([16, *(step << power for power in range(16) for step in (32, 48))])
     sizes = np.minimum(ladder[np.searchsorted(ladder, lengths)], starts.shape[1])
+    kinds, counts = np.unique(sizes, return_counts=True)
+    spare = -counts % 2 ** np.log2(np.maximum(counts / 4, 1)).astype(int)  # few shapes: a CPU keeps a kernel for each
+    sizes = np.append(sizes, np.repeat(kinds, spare))
+    first, lengths = (np.pad(values, (0, spare.sum())) for values in (first, lengths))
     order = np.argsort(sizes, kind="stable")
     first, lengths, sizes = first[order], lengths[order], sizes[order]
     place = np.arange(sizes.sum()) - np.repeat(sizes.cumsum() - sizes, sizes)  # of each slot within its document
@@ -97,7 +101,7 @@ def packed(starts: np.ndarray, device: torch.device) -> Attend:
     tokens = np.repeat(first, sizes) + place * real
     slots = np.flatnonzero(real)[np.argsort(tokens[real])]
     token_of, slot_of, filler = (torch.from_numpy(a).to(device) for a in (tokens, slots, np.flatnonzero(~real)))
-    groups = [(int(size), int(count)) for size, count in zip(*np.unique(sizes, return_counts=True), strict=True)]
+    groups = list(zip(kinds.tolist(), (counts + spare).tolist(), strict=True))
 
     def attend(qkv: Tensor, heads: int) -> Tensor:
         pieces = _Rearrange.apply(qkv.flatten(0, 1), token_of, slot_of, None).split([n * size for size, n in groups])

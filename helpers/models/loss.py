@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 Z_LOSS = 1e-4  # times log(sum(exp(logits)))^2, which keeps the logits from drifting out of fp16's range
@@ -15,7 +16,7 @@ Z_LOSS = 1e-4  # times log(sum(exp(logits)))^2, which keeps the logits from drif
 
 def slice_rows(vocab_size: int, device: torch.device) -> int:
     """How many positions' logits exist at once."""
-    return max(256, 2**21 // vocab_size) if device.type == "cpu" else 2048
+    return 256 * max(1, 8192 // vocab_size) if device.type == "cpu" else 2048
 
 
 def slice_terms(logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -39,16 +40,19 @@ class _HeadLoss(torch.autograd.Function):
         device = hidden.device
         if torch.is_autocast_enabled(device.type):
             hidden = hidden.to(torch.get_autocast_dtype(device.type))
+        hidden = F.pad(hidden, (0, 0, 0, -len(hidden) % 64))  # few shapes: a CPU keeps a kernel in memory for each
         weights, rows = head.to(hidden.dtype), slice_rows(len(head), device)
         entropy, z_loss = torch.zeros((), device=device), torch.zeros((), device=device)
         if learn:
-            ctx.by_hidden, ctx.by_head = torch.empty_like(hidden), torch.zeros_like(head)
+            ctx.by_hidden, ctx.by_head = torch.empty_like(hidden[: len(targets)]), torch.zeros_like(head)
         for at in range(0, len(hidden), rows):
-            part = hidden[at : at + rows]
-            more_entropy, more_z, by_logits = terms(part @ weights.T, targets[at : at + rows])
+            part, wanted = hidden[at : at + rows], targets[at : at + rows]
+            more_entropy, more_z, by_logits = terms((part @ weights.T)[: len(wanted)], wanted)
             entropy, z_loss = entropy + more_entropy, z_loss + more_z
             if learn:
-                ctx.by_hidden[at : at + rows] = by_logits @ weights
+                if len(wanted) < len(part):
+                    by_logits = F.pad(by_logits, (0, 0, 0, len(part) - len(wanted)))
+                ctx.by_hidden[at : at + rows] = (by_logits @ weights)[: len(wanted)]
                 for words in range(0, len(head), 8192):  # in strips, so the head's size is never allocated twice
                     ctx.by_head[words : words + 8192] += by_logits[:, words : words + 8192].T @ part
         ctx.mark_non_differentiable(entropy)

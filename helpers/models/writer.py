@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,7 +30,7 @@ def find_model(name: str | Path | None = None) -> Path:
             raise UserError("there is no model under outputs/; train one with `regdial run`, or name its folder.")
         real = [path for path in trained if path.parents[1].name != "smoke"]  # a rehearsal is the last resort
         return (real or trained)[-1].parent
-    for folder in (Path(name).expanduser(), Path(name).expanduser() / "model"):
+    for folder in (Path(os.path.expanduser(name)), Path(os.path.expanduser(name), "model")):
         if (folder / "config.json").is_file():
             return folder
     raise UserError(f"{name} holds no model; give the folder of a finished run, or its export/.")

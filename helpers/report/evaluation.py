@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
+from functools import partial
 from importlib.resources import files
 from typing import Any
 
@@ -13,7 +14,7 @@ import torch.nn.functional as F
 from helpers.errors import UserError
 from helpers.models.sampling import Sampling
 from helpers.models.writer import Writer
-from helpers.report.metrics import by_dial, floor_errors, interval, shuffled_errors
+from helpers.report.metrics import by_dial, floor_errors, interval, request_resamples, shuffled_errors
 from helpers.text.register import DIALS, LEVELS, Register
 
 LIKELIHOOD_DOCUMENTS = 1000
@@ -83,15 +84,16 @@ def generation(writer: Writer, requests: pl.DataFrame, seed: int) -> dict[str, A
     errors = np.abs(asked - _levels(written))
     shuffled = shuffled_errors(asked, _levels(written), requests["document"].to_numpy())
     real = np.abs(asked - _levels(writer.annotator.annotate(own)))
+    summary = partial(by_dial, resamples=request_resamples(requests["document"].to_numpy(), asked[:, 0]))
     distinct = [requests.filter(slang=level)["document"].n_unique() for level in range(LEVELS["slang"])]
     return {
         "requests": len(requests),
         "distinct_documents": distinct,
-        "rce": by_dial(errors),
-        "shuffled": by_dial(shuffled),
-        "real": by_dial(real),
-        "floor": by_dial(floor_errors(asked, written["tokens"].to_list())),
-        "rce_below": {"shuffled": by_dial(shuffled - errors)["all"], "real": by_dial(real - errors)["all"]},
+        "rce": summary(errors),
+        "shuffled": summary(shuffled),
+        "real": summary(real),
+        "floor": summary(floor_errors(asked, written["tokens"].to_list())),
+        "rce_below": {"shuffled": summary(shuffled - errors)["all"], "real": summary(real - errors)["all"]},
         "samples": [
             {"asked": row, "measured": measured, "text": text}
             for row, measured, text in zip(asked.tolist(), _levels(written).tolist(), texts, strict=True)
@@ -111,6 +113,8 @@ def sweep(writer: Writer, samples: int, seed: int) -> dict[str, list[dict[str, A
 
 
 def _continue_all(writer: Writer, requests: list[tuple[str, str]], seed: int) -> list[dict[str, Any]]:
+    room = writer.model.shape.context - len(writer.tokenizer.prefix(PRESETS["formal"]))
+    requests = [request for request in requests if len(writer.tokenizer.encode(request[1])) < room]
     texts = writer.write_all([(prompt, PRESETS[preset]) for preset, prompt in requests], seed=seed)
     return [
         {"preset": preset, "prompt": prompt, "text": text, "levels": asdict(writer.annotator.measure(text).levels)}

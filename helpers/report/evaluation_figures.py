@@ -19,7 +19,10 @@ def _grouped_bars(axes: Any, series: dict[str, tuple[dict[str, Interval], str | 
     for number, (label, (errors, colour)) in enumerate(series.items()):
         figures, places = [errors[name] for name in names], np.arange(len(names)) + (number + 0.5) * width - 0.4
         heights = [figure["mean"] for figure in figures]
-        axes.bar(places, heights, width, yerr=_whiskers(figures), color=colour, label=label, error_kw={"lw": 0.8})
+        bars = axes.bar(
+            places, heights, width, yerr=_whiskers(figures), color=colour, label=label, error_kw={"lw": 0.8}
+        )
+        axes.bar_label(bars, fmt="%.2f", fontsize=6.5, padding=1)
     axes.set_xticks(range(len(names)), ["all dials", *DIALS])
     axes.set_ylabel("levels off the request (95% interval)")
     for text in axes.legend(frameon=False, fontsize=9).get_texts():
@@ -29,7 +32,9 @@ def _grouped_bars(axes: Any, series: dict[str, tuple[dict[str, Interval], str | 
 def _calibration(result: dict[str, Any]) -> Figure:
     g = result["generation"]
     ours, chance = g["rce"]["all"]["mean"], g["shuffled"]["all"]["mean"]
-    figure, axes = panels(f"Text lands {ours:.2f} levels from its request, and {chance:.2f} from someone else's")
+    figure, axes = panels(
+        f"Text lands {ours:.2f} levels from its request, and {chance:.2f} from someone else's", size=(9, 3.6)
+    )
     series: dict = {
         "against another document's request": (g["shuffled"], BASELINE),
         "against its own request": (g["rce"], RESULT),
@@ -60,7 +65,7 @@ def _likelihood(result: dict[str, Any]) -> Figure:
     reach = max(np.percentile(np.abs(test["gains"]), 98), 0.01)
     counts, edges = np.histogram(np.clip(test["gains"], -reach, reach), bins=41, range=(-reach, reach))
     axes.bar(edges[:-1], counts, np.diff(edges), align="edge", color=[BASELINE] * 21 + [RESULT] * 20)
-    axes.set_xlabel("nats a token, shuffled prefix minus true (blue: the true one wins; end bars hold the tails)")
+    axes.set_xlabel("nats a token, shuffled prefix minus true (the middle bar holds ties; the end bars, the tails)")
     axes.set_ylabel("held-out documents")
     return figure
 

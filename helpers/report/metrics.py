@@ -11,10 +11,22 @@ _RESAMPLES = 2000
 Interval = dict[str, float]  # mean, low, high
 
 
-def interval(values: Sequence[float] | np.ndarray) -> Interval:
+def request_resamples(documents: np.ndarray, strata: np.ndarray) -> np.ndarray:
+    """Bootstrap rows for requests that share documents: draw documents within each stratum, then their requests."""
+    random, rows = np.random.RandomState(0), []
+    for members in (np.flatnonzero(strata == stratum) for stratum in np.unique(strata)):
+        _, owner, counts = np.unique(documents[members], return_inverse=True, return_counts=True)
+        drawn = random.randint(len(counts), size=(_RESAMPLES, len(counts)))[:, owner]
+        rows.append(members[np.argsort(owner)][(counts.cumsum() - counts)[drawn] + random.randint(counts[drawn])])
+    return np.hstack(rows)
+
+
+def interval(values: Sequence[float] | np.ndarray, resamples: np.ndarray | None = None) -> Interval:
     """The mean with its 95% percentile-bootstrap interval. For a paired comparison, pass the differences."""
     values = np.asarray(values, dtype=float)
-    means = values[np.random.RandomState(0).randint(len(values), size=(_RESAMPLES, len(values)))].mean(axis=1)
+    if resamples is None:
+        resamples = np.random.RandomState(0).randint(len(values), size=(_RESAMPLES, len(values)))
+    means = values[resamples].mean(axis=1)
     low, high = np.percentile(means, [2.5, 97.5])
     return {"mean": float(values.mean()), "low": float(low), "high": float(high)}
 
@@ -23,9 +35,10 @@ def shown(figure: Interval, digits: int = 3) -> str:
     return f"{figure['mean']:.{digits}f} ({figure['low']:.{digits}f} to {figure['high']:.{digits}f})"
 
 
-def by_dial(errors: np.ndarray) -> dict[str, Interval]:
+def by_dial(errors: np.ndarray, resamples: np.ndarray) -> dict[str, Interval]:
     """Intervals over samples: for `all` dials together, which is the RCE, and for each."""
-    return {"all": interval(errors.mean(axis=1))} | {dial: interval(errors[:, i]) for i, dial in enumerate(DIALS)}
+    columns = {"all": errors.mean(axis=1), **dict(zip(DIALS, errors.T, strict=True))}
+    return {name: interval(column, resamples) for name, column in columns.items()}
 
 
 def shuffled_errors(asked: np.ndarray, measured: np.ndarray, documents: np.ndarray) -> np.ndarray:

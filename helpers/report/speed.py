@@ -84,6 +84,7 @@ def race(
     gets there, and if the schedule runs out first it goes on at the final rate until `give_up` seconds.
     """
     validation = loader.validation("ramp", 128)
+    loader.cursor["ramp"] = settings.seed * loader.windows["ramp"]  # each seed reads in another epoch's order
     clocked = replace(settings, steps=_TICKS, warmup_steps=round(_TICKS * settings.warmup_steps / settings.steps))
     started = time.perf_counter()
     contestant, curve, tokens = build(), [], 0

@@ -10,7 +10,7 @@ from helpers.report.style import BASELINE, RESULT, panels
 def _speed(result: dict[str, Any]) -> Figure:
     ratios = {row["name"]: row["ratio"] for row in result["rows"] if "_seed_" not in row["name"]}
     del ratios["generate"]  # the lower of the two batch sizes, which are both drawn
-    title = f"We reach the peer's final loss {ratios['time_to_loss']:.1f} times as soon"
+    title = f"We reach the peer's best loss {ratios['time_to_loss']:.1f} times as soon"
     figure, (bars, curves) = panels(title, 2, (10, 3.6))
     bars.bar_label(bars.barh(list(ratios), list(ratios.values()), color=RESULT), fmt="%.2f", padding=2, fontsize=9)
     bars.axvline(1, color=BASELINE, ls="--")
@@ -20,7 +20,7 @@ def _speed(result: dict[str, Any]) -> Figure:
         for side, colour in (("peer", BASELINE), ("ours", RESULT)):
             seconds, losses = ([point[key] for point in race[side]] for key in ("seconds", "loss"))
             curves.plot(seconds, losses, ".-", color=colour, lw=1)
-        curves.axhline(race["peer"][-1]["loss"], color=BASELINE, ls=":", lw=0.8)
+        curves.axhline(race["line"]["loss"], color=BASELINE, ls=":", lw=0.8)
     curves.legend(["transformers with AdamW", "ours with Muon"], frameon=False, title="a line for each seed")
     curves.set(xlabel="seconds of training", ylabel="held-out loss (nats a token)", xlim=0)
     return figure

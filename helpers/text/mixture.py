@@ -13,7 +13,7 @@ DATA_STAGES = ("general", "ramp", "anneal")
 # The share of a source's documents that each stage gets, by the source's home stage. No share is zero, so no kind of
 # text is ever out of sight, and community text grows from stage to stage.
 STAGE_SHARES = {"general": (0.60, 0.30, 0.10), "ramp": (0.08, 0.62, 0.30), "anneal": (0.04, 0.46, 0.50)}
-RARE_SHARE = 0.05  # documents at a level rarer than this are repeated to approach it
+RARE_SHARE = 0.1  # documents at a level rarer than this are repeated to approach it
 NO_LEVELS_SHARE, SOME_LEVELS_SHARE = 0.08, 0.12  # of documents whose prefix shows no level, or each by a coin toss
 
 Support = dict[str, list[int]]  # documents at each level of each dial

@@ -10,10 +10,12 @@ from typing import TYPE_CHECKING, Any
 from helpers.errors import UserError, notice
 from helpers.files import aside, read_json, remove, sha256, write_json
 from helpers.training.progress import WATCH_STEPS
+from helpers.workspace import Run
 
 if TYPE_CHECKING:
     from torch import Tensor
 
+LOCK_SECONDS = 10  # long enough for the kernel of a killed run to notice and go
 _FILES = ("weights.safetensors", "optimizer.safetensors", "state.json")
 
 
@@ -103,3 +105,24 @@ def rotate(home: Path, may_delete: Callable[[Path], bool]) -> None:
             discard(folder)
     for leftover in home.glob(".step_*"):  # of a save that was killed
         remove(leftover)
+
+
+def set_aside_stale(run: Run) -> None:
+    """Move a model and checkpoints of other data or settings to `superseded/`, and bring back any that fit again."""
+
+    def move(source: Path, target: Path) -> None:
+        for name in ("model", "checkpoints", "results/training.json"):
+            if (source / name).exists():
+                (target / name).parent.mkdir(parents=True, exist_ok=True)
+                remove(target / name)
+                (source / name).rename(target / name)
+
+    with run.lock("training", LOCK_SECONDS):
+        newest, key = newest_whole(run / "checkpoints"), run.key("06")
+        record = newest / "state.json" if newest else run / "results/training.json"
+        trained = newest or (run / "model").exists() and record.exists()
+        if trained and (old := read_json(record)["key"]) != key:
+            move(run.folder, run / f"superseded/{old[:12]}")
+            notice(f"The data or settings changed, so the earlier training is now in superseded/{old[:12]}.")
+        if not listed(run / "checkpoints"):
+            move(run / f"superseded/{key[:12]}", run.folder)

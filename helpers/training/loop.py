@@ -5,14 +5,12 @@ It knows nothing of sessions or stores: a `Control` tells it when to save, when 
 
 import time
 from contextlib import closing
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from statistics import median
 
-from filelock import FileLock, Timeout
-
 from helpers.errors import UserError, notice
-from helpers.files import aside, read_json, remove
+from helpers.files import aside, read_json
 from helpers.models.folder import save_model
 from helpers.models.llama import Shape
 from helpers.text.loader import Loader
@@ -20,7 +18,7 @@ from helpers.text.tokenizer import Tokenizer
 from helpers.training import checkpoints, devices, team
 from helpers.training import progress as schedule
 from helpers.training.meter import Meter
-from helpers.training.plan import Plan, make_plan
+from helpers.training.plan import make_plan
 from helpers.training.progress import Progress
 from helpers.workspace import Run
 
@@ -74,9 +72,12 @@ class _Training:
             raise UserError(f"{newest} was trained on other data or settings; move {self.home} away to start again.")
         plan = make_plan(self.shape, run.settings, devices.choose(run.settings), team.ranks())
         if state and all(state["plan"][choice] == getattr(plan, choice) for choice in ("hardware", "precision")):
-            plan = Plan(**state["plan"])  # on the same hardware, round as before
+            kept = {"micro_batch": not run.settings.micro_batch, "compiled": run.settings.compile == "auto"}
+            plan = replace(
+                plan, **{choice: state["plan"][choice] for choice in kept if kept[choice]}
+            )  # round as before
         self.learner = team.Leader(self.shape, run.settings, plan)
-        self.progress, self.saved_step = Progress(run.settings.steps), 0
+        self.progress, self.saved_step, self.resumed = Progress(run.settings.steps), 0, bool(newest)
         if newest:
             self.restore(newest)
             notice(f"Resuming from step {self.progress.step:,}.")
@@ -112,12 +113,12 @@ class _Training:
             checkpoints.rotate(self.home, self.control.may_delete)
 
     def roll_back(self) -> None:
-        """Return to the newest checkpoint from before the spike, or else the oldest, with half the learning rate."""
+        """Return, at half the rate, to the newest checkpoint before the spike, or else to where this session began."""
         spiked_at, rollbacks = self.progress.step, self.progress.rollbacks + 1
         if rollbacks > MAX_ROLLBACKS:
             raise UserError(f"the loss blew up {rollbacks} times, last at step {spiked_at}; set a lower learning_rate.")
         folders = [folder for folder in checkpoints.listed(self.home) if not checkpoints.damage(folder)]
-        while len(folders) > 1 and checkpoints.step_of(folders[0]) > spiked_at - schedule.WATCH_STEPS:
+        while len(folders) > self.resumed and checkpoints.step_of(folders[0]) > spiked_at - schedule.WATCH_STEPS:
             checkpoints.discard(folders.pop(0))
         if folders:
             self.restore(folders[0])
@@ -140,6 +141,7 @@ class _Training:
         epochs = {stage: served / self.loader.windows[stage] for stage, served in self.loader.cursor.items()}
         summary = {key: value for key, value in asdict(self.progress).items() if key not in ("watched", "cursor")}
         summary |= {"epochs": epochs, "plan": asdict(self.learner.plan), "parameters": self.shape.parameters}
+        summary["key"] = self.run.key("06")
         self.run.save_result("training", summary)
 
 
@@ -182,30 +184,9 @@ def _advance(training: _Training) -> None:
 
 def train(run: Run, control: Control | None = None) -> Progress:
     """Train from the newest whole checkpoint. A finished run gets its `model/` and `results/training.json`."""
-    try:
-        with FileLock(run / ".training.lock", timeout=10):  # long enough for a killed run's kernel to go
-            training = _Training(run, control or Control())
-            _advance(training)
-            if training.progress.finished:
-                training.publish()
-    except Timeout:
-        raise UserError(f"another process is training in {run.folder}; wait for it or choose another --out.") from None
+    with run.lock("training", checkpoints.LOCK_SECONDS):
+        training = _Training(run, control or Control())
+        _advance(training)
+        if training.progress.finished:
+            training.publish()
     return training.progress
-
-
-def set_aside_stale(run: Run) -> None:
-    """Move checkpoints of other data or settings, and their model, to `superseded/`; bring back any that fit again."""
-
-    def move(source: Path, target: Path) -> None:
-        target.mkdir(parents=True, exist_ok=True)
-        for name in ("model", "checkpoints"):
-            if (source / name).exists():
-                remove(target / name)
-                (source / name).rename(target / name)
-
-    newest, key = checkpoints.newest_whole(run / "checkpoints"), run.key("06")
-    if newest and (old := read_json(newest / "state.json")["key"]) != key:
-        move(run.folder, run / f"superseded/{old[:12]}")
-        notice(f"The data or settings changed; the earlier model and checkpoints are now in superseded/{old[:12]}.")
-    if not checkpoints.listed(run / "checkpoints") and (run / f"superseded/{key[:12]}").exists():
-        move(run / f"superseded/{key[:12]}", run.folder)

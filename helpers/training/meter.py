@@ -16,7 +16,7 @@ LINE_SECONDS = 60
 def headless() -> bool:
     """True under papermill, in a Kaggle batch session, or when standard error is a file or a pipe."""
     batch = "REGDIAL_HEADLESS" in os.environ or os.environ.get("KAGGLE_KERNEL_RUN_TYPE") == "Batch"
-    return batch or not (sys.stderr.isatty() or "ipykernel" in sys.modules)
+    return batch or not (sys.stderr.isatty() or type(sys.stderr).__module__.startswith("ipykernel"))
 
 
 class Meter:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 BETAS, WEIGHT_DECAY, CLIP = (0.9, 0.95), 0.1, 1.0
 MOMENTUM = 0.9
-ADAM_BOOST = 1.0
+ADAM_BOOST = 3.0  # beside Muon, the embedding and the norms learn this much faster; the blocks would outrun them
 
 
 def orthogonalise(matrices: Tensor) -> Tensor:

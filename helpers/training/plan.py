@@ -56,7 +56,8 @@ def make_plan(shape: Shape, settings: Settings, device: Device, ranks: int = 1, 
     most = min(share, max(1, _CPU_PASS_TOKENS // shape.context)) if kind == "cpu" else share
     sizes = [min(settings.micro_batch, share)] if settings.micro_batch else range(most, 0, -1)
     sizes = [size for size in sizes if settings.micro_batch or share % size == 0]
-    needed = {size: sum(memory_needed(shape, settings, device, size)) for size in sizes}
+    buckets = 4 * shape.parameters * (ranks > 1)  # DDP's copy of the gradients
+    needed = {size: sum(memory_needed(shape, settings, device, size)) + buckets for size in sizes}
     if needed[sizes[-1]] > usable:
         cure = "a smaller profile" if settings.recompute else "--set recompute=true or a smaller profile"
         raise UserError(

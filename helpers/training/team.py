@@ -72,6 +72,11 @@ def _follow() -> None:
             getattr(learner, message[0])(*message[1:])
 
 
+def _dismiss() -> None:
+    if dist.get_rank() == 0:
+        _share("leave")
+
+
 def _end_with(pid: int) -> None:
     try:
         psutil.Process(pid).wait()
@@ -92,15 +97,21 @@ def joined() -> Iterator[bool]:
         if dist.get_rank():
             _follow()
         yield dist.get_rank() == 0
-        if dist.get_rank() == 0:
-            _share("leave")
+    except UserError:
+        _dismiss()
+        raise
+    else:
+        _dismiss()
     finally:
         dist.destroy_process_group()
 
 
 def devices_wanted(settings: Settings) -> int:
     """How many processes should train here: one for each GPU, unless the settings say otherwise."""
-    return settings.ranks or (max(torch.cuda.device_count(), 1) if settings.device in ("auto", "cuda") else 1)
+    gpus = torch.cuda.device_count() if settings.device in ("auto", "cuda") else 0
+    if gpus and settings.ranks > gpus:
+        raise UserError(f"ranks={settings.ranks}, but torch sees {gpus} GPU(s) here; lower it.")
+    return settings.ranks or max(gpus, 1)
 
 
 def launch(count: int, command: Sequence[str]) -> None:
@@ -110,7 +121,7 @@ def launch(count: int, command: Sequence[str]) -> None:
     # Peer-to-peer copies are the usual cause of a hang between two T4s.
     defaults = {"NCCL_P2P_DISABLE": "1", "OMP_NUM_THREADS": str(max(1, (os.cpu_count() or 1) // count))}
     env = defaults | dict(os.environ) | {"PYTHONPATH": path, "PYTHONSAFEPATH": "1", _LAUNCHER: str(os.getpid())}
-    cause = "a training process died"
+    cause = ""  # once a rank has named one, torchrun's report of the failure adds nothing
     with subprocess.Popen(
         [*torchrun, "-m", "helpers", *command], env=env, stderr=subprocess.PIPE, encoding="utf-8", errors="replace"
     ) as process:
@@ -118,11 +129,11 @@ def launch(count: int, command: Sequence[str]) -> None:
         try:
             for line in process.stderr:
                 if line.startswith("regdial: "):
-                    cause = line.removeprefix("regdial: ").strip().rstrip(".")
-                else:
+                    cause = cause or line.removeprefix("regdial: ")
+                elif not cause:
                     sys.stderr.write(line)
         except KeyboardInterrupt:
             process.terminate()
             raise
     if process.returncode:
-        raise UserError(f"{cause}; the last checkpoint is whole, and the same command resumes from it.")
+        raise UserError(cause or "a training process died; the same command resumes from the last checkpoint.")

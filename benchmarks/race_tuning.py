@@ -1,0 +1,48 @@
+"""Try one recipe for the race in notebook 14, on a token budget instead of a clock, so that a busy machine can do it.
+
+    regdial run --profile reference --only 04
+    python benchmarks/race_tuning.py outputs/reference peer 3e6 batch=8 learning_rate=1.5e-3
+
+The peer's trials use our model with AdamW, which learns the same (tests/test_speed.py) in half the time. A trial is
+scored on training windows that it has not reached, so the held-out text stays unseen.
+"""
+
+import argparse
+from dataclasses import replace
+
+from helpers.config import settings_for
+from helpers.models.llama import Shape
+from helpers.text.loader import Loader
+from helpers.text.tokenizer import Tokenizer
+from helpers.training import devices
+from helpers.training.learner import Learner
+from helpers.training.plan import make_plan
+from helpers.training.progress import learning_rate, plateau_steps
+from helpers.workspace import Run
+
+RECIPES = {"peer": ("adamw", 0.037, 0.23), "ours": ("muon", 0.02, 0.6)}  # optimizer, warmup share, decay share
+SCORED_WINDOWS = 128
+
+
+def trial(run: Run, side: str, tokens: float, overrides: dict[str, str]) -> float:
+    optimizer, warmup_share, decay_share = RECIPES[side]
+    settings = settings_for(run.profile, {"optimizer": optimizer, "decay_share": decay_share, **overrides})
+    steps = int(tokens / settings.step_tokens)
+    settings = replace(settings, steps=steps, warmup_steps=round(warmup_share * steps), compile="off")
+    shape, loader = Shape.of(settings), Loader(run / "shards", Tokenizer.load(run / "tokenizer.json"))
+    learner = Learner(shape, settings, make_plan(shape, settings, devices.choose(settings)))
+    for step in range(steps):
+        learner.learn(loader.take("ramp", settings.batch), learning_rate(step, settings, plateau_steps(settings)))
+    loader.cursor["ramp"] = loader.windows["ramp"] - SCORED_WINDOWS
+    return learner.assess(loader.take("ramp", SCORED_WINDOWS))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folder")
+    parser.add_argument("side", choices=RECIPES)
+    parser.add_argument("tokens", type=float)
+    parser.add_argument("settings", nargs="*", metavar="KEY=VALUE")
+    args = parser.parse_args()
+    changes = dict(pair.split("=", 1) for pair in args.settings)
+    print(f"{args.side} {changes}: {trial(Run.open(out=args.folder), args.side, args.tokens, changes):.4f} nats")
