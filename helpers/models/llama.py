@@ -76,8 +76,7 @@ def rotate(x: Tensor, rope: Tensor) -> Tensor:
 
 def linear(x: Tensor, weight: Tensor) -> Tensor:
     """`x @ weight.T`. Inference on a CPU asks oneDNN, which on AMD cores is over twice as fast as the default."""
-    inference = torch.is_inference_mode_enabled() and x.is_cpu and x.numel() >= 8 * x.shape[-1]
-    if inference and torch.backends.mkldnn.is_available():
+    if torch.is_inference_mode_enabled() and x.is_cpu and torch.backends.mkldnn.is_available():
         return torch.ops.mkldnn._linear_pointwise(x, weight, None, "none", [], "")
     return F.linear(x, weight)
 

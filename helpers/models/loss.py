@@ -16,11 +16,11 @@ Z_LOSS = 1e-4  # times log(sum(exp(logits)))^2, which keeps the logits from drif
 
 def slice_rows(vocab_size: int, device: torch.device) -> int:
     """How many positions' logits exist at once."""
-    return 256 * max(1, 8192 // vocab_size) if device.type == "cpu" else 2048
+    return 256 * min(4, max(1, 2**15 // vocab_size)) if device.type == "cpu" else 2048
 
 
-def slice_terms(logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Summed cross-entropy, summed z-loss, and the gradient of both by `logits`, in fp32 over their memory."""
+def slice_terms(logits: Tensor, targets: Tensor) -> Tensor:
+    """Summed cross-entropy and z-loss, worked out in fp32. `logits` is overwritten with the gradient of their sum."""
     scores, places = logits.float(), targets[:, None]
     top, chosen = scores.amax(-1, keepdim=True), scores.gather(1, places)
     gradient = scores.sub_(top).exp_()
@@ -31,7 +31,8 @@ def slice_terms(logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor, Tensor
         gradient = gradient - (torch.arange(logits.shape[1], device=logits.device) == places).float()
     else:
         gradient = gradient.scatter_add_(1, places, torch.full_like(top, -1))
-    return (log_z - chosen).sum(), Z_LOSS * log_z.square().sum(), gradient.to(logits.dtype)
+    logits.copy_(gradient)
+    return torch.stack([(log_z - chosen).sum(), Z_LOSS * log_z.square().sum()])
 
 
 class _HeadLoss(torch.autograd.Function):
@@ -42,21 +43,23 @@ class _HeadLoss(torch.autograd.Function):
             hidden = hidden.to(torch.get_autocast_dtype(device.type))
         hidden = F.pad(hidden, (0, 0, 0, -len(hidden) % 64))  # few shapes: a CPU keeps a kernel in memory for each
         weights, rows = head.to(hidden.dtype), slice_rows(len(head), device)
-        entropy, z_loss = torch.zeros((), device=device), torch.zeros((), device=device)
+        piece = max(16, 2**19 // len(head)) if device.type == "cpu" else rows  # whose fp32 copy fits a core's cache
+        sums = torch.zeros(2, device=device)
         if learn:
             ctx.by_hidden, ctx.by_head = torch.empty_like(hidden[: len(targets)]), torch.zeros_like(head)
         for at in range(0, len(hidden), rows):
             part, wanted = hidden[at : at + rows], targets[at : at + rows]
-            more_entropy, more_z, by_logits = terms((part @ weights.T)[: len(wanted)], wanted)
-            entropy, z_loss = entropy + more_entropy, z_loss + more_z
+            logits = part @ weights.T  # the padding's are 0, which is also their gradient
+            for some, theirs in zip(logits[: len(wanted)].split(piece), wanted.split(piece), strict=True):
+                sums += terms(some, theirs)
             if learn:
-                if len(wanted) < len(part):
-                    by_logits = F.pad(by_logits, (0, 0, 0, len(part) - len(wanted)))
-                ctx.by_hidden[at : at + rows] = (by_logits @ weights)[: len(wanted)]
+                ctx.by_hidden[at : at + rows] = (logits @ weights)[: len(wanted)]
                 for words in range(0, len(head), 8192):  # in strips, so the head's size is never allocated twice
-                    ctx.by_head[words : words + 8192] += by_logits[:, words : words + 8192].T @ part
+                    ctx.by_head[words : words + 8192] += logits[:, words : words + 8192].T @ part
+            del logits, some  # or two slices would be alive at once
+        entropy = sums[0].clone()
         ctx.mark_non_differentiable(entropy)
-        return entropy + z_loss, entropy
+        return sums.sum(), entropy
 
     @staticmethod
     def backward(ctx: Any, scale: Tensor, _: Tensor) -> tuple[Tensor, Tensor, None, None, None]:

@@ -14,7 +14,9 @@ from helpers.training.devices import DTYPES
 
 def transformers_twin(model: Llama, attention: str = "sdpa") -> LlamaForCausalLM:
     """transformers' model with a copy of our weights."""
-    twin = LlamaForCausalLM(LlamaConfig(**transformers_config(model.shape) | {"attn_implementation": attention}))
+    config = transformers_config(model.shape)
+    config["attn_implementation"] = attention
+    twin = LlamaForCausalLM(LlamaConfig(**config))
     twin.load_state_dict(transformers_weights(model), strict=not model.shape.tied)
     return twin.eval()
 

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from itertools import accumulate, cycle, islice
 from statistics import median
 from typing import Any, Protocol
@@ -51,9 +52,10 @@ def in_turns(calls: Mapping[str, Callable[[int], Any]], rounds: int, warmup: int
 def matmul_peak(device: torch.device, dtype: torch.dtype) -> float:
     """The most floating-point operations a second that a few square matrix products reach."""
     rates = []
-    for size in (512, 1024, 2048) if device.type == "cpu" else (4096, 8192):
-        a = torch.randn(size, size).to(device, dtype)
-        rates.append(2 * size**3 / in_turns({"product": lambda _, a=a: a @ a.T}, rounds=9)["product"])  # type: ignore[misc]
+    for size in (1024, 2048) if device.type == "cpu" else (4096, 8192):
+        a, product = (torch.randn(size, size).to(device, dtype) for _ in range(2))
+        multiply = partial(lambda a, product, _: torch.mm(a, a.T, out=product), a, product)
+        rates += [2 * size**3 / in_turns({"product": multiply}, rounds=3)["product"] for _ in range(10)]
     return max(rates)
 
 
