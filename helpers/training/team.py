@@ -8,6 +8,7 @@ import os
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
@@ -104,6 +105,7 @@ def joined() -> Iterator[bool]:
         _dismiss()
     finally:
         dist.destroy_process_group()
+        time.sleep(0.5)  # gloo's threads need the GIL to drop their last tensor, and abort if Python is already exiting
 
 
 def devices_wanted(settings: Settings) -> int:
