@@ -36,6 +36,9 @@ class Settings:
     vocab_size: int = _setting(4096, "04", "entries in the tokenizer", 300, 65_536)
     context: int = _setting(256, "04", "tokens in a training window", 32)
     max_repeats: int = _setting(4, "04", "most copies of a document that has a rare level", 1, 100)
+    rewrite_share: float = _setting(
+        0.3, "04", "rewritten copies for each training document, to fill rare settings", 0, 2
+    )
     seed: int = _setting(0, "04", "seeds the data order, the first weights and the samples", 0, 2**31)
 
     width: int = _setting(192, "06", "size of the residual stream", 8)
@@ -50,6 +53,7 @@ class Settings:
     batch: int = _setting(16, "06", "windows in an optimizer step", 1)
     micro_batch: int = _setting(0, None, "windows in a forward pass; 0 fits it to memory")
     optimizer: str = _setting("muon", "06", "adamw is the published recipe", choices=("muon", "adamw"))
+    warm_start: bool = _setting(True, "06", "begin the embeddings from counted pairs of tokens")
     learning_rate: float = _setting(3e-3, "06", "peak learning rate; the decay ends at a tenth of it", 1e-8, 1)
     validate_steps: int = _setting(50, None, "steps between validations", 1)
     device: str = _setting("auto", None, "where to train", choices=("auto", "cpu", "cuda", "xla"))
@@ -96,6 +100,7 @@ class Settings:
 _FULL_SIZE = Settings(
     sources="hub", held_out=0.001, vocab_size=49_152, context=1024, batch=256,
     learning_rate=3e-4, warmup_steps=150, decay_share=0.12, validate_steps=250, checkpoint_seconds=3000.0,
+    warm_start=False,
 )
 PROFILES = {
     "smoke": Settings(

@@ -31,6 +31,16 @@ def _stages(result: dict[str, Any]) -> Figure:
     return figure
 
 
+def _coverage(result: dict[str, Any]) -> Figure:
+    real, both = result["filled"].values()
+    figure, axes = panels(f"Real text fills {len(real)} of the 960 settings; with copies, {len(both)}", size=(8, 2.8))
+    for (label, counts), colour in zip(result["filled"].items(), (BASELINE, RESULT), strict=True):
+        axes.plot(np.arange(len(counts)) + 1, counts, color=colour, label=label)
+    axes.set(yscale="log", xlim=(0, 960), xlabel="settings, fullest first", ylabel="documents")
+    axes.legend(frameon=False, fontsize=9)
+    return figure
+
+
 def _influence(result: dict[str, Any]) -> Figure:
     figure, (reach, objective) = panels(
         "A token reaches only later ones of its document, and the model learns the next", 2, (9, 3.6)
@@ -66,6 +76,7 @@ def _training(result: dict[str, Any]) -> Figure:
 
 FIGURES = {
     "stages": ("tokenization", _stages),
+    "coverage": ("tokenization", _coverage),
     "model_checks": ("model_checks", _influence),
     "training": ("training", _training),
 }

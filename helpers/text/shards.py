@@ -8,6 +8,7 @@ from bisect import bisect_left, insort
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -64,8 +65,9 @@ def write_shards(
     settings: Settings,
     folder: Path,
     annotator: dict[str, Any],
+    rewritten: pl.DataFrame | None = None,
 ) -> dict[str, Any]:
-    """Write each stage's training and validation shards from annotated Parquet `parts`; returns the manifest."""
+    """Write each stage's shards from annotated Parquet `parts` and `rewritten` copies; returns the manifest."""
     if tokenizer.size > 2**16:
         raise UserError(f"a vocabulary of {tokenizer.size:,} does not fit uint16 shards; use 65,536 entries at most.")
     random, context = np.random.RandomState(settings.seed), settings.context  # this generator never changes
@@ -75,8 +77,8 @@ def write_shards(
 
     with aside(folder) as scratch:
         scratch.mkdir()
-        for documents in mixture.sample_of(parts, held_out=False, share=1):
-            documents = mixture.repeated(documents, repeats)
+        real = (mixture.repeated(part, repeats) for part in mixture.sample_of(parts, held_out=False, share=1))
+        for documents in chain(real, [] if rewritten is None else [rewritten.with_columns(copy=pl.lit(0))]):
             dealt = mixture.deal_stages(documents, random)
             for number, stage in enumerate(DATA_STAGES):
                 chosen = documents[random.permutation(np.flatnonzero(dealt == number))]

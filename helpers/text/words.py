@@ -50,7 +50,7 @@ class Look(NamedTuple):
 
 
 @cache
-def _emoji() -> re.Pattern[str]:
+def emoji_pattern() -> re.Pattern[str]:
     """One whole emoji: a flag, a keycap, or pictures with their skin tones and tags, joined by ZWJ."""
     known = {sequence[0] for sequence in emoji.EMOJI_DATA} - set(_TYPOGRAPHY)
     older = "".join(sorted(first for first in known if first < "\U0001f300"))
@@ -64,13 +64,13 @@ def _emoji() -> re.Pattern[str]:
 @cache
 def token_pattern() -> re.Pattern[str]:
     """An address or placeholder, an emoji, an emoticon, a word, or one other visible symbol."""
-    return re.compile(f"{_ADDRESS}|{_emoji().pattern}|{_EMOTICON}|{_WORD.pattern}|[^{_UNSEEN}]", re.ASCII)
+    return re.compile(f"{_ADDRESS}|{emoji_pattern().pattern}|{_EMOTICON}|{_WORD.pattern}|[^{_UNSEEN}]", re.ASCII)
 
 
 def look(token: str) -> Look:
     """Describe one token. Case, the kind of apostrophe and the length of a letter run leave its key unchanged."""
     if not (token.isascii() and token.isalnum()) and not _WORD.fullmatch(token):
-        if not token.isascii() and _emoji().fullmatch(token):
+        if not token.isascii() and emoji_pattern().fullmatch(token):
             return Look("emoji", token)
         if len(token) == 1:
             return Look(_SHAPE_OF_MARK.get(token, "symbol"), token.translate(_STRAIGHT))
