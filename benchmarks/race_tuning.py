@@ -18,6 +18,7 @@ from helpers.training import devices
 from helpers.training.learner import Learner
 from helpers.training.plan import make_plan
 from helpers.training.progress import learning_rate, plateau_steps
+from helpers.training.warm_start import token_vectors
 from helpers.workspace import Run
 
 RECIPES = {"peer": ("adamw", 0.037, 0.23), "ours": ("muon", 0.02, 0.6)}  # optimizer, warmup share, decay share
@@ -31,6 +32,8 @@ def trial(run: Run, side: str, tokens: float, overrides: dict[str, str]) -> floa
     settings = replace(settings, steps=steps, warmup_steps=round(warmup_share * steps), compile="off")
     shape, loader = Shape.of(settings), Loader(run / "shards", Tokenizer.load(run / "tokenizer.json"))
     learner = Learner(shape, settings, make_plan(shape, settings, devices.choose(settings)))
+    if side == "ours" and settings.warm_start:
+        learner.warm_start(token_vectors(loader, "ramp", shape, settings.seed))
     for step in range(steps):
         learner.learn(loader.take("ramp", settings.batch), learning_rate(step, settings, plateau_steps(settings)))
     loader.cursor["ramp"] = loader.windows["ramp"] - SCORED_WINDOWS

@@ -121,16 +121,25 @@ class Cache:
         self._visible, self._padded, self._length = visible, not visible.all(), 0
 
     def __call__(self, qkv: Tensor, heads: int) -> Tensor:
-        start, end = self._length, self._length + qkv.shape[1]
+        (windows, time, parts, head_dim), start = qkv.shape, self._length
+        self._length = end = start + time
         if not start:
-            self._stored = qkv.new_empty(len(qkv), qkv.shape[2] - heads, self._visible.shape[1], qkv.shape[3])
-        self._stored[:, :, start:end] = qkv[:, :, heads:].transpose(1, 2)
-        self._length = end
-        k, v = self._stored[:, :, :end].chunk(2, dim=1)
+            self._stored = qkv.new_empty(windows, parts - heads, self._visible.shape[1], head_dim)
+        q, kv = qkv.transpose(1, 2).split_with_sizes([heads, parts - heads], dim=1)
+        self._stored.narrow(2, start, time).copy_(kv)
+        k, v = self._stored.narrow(2, 0, end).chunk(2, dim=1)
         mask = self._visible[:, None, None, :end] if self._padded else None
         if start:  # one new token: the query heads that share a key stand in for time, so nothing is repeated
-            q = qkv[:, 0, :heads].unflatten(1, (k.shape[1], -1))
-            return F.scaled_dot_product_attention(q, k, v, attn_mask=mask).reshape(len(qkv), 1, -1)
+            q = q.view(windows, k.shape[1], -1, head_dim)
+            return F.scaled_dot_product_attention(q, k, v, attn_mask=mask).reshape(windows, 1, -1)
         if mask is not None:  # padding sees itself, or its softmax would be over nothing
             mask = (mask | torch.eye(end, dtype=torch.bool, device=qkv.device)).tril()
-        return _attend(qkv[:, :, :heads].transpose(1, 2), k, v, mask)
+        return _attend(q, k, v, mask)
+
+    def keep(self, rows: Tensor) -> None:
+        """Go on with these rows only. One named twice forks."""
+        filled = self._stored.narrow(2, 0, self._length)[rows]
+        if len(rows) != len(self._stored):
+            self._stored = self._stored.new_empty(len(rows), *self._stored.shape[1:])
+        self._stored.narrow(2, 0, self._length).copy_(filled)
+        self._visible = self._visible[rows]

@@ -19,7 +19,8 @@ from helpers.config import Settings
 from helpers.models import attention
 from helpers.models.attention import Attend
 from helpers.models.lean import rms_norm, swiglu
-from helpers.models.loss import Z_LOSS, head_loss, slice_terms
+from helpers.models.loss import Z_LOSS, head_loss
+from helpers.models.products import linear
 from helpers.text.loader import NO_TARGET, Batch
 
 
@@ -70,15 +71,8 @@ def rope_table(shape: Shape) -> Tensor:
 
 def rotate(x: Tensor, rope: Tensor) -> Tensor:
     """Turn each pair (i, i + head_dim / 2) of (..., time, heads, head_dim) by its position's angle."""
-    cos, sin = rope.to(x.dtype)
+    cos, sin = rope.to(x.dtype).unbind()
     return torch.addcmul(x * cos, x.roll(x.shape[-1] // 2, dims=-1), sin)
-
-
-def linear(x: Tensor, weight: Tensor) -> Tensor:
-    """`x @ weight.T`. Inference on a CPU asks oneDNN, which on AMD cores is over twice as fast as the default."""
-    if torch.is_inference_mode_enabled() and x.is_cpu and torch.backends.mkldnn.is_available():
-        return torch.ops.mkldnn._linear_pointwise(x, weight, None, "none", [], "")
-    return F.linear(x, weight)
 
 
 class Block(nn.Module):
@@ -96,8 +90,9 @@ class Block(nn.Module):
     def project(self, x: Tensor, rope: Tensor) -> Tensor:
         s = self.shape
         qkv = linear(rms_norm(x, self.attention_norm, s.norm_eps), self.qkv)
-        qk, v = qkv.unflatten(-1, (-1, s.head_dim)).split([s.heads + s.kv_heads, s.kv_heads], dim=2)
-        return torch.cat([rotate(qk, rope), v], dim=2)  # (windows, time, heads + 2 * kv_heads, head_dim)
+        qkv = qkv.view(*x.shape[:2], -1, s.head_dim)  # (windows, time, heads + 2 * kv_heads, head_dim)
+        qk, v = qkv.split_with_sizes([s.heads + s.kv_heads, s.kv_heads], dim=2)
+        return torch.cat([rotate(qk, rope), v], dim=2)
 
     def mix(self, x: Tensor, attended: Tensor) -> Tensor:
         x = x + linear(attended, self.out)
@@ -115,7 +110,6 @@ class Llama(nn.Module):
         super().__init__()
         self.shape = shape
         self.recompute = False  # keep only each block's input, and run the block again in the backward pass
-        self._terms = slice_terms
         self.embedding = nn.Parameter(torch.empty(shape.vocab_size, shape.width))
         self.blocks = nn.ModuleList(Block(shape) for _ in range(shape.layers))
         self.norm = nn.Parameter(torch.ones(shape.width))
@@ -156,11 +150,10 @@ class Llama(nn.Module):
             return entropy + Z_LOSS * (logits.logsumexp(-1).square() * (targets != NO_TARGET)).sum(), entropy.detach()
         hidden = self.hidden(ids, [attention.packed(batch.starts, device)] * len(self.blocks))
         scored = torch.from_numpy(np.flatnonzero(batch.targets != NO_TARGET)).to(device)
-        return head_loss(hidden.flatten(0, 1).index_select(0, scored), self.head, targets[scored], self._terms)
+        return head_loss(hidden.flatten(0, 1).index_select(0, scored), self.head, targets[scored])
 
     def set_compiled(self, on: bool) -> None:
-        """Fuse the element-wise work of the blocks and the loss. Compiling happens at the next call."""
-        self._terms = torch.compile(slice_terms, dynamic=True) if on else slice_terms
+        """Fuse the element-wise work of the blocks. Compiling happens at the next call."""
         for block in self.blocks:
             for half in ("project", "mix"):
                 plain = getattr(Block, half)

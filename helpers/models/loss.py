@@ -4,7 +4,6 @@ Logits are the largest tensor of a small model: 200 MB for one window at full si
 and each slice's gradient is worked out at once, while it is still in the cache.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -19,7 +18,7 @@ def slice_rows(vocab_size: int, device: torch.device) -> int:
     return 256 * min(4, max(1, 2**15 // vocab_size)) if device.type == "cpu" else 2048
 
 
-def slice_terms(logits: Tensor, targets: Tensor) -> Tensor:
+def _terms(logits: Tensor, targets: Tensor) -> Tensor:
     """Summed cross-entropy and z-loss, worked out in fp32. `logits` is overwritten with the gradient of their sum."""
     scores, places = logits.float(), targets[:, None]
     top, chosen = scores.amax(-1, keepdim=True), scores.gather(1, places)
@@ -27,17 +26,13 @@ def slice_terms(logits: Tensor, targets: Tensor) -> Tensor:
     total = gradient.sum(-1, keepdim=True)
     log_z = top + total.log()
     gradient = gradient.mul_((1 + 2 * Z_LOSS * log_z) / total)
-    if torch.compiler.is_compiling():  # the compiler fuses a comparison, but not a scatter
-        gradient = gradient - (torch.arange(logits.shape[1], device=logits.device) == places).float()
-    else:
-        gradient = gradient.scatter_add_(1, places, torch.full_like(top, -1))
-    logits.copy_(gradient)
+    logits.copy_(gradient.scatter_add_(1, places, torch.full_like(top, -1)))
     return torch.stack([(log_z - chosen).sum(), Z_LOSS * log_z.square().sum()])
 
 
 class _HeadLoss(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, hidden: Tensor, head: Tensor, targets: Tensor, terms: Callable, learn: bool) -> Any:
+    def forward(ctx: Any, hidden: Tensor, head: Tensor, targets: Tensor, learn: bool) -> Any:
         device = hidden.device
         if torch.is_autocast_enabled(device.type):
             hidden = hidden.to(torch.get_autocast_dtype(device.type))
@@ -51,7 +46,7 @@ class _HeadLoss(torch.autograd.Function):
             part, wanted = hidden[at : at + rows], targets[at : at + rows]
             logits = part @ weights.T  # the padding's are 0, which is also their gradient
             for some, theirs in zip(logits[: len(wanted)].split(piece), wanted.split(piece), strict=True):
-                sums += terms(some, theirs)
+                sums += _terms(some, theirs)
             if learn:
                 ctx.by_hidden[at : at + rows] = (logits @ weights)[: len(wanted)]
                 for words in range(0, len(head), 8192):  # in strips, so the head's size is never allocated twice
@@ -62,12 +57,12 @@ class _HeadLoss(torch.autograd.Function):
         return sums.sum(), entropy
 
     @staticmethod
-    def backward(ctx: Any, scale: Tensor, _: Tensor) -> tuple[Tensor, Tensor, None, None, None]:
+    def backward(ctx: Any, scale: Tensor, _: Tensor) -> tuple[Tensor, Tensor, None, None]:
         by_hidden, by_head = ctx.by_hidden, ctx.by_head
         del ctx.by_hidden, ctx.by_head
-        return by_hidden.float() * scale, by_head.mul_(scale), None, None, None
+        return by_hidden.float() * scale, by_head.mul_(scale), None, None
 
 
-def head_loss(hidden: Tensor, head: Tensor, targets: Tensor, terms: Callable = slice_terms) -> tuple[Tensor, Tensor]:
+def head_loss(hidden: Tensor, head: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
     """Over (positions, width) and their targets: the summed loss to minimise, and the cross-entropy alone."""
-    return _HeadLoss.apply(hidden, head, targets, terms, torch.is_grad_enabled())
+    return _HeadLoss.apply(hidden, head, targets, torch.is_grad_enabled())

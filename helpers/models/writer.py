@@ -62,7 +62,7 @@ class Writer:
         *,
         seed: int | None = None,
         temperature: float = Sampling.temperature,
-        max_tokens: int = Sampling.max_tokens,
+        max_tokens: int | None = None,
     ) -> str:
         """The continuation of `prompt` in `register`, whose unset dials are free."""
         return self.write_all([(prompt, register)], Sampling(max_tokens, temperature), seed)[0]

@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 
 from helpers.errors import UserError
-from helpers.models.sampling import Sampling
+from helpers.models.sampling import PLAIN_TOKENS
 from helpers.models.writer import Writer
 from helpers.report.metrics import by_dial, floor_errors, interval, request_resamples, shuffled_errors
 from helpers.text.register import DIALS, LEVELS, Register
@@ -80,7 +80,7 @@ def generation(writer: Writer, requests: pl.DataFrame, seed: int) -> dict[str, A
     tokenizer, asked = writer.tokenizer, _levels(requests)
     texts = writer.write_all([("", register) for register in _registers(requests)], seed=seed)
     written = writer.annotator.annotate(texts)
-    own = [tokenizer.readable(ids[: Sampling.max_tokens]) for ids in tokenizer.encode_all(requests["text"].to_list())]
+    own = [tokenizer.readable(ids[:PLAIN_TOKENS]) for ids in tokenizer.encode_all(requests["text"].to_list())]
     errors = np.abs(asked - _levels(written))
     shuffled = shuffled_errors(asked, _levels(written), requests["document"].to_numpy())
     real = np.abs(asked - _levels(writer.annotator.annotate(own)))

@@ -21,7 +21,9 @@ def _speed(result: dict[str, Any]) -> Figure:
             seconds, losses = ([point[key] for point in race[side]] for key in ("seconds", "loss"))
             curves.plot(seconds, losses, ".-", color=colour, lw=1)
         curves.axhline(race["line"]["loss"], color=BASELINE, ls=":", lw=0.8)
-    curves.legend(["transformers with AdamW", "ours with Muon"], frameon=False, title="a line for each seed")
+    curves.legend(
+        ["transformers with AdamW", "ours, with Muon and a warm start"], frameon=False, title="a line for each seed"
+    )
     curves.set(xlabel="seconds of training", ylabel="held-out loss (nats a token)", xlim=0)
     return figure
 

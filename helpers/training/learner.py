@@ -60,6 +60,10 @@ class Learner:
             self.plan = replace(self.plan, compiled=False)
         self.model.zero_grad()
 
+    def warm_start(self, vectors: Tensor) -> None:
+        """Begin from `vectors` as embeddings. Some of the random ones stays, to tell unseen tokens apart."""
+        self.model.embedding.data.mul_(0.25).add_(vectors.to(self.device.torch))
+
     def _autocast(self) -> torch.autocast:
         return torch.autocast(self.device.torch.type, self._dtype, enabled=self._dtype != torch.float32)
 

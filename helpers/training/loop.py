@@ -20,6 +20,7 @@ from helpers.training import progress as schedule
 from helpers.training.meter import Meter
 from helpers.training.plan import make_plan
 from helpers.training.progress import Progress
+from helpers.training.warm_start import token_vectors
 from helpers.workspace import Run
 
 MAX_ROLLBACKS = 5
@@ -81,6 +82,8 @@ class _Training:
         if newest:
             self.restore(newest)
             notice(f"Resuming from step {self.progress.step:,}.")
+        else:
+            self.begin()
 
     @property
     def lineage(self) -> dict:
@@ -92,6 +95,11 @@ class _Training:
             "optimizer": self.run.settings.optimizer,
             "shards": [stage["train"][0]["sha256"] for stage in shards.values()],
         }
+
+    def begin(self) -> None:
+        self.progress, self.loader.cursor = Progress(self.run.settings.steps), dict.fromkeys(self.loader.cursor, 0)
+        if self.run.settings.warm_start:
+            self.learner.warm_start(token_vectors(self.loader, "general", self.shape, self.run.settings.seed))
 
     def restore(self, folder: Path) -> None:
         snapshot = checkpoints.load(folder)
@@ -124,7 +132,7 @@ class _Training:
             self.restore(folders[0])
         else:
             self.learner = team.Leader(self.shape, self.run.settings, self.learner.plan)
-            self.progress, self.loader.cursor = Progress(self.run.settings.steps), dict.fromkeys(self.loader.cursor, 0)
+            self.begin()
         self.progress.rollbacks = rollbacks
         notice(f"The loss spiked at step {spiked_at:,}; back to step {self.progress.step:,} at half the rate.")
         self.save()

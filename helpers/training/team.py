@@ -51,6 +51,10 @@ class Leader(Learner):
         _share("build", shape, settings, plan)
         super().__init__(shape, settings, plan)
 
+    def warm_start(self, vectors: torch.Tensor) -> None:
+        _share("warm_start", vectors)
+        super().warm_start(vectors)
+
     def learn(self, batch: Batch, rate: float) -> tuple[float, bool]:
         _share("learn", batch, rate)
         return super().learn(batch, rate)
