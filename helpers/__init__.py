@@ -24,7 +24,7 @@ def measure(text: str) -> Measurement:
 
 
 def load(model: str | Path | None = None) -> Writer:
-    """The model in a run's folder or an exported one; by default, the one trained last under `outputs/`."""
+    """The model in a run's folder or an exported one; by default, the one that ships with the package."""
     from helpers.models.writer import Writer, find_model
 
     return Writer.load(find_model(model))

@@ -47,7 +47,7 @@ class Settings:
     kv_heads: int = _setting(2, "06", "key and value heads", 1)
     ffn: int = _setting(512, "06", "hidden size of the feed-forward block", 8)
     tied: bool = _setting(True, "06", "share the embedding with the output head")
-    steps: int = _setting(1000, "06", "optimizer steps, decay included: the token budget", 2)
+    steps: int = _setting(800, "06", "optimizer steps, decay included: the token budget", 2)
     warmup_steps: int = _setting(40, "06", "steps over which the learning rate rises")
     decay_share: float = _setting(0.3, "06", "share of the run spent in the decay", 0.01, 0.9)
     batch: int = _setting(16, "06", "windows in an optimizer step", 1)
@@ -55,6 +55,7 @@ class Settings:
     optimizer: str = _setting("muon", "06", "adamw is the published recipe", choices=("muon", "adamw"))
     warm_start: bool = _setting(True, "06", "begin the embeddings from counted pairs of tokens")
     learning_rate: float = _setting(3e-3, "06", "peak learning rate; the decay ends at a tenth of it", 1e-8, 1)
+    half_weights: bool = _setting(False, "06", "store the finished model in fp16, at half the size")
     validate_steps: int = _setting(50, None, "steps between validations", 1)
     device: str = _setting("auto", None, "where to train", choices=("auto", "cpu", "cuda", "xla"))
     precision: str = _setting(
@@ -72,6 +73,9 @@ class Settings:
 
     requests: int = _setting(200, "07", "held-out requests in the generation test", 10)
     sweep_samples: int = _setting(50, "07", "samples for each level of the sweep", 2)
+    grid: int = _setting(60, "07", "settings in the even grid, of the 960 there are", 2, 960)
+    sampling_seeds: int = _setting(1, "07", "times that each request is written", 1)
+    judge: str = _setting("HuggingFaceTB/SmolLM2-135M", "07", "outside model that scores fluency; empty for none")
 
     def __post_init__(self) -> None:
         for spec in fields(self):
@@ -106,12 +110,13 @@ PROFILES = {
     "smoke": Settings(
         sources="sample", workers=1, held_out=0.15, vocab_size=768, context=64,
         width=64, layers=2, heads=4, ffn=160, steps=240, warmup_steps=10, batch=16, validate_steps=40,
-        checkpoint_seconds=5.0, requests=40, sweep_samples=8,
+        checkpoint_seconds=5.0, requests=12, sweep_samples=8, grid=6, judge="",
     ),
     "quick": Settings(),
     "reference": Settings(
         sources="reference", held_out=0.02, vocab_size=8192, width=256, layers=6, heads=4, kv_heads=2, ffn=704,
-        steps=4000, warmup_steps=100, learning_rate=3e-3, validate_steps=250, checkpoint_seconds=300.0,
+        steps=2000, decay_share=0.4, validate_steps=200, checkpoint_seconds=300.0, half_weights=True,
+        grid=960, sampling_seeds=3,
     ),
     "30m": replace(
         _FULL_SIZE, documents=5_000_000, vocab_size=16_384, width=512, layers=7, heads=8, kv_heads=4, ffn=1408,

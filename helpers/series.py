@@ -64,6 +64,11 @@ def execute(name: str, folder: Path, parameters: dict[str, Any]) -> None:
     for part in (executed, *executed.cells):  # local paths, clock times and widget state, which GitHub cannot render
         for key in ("papermill", "execution", "widgets"):
             part.metadata.pop(key, None)
+    for output in (output for cell in executed.cells for output in cell.get("outputs", [])):
+        if "application/vnd.jupyter.widget-view+json" in output.get("data", {}):
+            output["data"] = {
+                "text/plain": "(An interactive view. It appears when you run this notebook in JupyterLab.)"
+            }
     write_text(copy, nbformat.writes(executed) + "\n")
 
 

@@ -42,8 +42,8 @@ STAGES = {
     "04": Stage("04_tokenization", ("annotated", "annotator"), ("tokenizer.json", "shards", "held_out.parquet")),
     "05": Stage("05_model_checks", (), ()),
     "06": Stage("06_training_session", ("annotator", "tokenizer.json", "shards"), ("model",)),
-    "07": Stage("07_evaluation", ("model", "held_out.parquet"), ("results/evaluation.json",)),
-    "08": Stage("08_export", ("model", "results/evaluation.json"), ("export",)),
+    "07": Stage("07_evaluation", ("model", "held_out.parquet"), ("results/evaluation.json", "results/scorecard.json")),
+    "08": Stage("08_export", ("model", "results/evaluation.json", "results/scorecard.json"), ("export",)),
     "09": Stage("09_dials", ("model",), ()),
 }
 STANDALONE = {"10": "10_relay", "14": "14_speed"}  # each prepares what it needs, and nothing reads its output
@@ -55,6 +55,11 @@ def notebook_path(name: str) -> Path:
     """Where the notebook `name` lies: inside an installed package, or beside a checkout's."""
     home = _PACKAGE if (_PACKAGE / "notebooks").is_dir() else _PACKAGE.parent
     return home / "notebooks" / f"{name}.ipynb"
+
+
+def shipped_folder() -> Path:
+    """What holds the shipped `model/`: inside an installed package, or a checkout's `outputs/reference`."""
+    return _PACKAGE / "reference" if (_PACKAGE / "reference").is_dir() else _PACKAGE.parent / "outputs/reference"
 
 
 def outputs_folder() -> Path:
@@ -91,7 +96,8 @@ class Run:
         overrides: Mapping[str, Any] | None = None,
     ) -> Run:
         """The run in `out`, by default `outputs/<profile>`. What is not given stays as that folder has it."""
-        folder = Path(os.path.expanduser(out)) if out else outputs_folder() / (profile or "quick")
+        name = "reference-run" if profile == "reference" else profile or "quick"  # outputs/reference is what ships
+        folder = Path(os.path.expanduser(out)) if out else outputs_folder() / name
         if folder.is_file():
             raise UserError(f"{folder} is a file; give a folder for the run.")
         stored = read_json(folder / "run.json") if (folder / "run.json").exists() else {}

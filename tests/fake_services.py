@@ -123,8 +123,13 @@ class FakeHub(Service):
 
     def _route(self, method, path, body):
         if path == "/api/repos/create":
+            asked = json.loads(body)
+            if not self.exists:
+                self.private &= asked.get("private") is True or asked.get("visibility") == "private"
             status, self.exists = 409 if self.exists else 200, True
             return status, {"url": f"{self.url}/{REPO}"}, {}
+        if path == "/api/validate-yaml":
+            return {}
         if path == "/api/settings/repositories":
             usage = {"id": "someone/other", "type": "model", "updatedAt": "2026-01-01T00:00:00.000Z"}
             return [usage | {"visibility": "private", "storage": self._used}]
@@ -193,7 +198,9 @@ class FakeHub(Service):
         def lfs(entry):
             return {"oid": entry, "size": 1, "pointerSize": 1} if isinstance(entry, str) else None
 
-        tree = self.trees[self.branches[rest]]
+        if "/" in rest:
+            return _error(404, "Entry not found", "EntryNotFound")
+        tree = self.trees[self.branches.get(rest, rest)]
         return [
             {"type": "file", "path": path, "size": 1, "oid": "0", "lfs": lfs(entry)} for path, entry in tree.items()
         ]

@@ -60,6 +60,7 @@ def test_a_batch_equals_its_texts_one_by_one(classic, texts):
     alone = [annotator.measure(text) for text in texts]
     expected = [(*dict(one.levels.items()).values(), *one.raw.values(), one.tokens) for one in alone]
     assert annotator.annotate(texts).rows() == expected
+    assert not texts or annotator.annotate_few(texts).rows() == expected
 
 
 @pytest.fixture(scope="module")

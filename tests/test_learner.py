@@ -72,7 +72,7 @@ def test_a_t4_gets_fp16_and_later_gpus_bf16():
 def test_the_micro_batch_shrinks_to_fit_and_a_hopeless_run_is_refused():
     settings = PROFILES["125m"]
     shape = Shape.of(settings)
-    sizes = [make_plan(shape, settings, CPU, free_bytes=gigabytes * 10**9).micro_batch for gigabytes in (20, 5, 4)]
+    sizes = [make_plan(shape, settings, CPU, free_bytes=gigabytes * 10**9).micro_batch for gigabytes in (20, 5, 3.5)]
     assert sizes == [4, 2, 1]
     with pytest.raises(UserError, match=r"needs about \d\.\d GB .* can give 1\.7 GB; use --set recompute"):
         make_plan(shape, settings, CPU, free_bytes=2 * 10**9)

@@ -51,16 +51,16 @@ def test_temperature_top_k_and_top_p_shape_the_draw(sampling, expected):
 
 def test_written_text_is_seeded_and_holds_no_control_token_or_broken_character(folder):
     writer, requests = load(folder), [("the", Register(emoji=2))] * 70
-    texts = writer.write_all(requests, Sampling(temperature=3), seed=1)
-    assert texts == writer.write_all(requests, Sampling(temperature=3), seed=1) != writer.write_all(requests, seed=2)
+    texts, again, other = (writer.write_all(requests, Sampling(temperature=3), seed, None) for seed in (1, 1, 2))
+    assert texts == again != other
     assert not any(mark in text for text in texts for mark in ("\ufffd", "<|reg|>", "<|slang", "<|endoftext|>"))
 
 
-def test_a_stream_only_grows_and_ends_on_the_written_text(folder):
+def test_a_plain_stream_only_grows_and_ends_on_the_written_text(folder):
     writer = load(folder)
-    seen = list(writer.stream("the", Register(), seed=3))
+    seen = list(writer.stream("the", Register(), seed=3, steering=None))
     assert all(later.startswith(earlier) for earlier, later in zip(seen, seen[1:], strict=False))
-    assert seen[-1] == writer.write("the", seed=3) != ""
+    assert seen[-1] == writer.write("the", seed=3, plain=True) != ""
 
 
 def test_a_prompt_longer_than_the_context_is_refused(folder):

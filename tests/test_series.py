@@ -147,8 +147,8 @@ def test_the_cards_snippet_runs_as_printed_and_gives_our_logits(smoke, monkeypat
 
 def test_say_writes_a_json_line_for_each_request_in_order(smoke, regdial):
     requests = '\ufeff{"slang": 2}\r\n\r\n{"formal": 3, "emoji": null}\r\n'
-    options = ("--requests", "-", "--emoji", 3, "-n", 2, "--seed", 1, "--json")
-    done = regdial("say", "so", *options, stdin=requests, cwd=smoke.parents[1])  # finds the model by itself
+    options = ("--requests", "-", "--emoji", 3, "-n", 2, "--seed", 1, "--json", "--model", smoke)
+    done = regdial("say", "so", *options, stdin=requests)
     lines = [json.loads(line) for line in done.stdout.splitlines()]
     assert [line["request"] for line in lines] == [{"slang": 2, "emoji": 3}] * 2 + [{"formal": 3}] * 2
     writer = load(smoke / "export")
@@ -158,12 +158,28 @@ def test_say_writes_a_json_line_for_each_request_in_order(smoke, regdial):
     assert all(Register(**line["levels"]) == writer.annotator.measure(line["text"]).levels for line in lines)
 
 
+def test_an_installed_wheel_writes_with_no_training(smoke, tmp_path):
+    site = smoke.parents[2] / "site"
+    script = (
+        "import helpers.models.writer as w, helpers; print(w.find_model()); print(helpers.load().write('so', seed=0))"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", script],
+        cwd=tmp_path,
+        env=os.environ | {"PYTHONPATH": str(site)},
+        capture_output=True,
+        encoding="utf-8",
+    )
+    assert done.stdout.startswith(str(site / "helpers/reference/model")) and done.stdout.splitlines()[1], done.stderr
+
+
 def test_say_prints_an_emoji_to_a_cp1252_stream(smoke, regdial):
     assert regdial("say", "💀", "--model", smoke, env={"PYTHONIOENCODING": "cp1252"}).stdout.startswith("💀")
 
 
 def test_figures_are_redrawn_from_the_results_alone_and_runs_are_compared(smoke, tmp_path, regdial):
     shutil.copytree(smoke / "results", tmp_path / "results")
+    shutil.copytree(smoke / "annotator", tmp_path / "annotator")
     assert regdial("figures", tmp_path, smoke).returncode == 0
     (tmp_path / "figures/comparison.png").unlink()
     drawn, redrawn = ({path.name: sha256(path) for path in (f / "figures").iterdir()} for f in (smoke, tmp_path))
@@ -189,6 +205,9 @@ def test_figures_are_redrawn_from_the_results_alone_and_runs_are_compared(smoke,
         ("say --slang lots", "invalid int"),
         ("say --requests small.txt", "small.txt line 1"),
         ("say --model mine", "holds no model"),
+        ("say --like empty.txt", "empty.txt"),
+        ("gguf small.txt", "ends in .gguf"),
+        ("publish nonsense --model reference", "write OWNER/NAME"),
         ("figures mine", "holds no results"),
     ],
 )

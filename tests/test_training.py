@@ -1,6 +1,7 @@
 import shutil
 from dataclasses import replace
 
+import polars as pl
 import pytest
 import safetensors.torch
 import tiny
@@ -9,11 +10,13 @@ import torch
 from helpers.config import PROFILES
 from helpers.errors import UserError
 from helpers.files import read_json, sha256
+from helpers.models.llama import Shape
 from helpers.text.loader import Loader
 from helpers.training import checkpoints, meter
 from helpers.training.learner import Learner
 from helpers.training.loop import Control, train
 from helpers.training.progress import Progress, learning_rate, plateau_steps
+from helpers.training.warm_start import token_vectors
 from helpers.workspace import Run
 
 
@@ -210,3 +213,15 @@ def test_progress_is_a_line_a_minute_when_headless_and_a_bar_otherwise(monkeypat
     bar.show(Progress(100, 50))
     bar.close()
     assert "50/100" in capsys.readouterr().err
+
+
+def test_a_warm_start_puts_tokens_that_are_used_alike_together_and_leaves_the_loader_alone(tmp_path):
+    frame = tiny.documents(400).with_columns(
+        text=pl.Series(["the soup was very cold", "the train was so late", "the phone is good"] * 133 + ["new"])
+    )
+    run, words = tiny.prepared_run(tmp_path, frame), tiny.tokenizer()
+    loader = Loader(run / "shards", words)
+    vectors = token_vectors(loader, "ramp", Shape.of(run.settings, words.size), seed=0)
+    soup, train, was = (vectors[words.encode(word)[-1]] for word in (" soup", " train", " was"))
+    assert torch.cosine_similarity(soup, train, dim=0) > 0.9 > 0.5 > torch.cosine_similarity(soup, was, dim=0)
+    assert not any(loader.cursor.values())

@@ -23,8 +23,12 @@ def _figures(args: argparse.Namespace) -> None:
             raise UserError(f"{folder} holds no results; give the folder of a run, or make one with `regdial run`.")
 
     from helpers.report import figures
+    from helpers.report.metrics import shown
 
     for folder in folders:
         print(*figures.redraw(folder), sep="\n")
     if len(args.folders) > 1:
-        print(figures.compare(folders))
+        path, errors = figures.compare(folders)
+        print(path)
+        for way, by_run in errors.items():
+            print(*(f"{way} RCE {shown(error)}  {name}" for name, error in by_run.items()), sep="\n")

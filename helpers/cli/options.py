@@ -17,7 +17,7 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--profile", metavar="P", help=f"{', '.join(PROFILES)} (default: quick)")
     parser.add_argument("--data", metavar="PATH", help="your files or folders, or hf:OWNER/DATASET", **many)
     parser.add_argument("--column", metavar="C", help="the column that holds the text")
-    parser.add_argument("--out", metavar="DIR", default="", help="the run's folder (default: outputs/P)")
+    parser.add_argument("--out", metavar="DIR", default="", help="the run's folder (default: under outputs/)")
     parser.add_argument("--set", metavar="KEY=VALUE", help="change settings; the keys are below", **many)
     rows = (f"  {f'{spec.name}={spec.default}':<26}{spec.metadata['about']}" for spec in fields(Settings))
     parser.epilog = "settings, with their values in the quick profile:\n" + "\n".join(rows)

@@ -1,14 +1,21 @@
 """`regdial say`: write in a register, and measure what was written."""
 
+from __future__ import annotations
+
 import argparse
 import json
 import sys
-from dataclasses import asdict
+from collections.abc import Iterable
+from dataclasses import asdict, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from helpers.cli.options import Commands
-from helpers.errors import UserError
+from helpers.errors import UserError, notice
 from helpers.text.register import DIALS, LEVELS, Register
+
+if TYPE_CHECKING:
+    from helpers.text.annotator import Annotator
 
 _MOST_TEXTS = 100_000
 
@@ -18,15 +25,15 @@ def add_commands(commands: Commands) -> None:
     parser.add_argument("prompt", metavar="PROMPT", nargs="?", default="", help="the text to continue")
     for dial, count in LEVELS.items():
         parser.add_argument(f"--{dial}", metavar="N", type=int, help=f"0 to {count - 1}; free if left out")
+    parser.add_argument("--like", metavar="FILE", help="take the dials that you leave out from these texts")
+    parser.add_argument("--like-column", metavar="C", default="", help="the column that holds those texts")
     parser.add_argument("--requests", metavar="FILE", help='a JSON object of levels per line, such as {"slang": 2}')
-    parser.add_argument("--model", metavar="M", help="a run's folder or an export (default: the newest in outputs/)")
+    parser.add_argument("--model", metavar="M", help="a run's folder or an export (default: the shipped model)")
     parser.add_argument("--plain", action="store_true", help="sample from the prefix alone, with no steering")
     parser.add_argument("--seed", metavar="N", type=int, help="the same seed writes the same text")
     parser.add_argument("-n", metavar="N", type=int, default=1, help="texts for each request")
     parser.add_argument("--temperature", metavar="T", type=float, default=0.8, help="0 is greedy (default: 0.8)")
-    parser.add_argument(
-        "--max-tokens", metavar="N", type=int, default=48, help="default: 48; the model's context also limits it"
-    )
+    parser.add_argument("--max-tokens", metavar="N", type=int, help="default: 48, or more if the request needs it")
     parser.add_argument("--json", action="store_true", help="a line for each text, with request, text and levels")
     parser.set_defaults(handler=_say)
 
@@ -48,21 +55,53 @@ def _read_requests(name: str, flags: Register) -> list[Register]:
     return requests
 
 
+def _register_like(name: str, column: str, annotator: Annotator) -> Register:
+    """The register of the sample's most typical text: the one nearest to the mean levels of them all."""
+    from helpers.text.cringe import sample
+    from helpers.text.readers import read
+
+    texts = sample((row.text for row in read(name, column, 1_000_000) if not row.problem and row.text.strip()), 20_000)
+    if not texts:
+        raise UserError(f"{name} holds no text to take a register from; give a file with a text on each line.")
+    levels = annotator.annotate(texts).select(DIALS).to_numpy()
+    return Register(*levels[((levels - levels.mean(axis=0)) ** 2).sum(axis=1).argmin()])
+
+
+def _spelt(levels: Iterable[tuple[str, int]]) -> str:
+    return ", ".join(f"{dial} {level}" for dial, level in levels)
+
+
 def _say(args: argparse.Namespace) -> None:
     flags = Register(**{dial: getattr(args, dial) for dial in DIALS})
+    if args.like == args.requests == "-":
+        raise UserError("standard input can be read only once; give a file for --requests or for --like.")
     registers = _read_requests(args.requests, flags) if args.requests else [flags]
     if not 1 <= args.n * len(registers) <= _MOST_TEXTS:
         raise UserError(f"-n {args.n} asks for {args.n * len(registers):,} texts; ask for 1 to {_MOST_TEXTS:,}.")
 
     from helpers import load
     from helpers.models.sampling import Sampling
+    from helpers.models.search import Steering
 
     sampling, writer = Sampling(args.max_tokens, args.temperature), load(args.model)
+    if args.like:
+        like = _register_like(args.like, args.like_column, writer.annotator)
+        notice(f"The sample's register is {_spelt(like.items())}.")
+        registers = [replace(like, **dict(register.items())) for register in registers]
     requests = [(args.prompt, register) for register in registers for _ in range(args.n)]
-    for (prompt, register), text in zip(requests, writer.write_all(requests, sampling, args.seed), strict=True):
+    texts, told = writer.write_each(requests, sampling, args.seed, None if args.plain else Steering()), {""}
+    for (prompt, register), text in zip(requests, texts, strict=True):
         levels = writer.annotator.measure(text).levels
         if args.json:
-            print(json.dumps({"request": dict(register.items()), "text": text, "levels": asdict(levels)}))
+            print(json.dumps({"request": dict(register.items()), "text": text, "levels": asdict(levels)}), flush=True)
         else:
-            whole = prompt.rstrip(" ") + text
-            print("".join(c for c in whole if c == "\n" or not (c < " " or "\x7f" <= c <= "\x9f")))  # no escape codes
+            whole = prompt.rstrip(" ") + text  # printed without escape codes
+            print("".join(c for c in whole if c == "\n" or not (c < " " or "\x7f" <= c <= "\x9f")), flush=True)
+        missed = [(dial, getattr(levels, dial)) for dial, level in register.items() if level != getattr(levels, dial)]
+        if missed and not args.plain:
+            reason = writer.obstacle(prompt, register, args.max_tokens)
+            if reason not in told:
+                notice(f"{reason}; this is the nearest that can be written.")
+            elif not reason and not args.json:
+                notice(f"(the closest text found has {_spelt(missed)})")
+            told.add(reason)

@@ -1,5 +1,6 @@
 """Export a model for transformers. The folder appears only if transformers, reading it, agrees with us."""
 
+import re
 import shutil
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ _AWKWARD_TEXT = "Sooo good 👩🏽‍🚀  naïve\n#1, isn't it ?"
 SNIPPET = """\
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-folder = "export"  # the folder that holds this card
+folder = "export"  # where this card lies
 tokenizer = AutoTokenizer.from_pretrained(folder)
 model = AutoModelForCausalLM.from_pretrained(folder)
 
@@ -33,6 +34,8 @@ _CARD = """\
 language: en
 library_name: transformers
 pipeline_tag: text-generation
+license: other
+license_name: research-only
 ---
 
 # A Llama with five register dials
@@ -47,23 +50,34 @@ Tokenize other people's text with `split_special_tokens=True`, so that a typed c
 
 ## Evaluation
 
-Register Calibration Error is the mean distance between the level asked for and the level measured. On {requests}
-requests taken from held-out documents it is {rce}, against {shuffled} when the same outputs are scored against other
-documents' requests (95% intervals). The annotator that measured it is in `annotator/`.
+Register Calibration Error is the mean distance between the level asked for and the level measured, by the annotator in
+`annotator/`. On {requests} requests taken from held-out documents, with 95% intervals:
+
+| Sampling | Error |
+|---|---|
+| Plain, as in the snippet | {rce} |
+| The same texts against other documents' requests | {shuffled} |
+| Steered, as by `regdial say` | {steered} |
 
 ## Data
 
 {sources}
 
+Training may also have read copies of these documents, rewritten by rule towards rare registers.
+
 ## Limits
 
 For research only: the training text keeps its own licences. The model imitates a register and knows no facts. It may
-repeat its training text, in which names and street addresses remain, and it may write something offensive. Its context
-is {context:,} tokens.
+repeat its training text, in which names and street addresses remain, and it may write something offensive: only
+steering applies the safety list. Its context is {context:,} tokens.
 """
 
 
-def model_card(writer: Writer, command: str, evaluation: dict[str, Any], credits: list[str]) -> str:
+def model_card(
+    writer: Writer, command: str, evaluation: dict[str, Any], card: dict[str, Any], credits: list[str]
+) -> str:
+    """From the stored evaluation and scorecard."""
+
     def interval(figure: dict[str, float]) -> str:
         return "{mean:.3f} ({low:.3f} to {high:.3f})".format(**figure)
 
@@ -76,8 +90,14 @@ def model_card(writer: Writer, command: str, evaluation: dict[str, Any], credits
         requests=generation["requests"],
         rce=interval(generation["rce"]["all"]),
         shuffled=interval(generation["shuffled"]["all"]),
+        steered=interval(card["held_out"]["rows"]["steered"]["rce"]["all"]),
         sources="\n".join(f"- {line}" for line in credits),
     )
+
+
+def card_at(card: str, place: str) -> str:
+    """`card` with a snippet that loads the model from `place`, a folder or a Hub repo."""
+    return re.sub(r'(?m)^folder = ".*?"', lambda _: f'folder = "{place}"', card)
 
 
 @torch.no_grad()

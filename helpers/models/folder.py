@@ -68,11 +68,12 @@ def transformers_weights(model: Llama) -> dict[str, Tensor]:
     }
 
 
-def save_model(folder: Path, model: Llama, tokenizer: Tokenizer, annotator: Path) -> None:
+def save_model(folder: Path, model: Llama, tokenizer: Tokenizer, annotator: Path, half: bool = False) -> None:
+    """With `half` the weights are stored in fp16. They are computed with in fp32 either way."""
     ids = {"bos_token_id": tokenizer.end, "eos_token_id": tokenizer.end, "pad_token_id": tokenizer.pad}
     sampling = {"do_sample": True, **{key: getattr(Sampling, key) for key in ("temperature", "top_k", "top_p")}}
     files = {
-        "config.json": transformers_config(model.shape) | ids | {"regdial_format": FORMAT},
+        "config.json": transformers_config(model.shape) | ids | {"torch_dtype": "float32", "regdial_format": FORMAT},
         "generation_config.json": sampling | ids | {"suppress_tokens": tokenizer.never_written},
         "tokenizer_config.json": {
             "tokenizer_class": "PreTrainedTokenizerFast",  # the one name that transformers 4 and 5 both know
@@ -87,7 +88,8 @@ def save_model(folder: Path, model: Llama, tokenizer: Tokenizer, annotator: Path
     }
     for name, content in files.items():
         write_text(folder / name, json.dumps(content, indent=1) + "\n")
-    save_file(transformers_weights(model), folder / "model.safetensors", metadata={"format": "pt"})
+    weights = {name: weight.half() if half else weight for name, weight in transformers_weights(model).items()}
+    save_file(weights, folder / "model.safetensors", metadata={"format": "pt"})
     tokenizer.save(folder / "tokenizer.json")
     shutil.copytree(annotator, folder / "annotator")
 

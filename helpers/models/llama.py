@@ -18,7 +18,7 @@ from torch.utils.checkpoint import checkpoint
 from helpers.config import Settings
 from helpers.models import attention
 from helpers.models.attention import Attend
-from helpers.models.lean import rms_norm, swiglu
+from helpers.models.lean import gated_product, normed_product
 from helpers.models.loss import Z_LOSS, head_loss
 from helpers.models.products import linear
 from helpers.text.loader import NO_TARGET, Batch
@@ -89,15 +89,15 @@ class Block(nn.Module):
 
     def project(self, x: Tensor, rope: Tensor) -> Tensor:
         s = self.shape
-        qkv = linear(rms_norm(x, self.attention_norm, s.norm_eps), self.qkv)
+        qkv = normed_product(x, self.attention_norm, s.norm_eps, self.qkv)
         qkv = qkv.view(*x.shape[:2], -1, s.head_dim)  # (windows, time, heads + 2 * kv_heads, head_dim)
         qk, v = qkv.split_with_sizes([s.heads + s.kv_heads, s.kv_heads], dim=2)
         return torch.cat([rotate(qk, rope), v], dim=2)
 
     def mix(self, x: Tensor, attended: Tensor) -> Tensor:
         x = x + linear(attended, self.out)
-        gate_up = linear(rms_norm(x, self.ffn_norm, self.shape.norm_eps), self.gate_up)
-        return x + linear(swiglu(gate_up), self.down)
+        gate_up = normed_product(x, self.ffn_norm, self.shape.norm_eps, self.gate_up)
+        return x + gated_product(gate_up, self.down)
 
     def forward(self, x: Tensor, rope: Tensor, attend: Attend) -> Tensor:
         return self.mix(x, attend(self.project(x, rope), self.shape.heads))
@@ -132,7 +132,7 @@ class Llama(nn.Module):
         for block, attend in zip(self.blocks, attends or [attention.causal] * len(self.blocks), strict=True):
             again = self.recompute and torch.is_grad_enabled()
             x = checkpoint(block, x, rope, attend, use_reentrant=False) if again else block(x, rope, attend)
-        return rms_norm(x, self.norm, self.shape.norm_eps)
+        return F.rms_norm(x, self.norm.shape, self.norm, self.shape.norm_eps)
 
     def logits(self, ids: Tensor, starts: np.ndarray | None = None) -> Tensor:
         """(windows, time, vocabulary); `starts` marks where documents begin, if a window holds several."""

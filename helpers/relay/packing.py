@@ -18,7 +18,7 @@ from helpers.errors import UserError
 from helpers.files import files_under, write_text
 from helpers.relay.bundles import send
 from helpers.relay.state import Relay, State
-from helpers.workspace import STAGES, notebook_path
+from helpers.workspace import STAGES, notebook_path, shipped_folder
 
 SESSION_NOTEBOOK = "session.ipynb"
 _LIMIT_BYTES = 900_000  # Kaggle refuses a source of 1 MB
@@ -98,6 +98,7 @@ def pack_notebook(store: str, number: str) -> tuple[str, str]:
 def share_package(relay: Relay, state: State) -> State:
     """Put the package's data files in the store, with a session notebook for platforms that cannot be sent one."""
     data = [file for file in files_under(_PACKAGE) if file.suffix not in (".py", ".pyc", ".ipynb")]
+    data = [file for file in data if shipped_folder() not in file.parents]  # no session needs the shipped model
     assets = {"data": send(relay, state["run"], "data", _PACKAGE.parent, data, relay.nonce())}
     with tempfile.TemporaryDirectory() as scratch:
         notebook = Path(scratch, SESSION_NOTEBOOK)

@@ -1,4 +1,4 @@
-"""The tests of a trained model. Each returns plain data, to be stored and drawn; none of it is a corpus row."""
+"""The published tests of a trained model, all with plain sampling. Each returns data to be stored and drawn."""
 
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -15,19 +15,12 @@ from helpers.errors import UserError
 from helpers.models.sampling import PLAIN_TOKENS
 from helpers.models.writer import Writer
 from helpers.report.metrics import by_dial, floor_errors, interval, request_resamples, shuffled_errors
-from helpers.text.register import DIALS, LEVELS, Register
+from helpers.text.register import DIALS, LEVELS, PRESETS, Register
 
 LIKELIHOOD_DOCUMENTS = 1000
-PRESETS = {
-    "formal": Register(0, 0, 0, 0, 3),
-    "neutral": Register(0, 0, 0, 0, 2),
-    "casual": Register(0, 0, 1, 0, 0),
-    "excited": Register(0, 3, 0, 1, 0),
-    "online": Register(3, 2, 2, 0, 0),
-}
 
 
-def _registers(documents: pl.DataFrame) -> list[Register]:
+def registers_of(documents: pl.DataFrame) -> list[Register]:
     return [Register(*levels) for levels in documents.select(DIALS).rows()]
 
 
@@ -51,7 +44,7 @@ def text_losses(writer: Writer, texts: Sequence[str], registers: Sequence[Regist
 def likelihood(writer: Writer, held_out: pl.DataFrame, seed: int) -> dict[str, Any]:
     """Held-out text under its own prefix, another document's, and none, paired by document."""
     documents = held_out[np.random.RandomState(seed).permutation(len(held_out))[:LIKELIHOOD_DOCUMENTS]]
-    texts, true = documents["text"].to_list(), _registers(documents)
+    texts, true = documents["text"].to_list(), registers_of(documents)
     prefixes = {"true": true, "shuffled": true[1:] + true[:1], "none": [Register()] * len(true)}
     losses = {name: text_losses(writer, texts, registers) for name, registers in prefixes.items()}
     differs = np.array([own != other for own, other in zip(true, prefixes["shuffled"], strict=True)])
@@ -75,29 +68,31 @@ def draw_requests(held_out: pl.DataFrame, count: int, seed: int) -> pl.DataFrame
     return held_out.with_row_index("document")[np.concatenate(rows)]
 
 
-def generation(writer: Writer, requests: pl.DataFrame, seed: int) -> dict[str, Any]:
+def cut_to_limit(writer: Writer, texts: Sequence[str]) -> list[str]:
+    """Each text as far as a plain sample could have written it."""
+    return [writer.tokenizer.readable(ids[:PLAIN_TOKENS]) for ids in writer.tokenizer.encode_all(texts)]
+
+
+def generation(writer: Writer, requests: pl.DataFrame, seeds: Sequence[int]) -> dict[str, Any]:
     """Write from each request's prefix alone, and measure the distance to it, beside three yardsticks."""
-    tokenizer, asked = writer.tokenizer, _levels(requests)
-    texts = writer.write_all([("", register) for register in _registers(requests)], seed=seed)
-    written = writer.annotator.annotate(texts)
-    own = [tokenizer.readable(ids[:PLAIN_TOKENS]) for ids in tokenizer.encode_all(requests["text"].to_list())]
-    errors = np.abs(asked - _levels(written))
-    shuffled = shuffled_errors(asked, _levels(written), requests["document"].to_numpy())
-    real = np.abs(asked - _levels(writer.annotator.annotate(own)))
-    summary = partial(by_dial, resamples=request_resamples(requests["document"].to_numpy(), asked[:, 0]))
+    asked, documents = _levels(requests), requests["document"].to_numpy()
+    prompts = [("", register) for register in registers_of(requests)]
+    written = [writer.annotator.annotate(writer.write_all(prompts, seed=seed, steering=None)) for seed in seeds]
+    errors = np.mean([np.abs(asked - _levels(one)) for one in written], axis=0)
+    shuffled = np.mean([shuffled_errors(asked, _levels(one), documents) for one in written], axis=0)
+    floor = np.mean([floor_errors(asked, one["tokens"].to_list()) for one in written], axis=0)
+    real = np.abs(asked - _levels(writer.annotator.annotate(cut_to_limit(writer, requests["text"].to_list()))))
+    summary = partial(by_dial, resamples=request_resamples(documents, asked[:, 0]))
     distinct = [requests.filter(slang=level)["document"].n_unique() for level in range(LEVELS["slang"])]
     return {
         "requests": len(requests),
+        "seeds": list(seeds),
         "distinct_documents": distinct,
         "rce": summary(errors),
         "shuffled": summary(shuffled),
         "real": summary(real),
-        "floor": summary(floor_errors(asked, written["tokens"].to_list())),
+        "floor": summary(floor),
         "rce_below": {"shuffled": summary(shuffled - errors)["all"], "real": summary(real - errors)["all"]},
-        "samples": [
-            {"asked": row, "measured": measured, "text": text}
-            for row, measured, text in zip(asked.tolist(), _levels(written).tolist(), texts, strict=True)
-        ],
     }
 
 
@@ -106,7 +101,7 @@ def sweep(writer: Writer, samples: int, seed: int) -> dict[str, list[dict[str, A
 
     def point(dial: str, level: int) -> dict[str, Any]:
         register = Register(**dict.fromkeys(DIALS, 0) | {dial: level})
-        written = writer.annotator.annotate(writer.write_all([("", register)] * samples, seed=seed))
+        written = writer.annotator.annotate(writer.write_all([("", register)] * samples, seed=seed, steering=None))
         return interval(written[dial].to_numpy())
 
     return {dial: [point(dial, level) for level in range(count)] for dial, count in LEVELS.items()}
@@ -115,7 +110,7 @@ def sweep(writer: Writer, samples: int, seed: int) -> dict[str, list[dict[str, A
 def _continue_all(writer: Writer, requests: list[tuple[str, str]], seed: int) -> list[dict[str, Any]]:
     room = writer.model.shape.context - len(writer.tokenizer.prefix(PRESETS["formal"]))
     requests = [request for request in requests if len(writer.tokenizer.encode(request[1])) < room]
-    texts = writer.write_all([(prompt, PRESETS[preset]) for preset, prompt in requests], seed=seed)
+    texts = writer.write_all([(prompt, PRESETS[preset]) for preset, prompt in requests], seed=seed, steering=None)
     return [
         {"preset": preset, "prompt": prompt, "text": text, "levels": asdict(writer.annotator.measure(text).levels)}
         for (preset, prompt), text in zip(requests, texts, strict=True)

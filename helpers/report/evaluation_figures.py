@@ -1,4 +1,4 @@
-"""Pictures of the evaluation, the export's parity, and runs side by side."""
+"""Pictures of the published tests and of the export's parity."""
 
 from typing import Any
 
@@ -6,12 +6,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from helpers.report.metrics import Interval, shown
-from helpers.report.style import ACCENT, BASELINE, DIAL_COLOURS, RESULT, panels
+from helpers.report.style import ACCENT, BASELINE, DIAL_COLOURS, RESULT, panels, whiskers
 from helpers.text.register import DIALS
-
-
-def _whiskers(figures: list[Interval]) -> np.ndarray:
-    return np.array([[f["mean"] - f["low"] for f in figures], [f["high"] - f["mean"] for f in figures]]).clip(0)
 
 
 def _grouped_bars(axes: Any, series: dict[str, tuple[dict[str, Interval], str | None]]) -> None:
@@ -19,21 +15,18 @@ def _grouped_bars(axes: Any, series: dict[str, tuple[dict[str, Interval], str | 
     for number, (label, (errors, colour)) in enumerate(series.items()):
         figures, places = [errors[name] for name in names], np.arange(len(names)) + (number + 0.5) * width - 0.4
         heights = [figure["mean"] for figure in figures]
-        bars = axes.bar(
-            places, heights, width, yerr=_whiskers(figures), color=colour, label=label, error_kw={"lw": 0.8}
-        )
+        bars = axes.bar(places, heights, width, yerr=whiskers(figures), color=colour, label=label, error_kw={"lw": 0.8})
         axes.bar_label(bars, fmt="%.2f", fontsize=6.5, padding=1)
     axes.set_xticks(range(len(names)), ["all dials", *DIALS])
     axes.set_ylabel("levels off the request (95% interval)")
-    for text in axes.legend(frameon=False, fontsize=9).get_texts():
-        text.set_parse_math(False)
+    axes.legend(frameon=False, fontsize=9)
 
 
 def _calibration(result: dict[str, Any]) -> Figure:
     g = result["generation"]
     ours, chance = g["rce"]["all"]["mean"], g["shuffled"]["all"]["mean"]
     figure, axes = panels(
-        f"Text lands {ours:.2f} levels from its request, and {chance:.2f} from someone else's", size=(9, 3.6)
+        f"Plain text lands {ours:.2f} levels from its request, and {chance:.2f} from someone else's", size=(9, 3.6)
     )
     series: dict = {
         "against another document's request": (g["shuffled"], BASELINE),
@@ -52,7 +45,7 @@ def _sweep(result: dict[str, Any]) -> Figure:
     for panel, (dial, points) in zip(axes, sweep.items(), strict=True):
         levels = range(len(points))
         panel.plot(levels, levels, color=BASELINE, ls=":", label="exact")
-        panel.errorbar(levels, [p["mean"] for p in points], _whiskers(points), color=DIAL_COLOURS[dial], marker="o")
+        panel.errorbar(levels, [p["mean"] for p in points], whiskers(points), color=DIAL_COLOURS[dial], marker="o")
         panel.set(title=dial, xticks=levels, xlabel="level asked")
     axes[0].set_ylabel("mean level measured")
     axes[0].legend(frameon=False, fontsize=9)
@@ -88,13 +81,6 @@ def _prefix_effect(result: dict[str, Any]) -> Figure:
     axes.axhline(result["free_share"], color=BASELINE, ls="--", label="the dial left free")
     axes.set(ylabel=f"share with an emoji, of {result['samples']}", ylim=(0, 1))
     axes.legend(frameon=False)
-    return figure
-
-
-def comparison(runs: dict[str, dict[str, Any]]) -> Figure:
-    best = min(runs, key=lambda name: runs[name]["generation"]["rce"]["all"]["mean"])
-    figure, axes = panels(f"{best} has the lowest error on its own requests")
-    _grouped_bars(axes, {f" {name}": (result["generation"]["rce"], None) for name, result in runs.items()})
     return figure
 
 

@@ -2,10 +2,11 @@
 
 from pathlib import Path
 
+import numpy as np
 from IPython.display import Image
 from matplotlib.figure import Figure
 
-from helpers.errors import notice
+from helpers.errors import UserError
 from helpers.files import aside, read_json
 from helpers.report import (
     annotator_figures,
@@ -13,8 +14,12 @@ from helpers.report import (
     evaluation_figures,
     model_figures,
     relay_figures,
+    scorecard_figures,
     speed_figures,
 )
+from helpers.report.metrics import Interval, interval
+from helpers.text.annotator import Annotator
+from helpers.text.register import DIALS
 
 # A figure's name, to the result it reads and the function that draws it.
 _CATALOGUE = {
@@ -23,6 +28,7 @@ _CATALOGUE = {
     **model_figures.FIGURES,
     **evaluation_figures.FIGURES,
     **relay_figures.FIGURES,
+    **scorecard_figures.FIGURES,
     **speed_figures.FIGURES,
 }
 
@@ -49,9 +55,21 @@ def redraw(folder: Path) -> list[Path]:
     return [folder / "figures" / f"{name}.png" for name in names]
 
 
-def compare(folders: list[Path]) -> Path:
-    """Draw the runs' calibration side by side, as `figures/comparison.png` of the first."""
-    runs = {str(folder): read_json(folder / "results" / "evaluation.json") for folder in folders}
-    if len({result["annotator"]["digest"] for result in runs.values()}) > 1:
-        notice("These runs were measured by different annotators, so their errors are not on one scale.")
-    return _save(evaluation_figures.comparison(runs), folders[0] / "figures" / "comparison.png")
+def compare(folders: list[Path]) -> tuple[Path, dict[str, dict[str, Interval]]]:
+    """Measure every run's stored grid texts with the first run's annotator, and draw `figures/comparison.png` there."""
+    rulers = [path for path in (folders[0] / "model/annotator", folders[0] / "annotator") if path.is_dir()]
+    if not rulers:
+        raise UserError(f"{folders[0]} holds no annotator; name first a run that has its model/.")
+    annotator = Annotator.load(rulers[0])
+    samples = {str(folder): read_json(folder / "results/scorecard.json")["grid"]["samples"] for folder in folders}
+    asked = min((run["asked"] for run in samples.values()), key=len)  # a smaller grid is the start of a larger one
+    levels = np.array([list(map(int, setting)) for setting in asked])
+    errors: dict[str, dict[str, Interval]] = {"plain": {}, "steered": {}}
+    for way, by_run in errors.items():
+        rows = [row for row in range(len(asked)) if all(run[way][row] is not None for run in samples.values())]
+        if not rows:
+            raise UserError("these runs share no stored text to compare; evaluate them with a larger --set grid=N.")
+        for name, run in samples.items():
+            measured = annotator.annotate([run[way][row] for row in rows]).select(DIALS).to_numpy()
+            by_run[name] = interval(np.abs(levels[rows] - measured).mean(axis=1))
+    return _save(scorecard_figures.comparison(errors, len(asked)), folders[0] / "figures/comparison.png"), errors

@@ -31,6 +31,12 @@ def interval(values: Sequence[float] | np.ndarray, resamples: np.ndarray | None 
     return {"mean": float(values.mean()), "low": float(low), "high": float(high)}
 
 
+def spread(values: np.ndarray) -> Interval:
+    """The first of `values` as the estimate, with the 95% interval of the rest, which are its resamples."""
+    low, high = np.percentile(values[1:], [2.5, 97.5])
+    return {"mean": float(values[0]), "low": float(low), "high": float(high)}
+
+
 def shown(figure: Interval, digits: int = 3) -> str:
     return f"{figure['mean']:.{digits}f} ({figure['low']:.{digits}f} to {figure['high']:.{digits}f})"
 

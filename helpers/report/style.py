@@ -2,7 +2,10 @@
 
 from typing import Any
 
+import numpy as np
 from matplotlib.figure import Figure
+
+from helpers.report.metrics import Interval
 
 DIAL_COLOURS = {"slang": "#d55e00", "emoji": "#e69f00", "abbrev": "#0072b2", "elong": "#cc79a7", "formal": "#009e73"}
 RESULT, BASELINE, ACCENT = "#0072b2", "#9a9a9a", "#d55e00"
@@ -17,3 +20,7 @@ def panels(title: str, columns: int = 1, size: tuple[float, float] = (8, 3.4), *
         panel.spines[["top", "right"]].set_visible(False)
         panel.tick_params(labelsize=9)
     return figure, axes
+
+
+def whiskers(figures: list[Interval]) -> np.ndarray:
+    return np.array([[f["mean"] - f["low"] for f in figures], [f["high"] - f["mean"] for f in figures]]).clip(0)

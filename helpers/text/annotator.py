@@ -138,13 +138,17 @@ class Annotator:
             series = pl.Series(texts, dtype=pl.String)
         except UnicodeEncodeError:
             series = pl.Series([_SURROGATE.sub("\ufffd", text or "") for text in texts])
-        frames = []
-        for tally in self._tallier.of_texts(series.fill_null("")):
-            raw, _ = self._raw(tally)
-            columns = {dial: self._levels(dial, raw[dial]).astype(np.int8) for dial in DIALS}
-            columns |= {f"{dial}_raw": raw[dial] for dial in DIALS}
-            frames.append(pl.DataFrame(columns | {"tokens": tally.counts["tokens"].astype(np.int32)}))
-        return pl.concat(frames, rechunk=True)
+        return pl.concat(map(self._frame, self._tallier.of_texts(series.fill_null(""))), rechunk=True)
+
+    def annotate_few(self, texts: Sequence[str]) -> pl.DataFrame:
+        """`annotate` without its few milliseconds of set-up, for a handful of texts at a time."""
+        return self._frame(self._tallier.of_tokens(*map(token_pattern().findall, texts)))
+
+    def _frame(self, tally: Tally) -> pl.DataFrame:
+        raw, _ = self._raw(tally)
+        columns = {dial: self._levels(dial, raw[dial]).astype(np.int8) for dial in DIALS}
+        columns |= {f"{dial}_raw": raw[dial] for dial in DIALS}
+        return pl.DataFrame(columns | {"tokens": tally.counts["tokens"].astype(np.int32)})
 
     def _levels(self, dial: str, raw: np.ndarray) -> np.ndarray:
         return self._edges[dial].searchsorted(raw, side="right")

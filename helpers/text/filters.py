@@ -1,7 +1,8 @@
 """Recognise bots, spam and unsafe content by their wording. Word lists see no context: they miss, and overreach."""
 
-from functools import cache
+from functools import cache, reduce
 from itertools import groupby
+from operator import or_
 
 import polars as pl
 
@@ -60,9 +61,14 @@ def _offences(lower: pl.Series, safety: bool, profanity: bool) -> dict[str, pl.S
     return found if profanity else found | {"profanity": text.str.contains(_pattern("profanity"))}
 
 
+def unsafe_rows(texts: pl.Series, profanity: bool = True) -> pl.Series:
+    """Whether each text holds a slur or sexual content; with `profanity=False`, swearing counts too."""
+    return reduce(or_, _offences(texts.str.to_lowercase(), True, profanity).values())
+
+
 def unsafe(text: str, profanity: bool = True) -> bool:
-    """Whether `text` holds a slur or sexual content; with `profanity=False`, swearing counts too."""
-    return any(found.item() for found in _offences(pl.Series([text.lower()]), True, profanity).values())
+    """`unsafe_rows` for one text."""
+    return unsafe_rows(pl.Series([text]), profanity).item()
 
 
 def objections(texts: pl.Series, words: pl.Series, safety: bool, profanity: bool) -> pl.Series:

@@ -47,3 +47,12 @@ def reachable_levels(dial: str, tokens: int) -> set[int]:
     weights = (1.0, AMBIGUOUS_WEIGHT) if dial == "slang" else (1.0,)
     rates = {100 * weight * hits / max(tokens, MIN_TOKENS) for weight in weights for hits in range(tokens + 1)}
     return {bisect_right(RATE_EDGES[dial], round(rate, 9)) for rate in rates}
+
+
+PRESETS = {
+    "formal": Register(0, 0, 0, 0, 3),
+    "neutral": Register(0, 0, 0, 0, 2),
+    "casual": Register(0, 0, 1, 0, 0),
+    "excited": Register(0, 3, 0, 1, 0),
+    "online": Register(3, 2, 2, 0, 0),
+}

@@ -112,20 +112,18 @@ class Rewriter:
         return text if register.emoji is None else self.with_emoji(text, wanted["emoji"])
 
 
-def _opening(text: str, tokens: int) -> str:
-    """As many whole sentences from the start as fit in `tokens`, and at least one."""
-    kept = len(text)
-    for number, at in enumerate([*(end.start() for end in _SENTENCE_END.finditer(text[:800])), len(text)]):
-        if number and len(token_pattern().findall(text[:at])) > tokens:
-            break
-        kept = at
-    return text[:kept]
+def _excerpt(text: str, tokens: int, start: float) -> str:
+    """As many whole sentences as fit in `tokens`, and at least one, from `start` (0 to 1) of the way in."""
+    sentences = _SENTENCE_END.split(text[:2000])
+    sentences = sentences[int(start * len(sentences)) :]
+    lengths = np.cumsum([len(token_pattern().findall(sentence)) for sentence in sentences[:8]])
+    return " ".join(sentences[: max(1, (lengths <= tokens).sum())])
 
 
 def _aimed(documents: pl.DataFrame, count: int, rewriter: Rewriter, random: np.random.RandomState) -> pl.DataFrame:
-    """Copies aimed evenly at the rates. Their sources are even in formality, which no swap can raise."""
+    """Copies aimed evenly at the rates. Swaps only lower formality, so their sources lean to the most formal."""
     aims = np.stack([random.randint(LEVELS[dial], size=count) for dial in RATE_EDGES], axis=1)
-    tokens, formal = documents["tokens"].to_numpy(), documents["formal"].to_numpy()
+    tokens, formal = documents["tokens"].to_numpy(), (documents["formal"] + (documents["formal_raw"] > 0.8)).to_numpy()
     long, rows = (aims[:, 1] == 1) & (tokens >= _LONG[0]).any(), np.zeros(count, int)
     for chosen, fits in ((long, tokens >= _LONG[0]), (~long, (tokens >= 8) | (tokens < 8).all())):
         if chosen.any():
@@ -136,7 +134,7 @@ def _aimed(documents: pl.DataFrame, count: int, rewriter: Rewriter, random: np.r
         text, most = source["text"], _LONG[1] if is_long else _SHORT
         hits = {dial: source[f"{dial}_raw"] * max(source["tokens"], MIN_TOKENS) / 100 for dial in RATE_EDGES}
         if source["tokens"] > most:
-            text, hits = _opening(text, most), {}
+            text, hits = _excerpt(text, most, 0 if is_long else random.random_sample()), {}
         texts.append(rewriter.towards(text, Register(*aim), hits | {"emoji": 0}))
     return sources.with_columns(text=pl.Series(texts, dtype=pl.String))
 

@@ -8,7 +8,7 @@ import re
 import struct
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, lru_cache
-from itertools import pairwise
+from itertools import chain, pairwise
 from string import ascii_lowercase
 from typing import NamedTuple
 
@@ -129,9 +129,9 @@ class Tallier:
         rows[rest] = _rows(map(self._describe, tokens.gather(rest).to_list()))
         return rows
 
-    def of_tokens(self, tokens: Sequence[str]) -> Tally:
-        """The tally of one document."""
-        return self._count(_rows(map(self._remembered, tokens)), np.array([len(tokens)]))
+    def of_tokens(self, *documents: Sequence[str]) -> Tally:
+        """The tally of a few documents."""
+        return self._count(_rows(map(self._remembered, chain(*documents))), np.array(list(map(len, documents))))
 
     def of_texts(self, texts: pl.Series, batch_bytes: int = 1_500_000) -> Iterator[Tally]:
         """The tallies of many documents, in batches that bound the memory."""

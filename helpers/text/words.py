@@ -6,6 +6,7 @@ versions of Unicode; the price is that a few non-Latin punctuation marks pass as
 
 import re
 from functools import cache
+from itertools import pairwise
 from typing import NamedTuple
 
 import emoji
@@ -92,3 +93,14 @@ def unstretched(key: str) -> tuple[str, ...]:
 def keys(text: str) -> tuple[str, ...]:
     """The keys of a text's tokens."""
     return tuple(look(token).key for token in token_pattern().findall(text))
+
+
+def word_pairs(text: str) -> list[tuple[str, str]]:
+    """Each word with the next, in lower case. Emoji and marks are passed over."""
+    return list(pairwise(_WORD.findall(text.lower())))
+
+
+def repeated_pairs(text: str) -> int:
+    """How many pairs of words have come before in `text`, or are one word twice."""
+    pairs = word_pairs(text)
+    return len(pairs) - len({pair for pair in pairs if pair[0] != pair[1]})

@@ -145,7 +145,9 @@ class _Training:
 
     def publish(self) -> None:
         with aside(self.run / "model") as scratch:
-            save_model(scratch, self.learner.model, self.tokenizer, self.run / "annotator")
+            save_model(
+                scratch, self.learner.model, self.tokenizer, self.run / "annotator", self.run.settings.half_weights
+            )
         epochs = {stage: served / self.loader.windows[stage] for stage, served in self.loader.cursor.items()}
         summary = {key: value for key, value in asdict(self.progress).items() if key not in ("watched", "cursor")}
         summary |= {"epochs": epochs, "plan": asdict(self.learner.plan), "parameters": self.shape.parameters}

@@ -30,13 +30,13 @@ def memory_needed(shape: Shape, settings: Settings, device: Device, windows: int
     size, tokens = DTYPES[device.precision].itemsize, windows * shape.context
     moments = 2 * shape.parameters - (shape.block_weights if settings.optimizer == "muon" else 0)
     attention = 4 * size * shape.width * 1.5  # half as much again for the filler
-    block = 2 * (4 + size) * shape.width + size * (shape.width + 3 * shape.ffn) + attention  # kept for each token
+    block = 8 * shape.width + size * (shape.width + 2 * shape.ffn) + attention  # kept for each token
     kept = 4 * shape.width * shape.layers + block if settings.recompute else block * shape.layers
     rows = tokens if device.torch.type == "xla" else min(tokens, slice_rows(shape.vocab_size, device.torch))
     logit = {"cpu": size, "cuda": size + 4}.get(device.torch.type, 16)
-    head = logit * rows * shape.vocab_size + 4 * shape.vocab_size * shape.width + 12 * tokens * shape.width
+    head = logit * rows * shape.vocab_size + 4 * shape.vocab_size * shape.width + 16 * tokens * shape.width
     casts = 0 if size == 4 else size * shape.parameters
-    passing = tokens * kept + max(head, tokens * block / 2) + casts
+    passing = tokens * kept + max(head, tokens * block) + casts
     return 4 * (2 * shape.parameters + moments), int(1.1 * passing)  # a tenth more, to err on the safe side
 
 

@@ -1,0 +1,73 @@
+"""What do repeats of rare levels and rewritten copies each add? Trains four small models that differ only in those.
+
+    python benchmarks/coverage.py WORK_FOLDER
+
+It writes outputs/reference/results/coverage.json. Every model is sampled plainly, with three seeds.
+"""
+
+import math
+import shutil
+import sys
+from dataclasses import astuple
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from helpers import load
+from helpers.files import write_json
+from helpers.report import evaluation, scorecard
+from helpers.report.metrics import interval
+from helpers.series import run_series
+from helpers.text.register import DIALS
+from helpers.workspace import Run, software
+
+SMALL = {"documents": 100_000, "vocab_size": 4096, "width": 128, "layers": 3, "ffn": 352, "steps": 300}
+TRIALS = {
+    "neither": {"max_repeats": 1, "rewrite_share": 0},
+    "repeats": {"rewrite_share": 0},
+    "copies": {"max_repeats": 1},
+    "repeats and copies": {},
+}
+
+
+def scores(run: Run) -> dict[str, np.ndarray]:
+    """Errors by request, and bits a byte by document. The tokenizers differ, so nats a token would not compare."""
+    writer, held_out = load(run.folder), pl.read_parquet(run / "held_out.parquet")
+    protocols = {"held_out": scorecard.from_documents(evaluation.draw_requests(held_out, 200, 0))}
+    found = {}
+    for name, requests in (protocols | {"grid": scorecard.even_grid(held_out, 960)}).items():
+        asked, entry = (
+            np.array(list(map(astuple, requests.registers))),
+            scorecard.write(writer, requests, "plain", range(3)),
+        )
+        measured = [writer.annotator.annotate(texts).select(DIALS).to_numpy() for texts in entry.texts]
+        found[name] = np.abs(asked - measured).mean(axis=(0, 2))
+    documents = held_out.filter(pl.col("text").str.len_bytes() < 240).sample(1000, seed=0)
+    texts = documents["text"].to_list()
+    tokens = np.array([len(ids) + 1 for ids in writer.tokenizer.encode_all(texts)])
+    nats = evaluation.text_losses(writer, texts, evaluation.registers_of(documents)) * tokens
+    return found | {"bits": nats / math.log(2) / documents["text"].str.len_bytes().mean()}
+
+
+if __name__ == "__main__":
+    work, trials = Path(sys.argv[1]), {}
+    run_series(Run.open("reference", work / "corpus", overrides=SMALL), ["03"])
+    for name, changes in TRIALS.items():
+        if not (work / name).exists():
+            shutil.copytree(work / "corpus", work / name)
+        if (run := Run.open("reference", work / name, overrides=SMALL | changes)).lacks("model"):
+            run_series(run, ["06"])
+        trials[name] = scores(run)
+
+    def summary(values: dict[str, np.ndarray]) -> dict:
+        return {measure: interval(column) for measure, column in values.items()}
+
+    base = trials["neither"]
+    result = {
+        "trials": {name: summary(values) for name, values in trials.items()},
+        "change": {name: summary({key: values[key] - base[key] for key in base}) for name, values in trials.items()},
+        "made_by": {"command": "python benchmarks/coverage.py", "settings": SMALL, "changes": TRIALS, **software()},
+    }
+    write_json(Path(__file__).parents[1] / "outputs/reference/results/coverage.json", result)
+    print(*result["trials"].items(), sep="\n")

@@ -1,0 +1,41 @@
+"""Time the default run in an empty folder, and watch its memory. Writes outputs/reference/results/first_run.json.
+
+python benchmarks/first_run.py
+"""
+
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from helpers.files import read_json, write_json
+from helpers.workspace import software
+
+with tempfile.TemporaryDirectory() as folder:
+    started, peak = time.monotonic(), 0
+    process = psutil.Popen([sys.executable, "-m", "helpers", "run"], cwd=folder)
+    while process.poll() is None:
+        with suppress(psutil.Error):
+            peak = max(peak, sum(one.memory_info().rss for one in (process, *process.children(recursive=True))))
+        time.sleep(0.5)
+    minutes = (time.monotonic() - started) / 60
+    if process.returncode:
+        sys.exit(process.returncode)
+    tests, card = (
+        read_json(Path(folder, f"outputs/quick/results/{name}.json")) for name in ("evaluation", "scorecard")
+    )
+
+result = {
+    "minutes": minutes,
+    "gigabytes": peak / 1e9,
+    "rce": tests["generation"]["rce"]["all"],
+    "shuffled": tests["generation"]["shuffled"]["all"],
+    "steered": card["held_out"]["rows"]["steered"]["rce"]["all"],
+    "shuffled_prefix_nats": tests["likelihood"]["cost"]["shuffled"],
+    "made_by": {"command": "python benchmarks/first_run.py", **software()},
+}
+write_json(Path(__file__).parents[1] / "outputs/reference/results/first_run.json", result)
+print(result)

@@ -1,0 +1,33 @@
+"""Try settings of the search on requests from training documents, so that the held-out ones stay unseen.
+
+    python benchmarks/steering_tuning.py outputs/reference-run 100 "" "guidance=2 candidates=8"
+
+Each argument after the count is one trial; an empty one takes the defaults.
+"""
+
+import json
+import sys
+from pathlib import Path
+
+import polars as pl
+
+from helpers import load
+from helpers.models.search import Steering
+from helpers.report import evaluation, quality, scorecard
+from helpers.report.metrics import shown
+from helpers.workspace import Run
+
+folder, count, *trials = sys.argv[1:]
+run, writer = Run.open(out=folder), load(folder)
+training = pl.read_parquet(Path(folder, "annotated/*.parquet")).filter(~pl.col("held_out"))
+requests = scorecard.from_documents(evaluation.draw_requests(training, int(count), seed=100))
+entries = {way: scorecard.write(writer, requests, way, [100]) for way in ("real", "plain")}
+for trial in trials:
+    changes = {key: json.loads(value) for key, value in (pair.split("=") for pair in trial.split())}
+    scorecard.WAYS[name := trial or "steered"] = Steering(**changes)
+    entries[name] = scorecard.write(writer, requests, name, [100])
+entries.setdefault("steered", entries[name])
+card = scorecard.score(writer, requests, entries, run / "shards", quality.open_judge(run.settings.judge))
+with pl.Config(tbl_rows=-1, tbl_cols=-1, tbl_width_chars=200):
+    print(scorecard.table(card))
+print("perplexity, steered over plain:", card["steered_over_plain"] and shown(card["steered_over_plain"]))

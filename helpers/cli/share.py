@@ -1,0 +1,43 @@
+"""`regdial publish` and `regdial gguf`: a model for the Hub, or for llama.cpp."""
+
+import argparse
+from pathlib import Path
+
+from helpers.cli.options import Commands
+from helpers.errors import UserError
+
+
+def add_commands(commands: Commands) -> None:
+    publish = commands.add_parser("publish", help="upload an exported model to the Hugging Face Hub")
+    publish.add_argument("repo", metavar="OWNER/NAME", help="made if it is missing; the token is read from HF_TOKEN")
+    publish.add_argument("--model", metavar="M", required=True, help="a run's folder or an export")
+    publish.add_argument("--public", action="store_true", help="let everyone see it (default: private)")
+    publish.set_defaults(handler=_publish)
+    gguf = commands.add_parser("gguf", help="write a model as one file for llama.cpp")
+    gguf.add_argument("file", metavar="FILE.gguf", type=Path)
+    gguf.add_argument("--model", metavar="M", help="a run's folder or an export (default: the shipped model)")
+    gguf.set_defaults(handler=_gguf)
+
+
+def _publish(args: argparse.Namespace) -> None:
+    from helpers.models.publishing import publish
+    from helpers.models.writer import find_model
+    from helpers.workspace import Run
+
+    folder = find_model(args.model)
+    if (folder.parent / "run.json").exists() and folder.name == "model":
+        if not (run := Run.open(out=folder.parent)).done("08"):
+            raise UserError(f"{run.folder} has no export of its model; run `regdial run --out {run.folder} --only 08`.")
+        folder = run / "export"
+    print(f"Published at {publish(folder, args.repo, args.public)}")
+
+
+def _gguf(args: argparse.Namespace) -> None:
+    if args.file.suffix != ".gguf" or args.file.is_dir():
+        raise UserError(f"{args.file} would be overwritten; give the name of a file that ends in .gguf.")
+
+    from helpers.models.llama_cpp import write_gguf
+    from helpers.models.writer import find_model
+
+    write_gguf(find_model(args.model), args.file)
+    print(f"Wrote {args.file} ({args.file.stat().st_size / 1e6:.1f} MB).")

@@ -1,0 +1,57 @@
+"""A model as one GGUF file, for llama.cpp.
+
+llama.cpp's own converter refuses a BPE that it has not met, so the file is written here, with the pre-tokenizer named.
+"""
+
+import json
+from pathlib import Path
+
+from helpers.errors import UserError
+from helpers.files import aside
+from helpers.models.folder import load_model, transformers_weights
+from helpers.text.tokenizer import Tokenizer
+
+
+def write_gguf(folder: Path, target: Path) -> None:
+    """Store the model in `folder` at `target`, in fp32."""
+    try:
+        import gguf
+    except ImportError:
+        raise UserError("writing GGUF needs the gguf package; run `pip install gguf`.") from None
+
+    model, tokenizer = load_model(folder), Tokenizer.load(folder / "tokenizer.json")
+    shape, bpe = model.shape, json.loads((folder / "tokenizer.json").read_bytes())["model"]
+    special, names = set(tokenizer.ids.values()), gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, shape.layers)
+    with aside(target) as scratch:
+        out = gguf.GGUFWriter(scratch, "llama")
+        out.add_name("regdial")
+        out.add_file_type(gguf.LlamaFileType.ALL_F32)
+        out.add_context_length(shape.context)
+        out.add_embedding_length(shape.width)
+        out.add_block_count(shape.layers)
+        out.add_feed_forward_length(shape.ffn)
+        out.add_head_count(shape.heads)
+        out.add_head_count_kv(shape.kv_heads)
+        out.add_rope_freq_base(shape.rope_theta)
+        out.add_rope_dimension_count(shape.head_dim)
+        out.add_layer_norm_rms_eps(shape.norm_eps)
+
+        out.add_tokenizer_model("gpt2")
+        out.add_tokenizer_pre("gpt-2")  # the byte-level pattern that our BPE splits words by
+        out.add_token_list(sorted(bpe["vocab"], key=bpe["vocab"].get))
+        kinds = gguf.TokenType
+        out.add_token_types([kinds.CONTROL if id_ in special else kinds.NORMAL for id_ in range(tokenizer.size)])
+        out.add_token_merges([" ".join(pair) for pair in bpe["merges"]])
+        out.add_bos_token_id(tokenizer.end)
+        out.add_eos_token_id(tokenizer.end)
+        out.add_pad_token_id(tokenizer.pad)
+        out.add_add_bos_token(False)  # a prefix brings its own
+
+        for name, weight in transformers_weights(model).items():
+            if name.endswith(("q_proj.weight", "k_proj.weight")):  # llama.cpp turns neighbours, where we turn halves
+                weight = weight.view(-1, 2, shape.head_dim // 2, shape.width).transpose(1, 2).reshape(weight.shape)
+            out.add_tensor(str(names.get_name(name, try_suffixes=(".weight",))), weight.numpy())
+        out.write_header_to_file()
+        out.write_kv_data_to_file()
+        out.write_tensors_to_file()
+        out.close()

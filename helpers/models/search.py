@@ -1,0 +1,145 @@
+"""Steering: several continuations grow side by side, and the annotator decides which go on and which one is kept.
+
+The model writes every token and nothing is edited. The price is some thirty times the arithmetic of a plain sample.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+import torch
+from torch import Tensor
+
+from helpers.models.llama import Llama
+from helpers.models.sampling import PLAIN_TOKENS, Decoder, Sampling, choose
+from helpers.text import filters, reach
+from helpers.text.annotator import Annotator
+from helpers.text.register import MIN_TOKENS, PLACEHOLDERS, RATE_EDGES, Register
+from helpers.text.tokenizer import Tokenizer
+from helpers.text.words import repeated_pairs
+
+_FREE = Register()
+
+
+@dataclass(frozen=True)
+class Steering:
+    """The defaults were tuned on requests from training documents."""
+
+    candidates: int = 16
+    guidance: float = 1.5  # 1 is the model's own prediction; more pushes it further from the prefix-free one
+    prefix: bool = True  # False leaves the search alone, as a baseline
+    round_tokens: int = 4  # between two looks by the annotator
+    level_nats: float = 20.0  # the likelihood that a candidate may give up to come one level closer
+    end_chance: float = 0.1  # a text may end where the model gives the end at least this
+    enough: int = 4  # endings on target, among which likelihood then chooses
+    warmth: float = 1.0
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a search aims at. Lengths are in the annotator's tokens, and `room` in the model's."""
+
+    aim: Register
+    shortest: int
+    room: int
+    obstacle: str
+
+
+def plan(annotator: Annotator, register: Register, max_tokens: int | None, context_left: int) -> Plan:
+    """Pick a length at which `register` can be met, or else the nearest register that can."""
+    most = max(1, min(max_tokens or context_left, context_left))
+    aim = reach.nearest_possible(annotator, register, most)
+    shortest = reach.shortest_length(aim)
+    room = max_tokens or max(PLAIN_TOKENS, 2 * shortest)
+    return Plan(aim, shortest, min(room, most), reach.obstacle(annotator, register, most))
+
+
+def _outlook(measured: pl.DataFrame, aim: Register, length: int, annotator: Annotator) -> np.ndarray:
+    """How many levels each unfinished text looks set to miss by, if it is to end at about `length` tokens."""
+    tokens, missed = measured["tokens"].to_numpy(), np.zeros(len(measured))
+    for dial, level in aim.items():
+        raw = measured[f"{dial}_raw"].to_numpy()
+        low, high = (0, *RATE_EDGES.get(dial, annotator.formal_edges), math.inf)[level : level + 2]
+        if dial == "formal":  # a few words say little, and a level is about 0.15 wide
+            missed += np.maximum(np.maximum(low - raw, raw - high), 0) / 0.15 * np.minimum(tokens / 12, 1)
+            continue
+        rate = raw * np.maximum(tokens, MIN_TOKENS) / np.maximum(tokens, max(length, MIN_TOKENS))
+        missed += np.where(rate >= high, np.minimum(rate / high, 3), 0)  # a word once written stays
+        if level:  # one that is still missing may yet come
+            missed += level * np.maximum(np.minimum(tokens / length, 1) ** 2 - rate / low, 0)
+    return missed
+
+
+def _guided(chances: Tensor, steering: Steering) -> Tensor:
+    """From log-probabilities with the prefix and, in any further rows, without it."""
+    own, free = chances[: steering.candidates], chances[steering.candidates :]
+    return torch.lerp(free, own, steering.guidance) if len(free) else own.clone()
+
+
+@torch.inference_mode()
+def search(
+    model: Llama,
+    tokenizer: Tokenizer,
+    annotator: Annotator,
+    prompt: str,
+    register: Register,
+    sampling: Sampling,
+    steering: Steering,
+    generator: torch.Generator,
+) -> Iterator[str]:
+    """Yield the leading candidate after each round, and last the text that is kept."""
+    opening, count, device = tokenizer.encode(prompt), steering.candidates, model.embedding.device
+    left = model.shape.context - len(tokenizer.prefix(register)) - len(opening)
+    planned = plan(annotator, register, sampling.max_tokens, left)
+    prefixes = [planned.aim if steering.prefix else _FREE]
+    prefixes += [_FREE] * (prefixes[0] != _FREE and steering.guidance != 1)
+    decoder = Decoder(model, [tokenizer.prefix(one) + opening for one in prefixes], planned.room)
+    banned = [tokenizer.end, *tokenizer.never_written, *(tokenizer.ids[name] for name in PLACEHOLDERS)]
+    # Left alone, the search would settle for the first few words that meet the request.
+    least = max(planned.shortest, min(int(torch.randint(6, 16, (), generator=generator)), planned.room // 2))
+    lead_in = (
+        "" if filters.unsafe(tail := prompt[-40:].encode(errors="replace").decode(), profanity=False) else tail
+    )  # a word may span the border
+
+    logits, rows = decoder.logits(), torch.arange(len(prefixes), device=device).repeat_interleave(count)
+    decoder.keep(rows)
+    logits, written, nats = logits[rows], np.zeros((count, 0), int), np.zeros(count)
+    ended: list[tuple[np.ndarray, float]] = []  # since the last round: ids, and log-probability for each token
+    best, on_target = (-math.inf, ""), 0
+    for step in range(1, decoder.room + 1):
+        chances = logits.log_softmax(-1)
+        end = chances[:count, tokenizer.end].cpu().numpy()
+        if step > least:
+            ended += [
+                (written[i], (nats[i] + end[i]) / step) for i in np.flatnonzero(np.exp(end) >= steering.end_chance)
+            ]
+        scores = _guided(chances, steering) / steering.warmth
+        scores[:, banned] = -math.inf
+        ids = choose(scores, sampling, generator)
+        nats = nats + chances[:count].gather(1, ids[:, None])[:, 0].cpu().numpy()
+        written, decoder.unread = np.column_stack([written, ids.cpu().numpy()]), ids.repeat(len(prefixes))[:, None]
+
+        if step % steering.round_tokens == 0 or step == decoder.room:
+            if step == decoder.room:  # cut off in mid-sentence, which counts against them
+                ended += [(row, total / step - 2) for row, total in zip(written, nats, strict=True)]
+            texts = [tokenizer.readable(row.tolist()) for row in (*written, *(row for row, _ in ended))]
+            measured = annotator.annotate_few(texts)
+            barred = filters.unsafe_rows(pl.Series([lead_in + text for text in texts]), profanity=False).to_numpy()
+            faults = np.where(barred, np.inf, [repeated_pairs(text) / 2 for text in texts])
+            for row, (_, likelihood) in enumerate(ended, count):
+                levels = Register(*measured.row(row)[:5])
+                missed = reach.distance(register, levels)
+                best = max(best, (likelihood - faults[row] - 10 * missed, texts[row]) if not barred[row] else best)
+                on_target += not faults[row] and missed <= reach.distance(register, planned.aim)
+            if on_target >= steering.enough or step == decoder.room:
+                break
+            outlook = _outlook(measured[:count], planned.aim, max(least, 20), annotator) + faults[:count]
+            order = np.argsort(steering.level_nats * outlook - nats, kind="stable")
+            yield "" if barred[order[0]] else texts[order[0]]
+            kept = np.resize(order[: max(count // 2, 1)], count)  # the better half goes on, and forks
+            decoder.keep(torch.from_numpy(np.concatenate([kept + count * i for i in range(len(prefixes))])).to(device))
+            written, nats, ended = written[kept], nats[kept], []
+        logits = decoder.logits()
+    yield best[1]

@@ -1,0 +1,83 @@
+import json
+import math
+import shutil
+
+import numpy as np
+import polars as pl
+import pytest
+import torch
+
+from helpers import load
+from helpers.files import read_json
+from helpers.report import evaluation, figures, quality, scorecard
+from helpers.text.annotator import Annotator
+
+
+def test_the_cheat_gets_the_register_right_and_is_exposed(smoke):
+    rows = read_json(smoke / "results/scorecard.json")["held_out"]["rows"]
+    assert rows["cheat"]["rce"]["all"]["mean"] < rows["plain"]["rce"]["all"]["mean"]
+    assert {"repeats itself", "little variety"} <= set(rows["cheat"]["warnings"]) and not rows["real"]["warnings"]
+
+
+def test_the_grid_is_every_setting_once_and_a_smaller_one_is_its_start(smoke):
+    held_out = pl.read_parquet(smoke / "held_out.parquet")
+    whole, part = (scorecard.even_grid(held_out, count) for count in (960, 50))
+    assert len(set(whole.registers)) == 960 and whole.registers[:50] == part.registers
+    assert whole.real and all(
+        Annotator.shipped().measure(t).levels == whole.registers[i] for i, t in whole.real.items()
+    )
+
+
+def test_repetition_and_diversity_count_word_pairs():
+    assert quality.repetition("bussin " * 40) == 1 and quality.repetition("a b c a b") == 1 / 4
+    assert quality.diversity([["a b c"] * 10], 20)["mean"] == 0.1
+    assert quality.diversity([[f"x{i} y{i} z{i}" for i in range(10)]], 20) == {"mean": 1, "low": 1, "high": 1}
+
+
+def test_copying_finds_a_training_document_and_not_a_held_out_one(smoke, tmp_path, capsys):
+    documents = pl.read_parquet(smoke / "annotated/*.parquet").filter(pl.col("tokens") > 20)
+    texts, tokenizer = (
+        [documents.filter(held_out=side)["text"].to_list() for side in (False, True)],
+        load(smoke).tokenizer,
+    )
+    trained, unseen = (quality.copied([*side, ""], tokenizer, smoke / "shards") for side in texts)
+    assert trained[:-1].all() and not trained[-1] and unseen.mean() < 0.3
+    assert quality.copied(texts[0], tokenizer, tmp_path) is None and "left out" in capsys.readouterr().err
+
+
+def test_the_judges_padded_batches_give_each_texts_own_loss(smoke):
+    writer, texts = load(smoke), ["see you at the station", "", "ok", "the soup was very good, and cheap"]
+    found = quality.open_judge(str(smoke / "export")).nats(texts)
+    for text, (nats, tokens) in zip(texts, found, strict=True):
+        ids = torch.tensor([[writer.tokenizer.end, *writer.tokenizer.encode(text)]])
+        own = -writer.model.logits(ids)[0, :-1].log_softmax(-1).gather(1, ids[0, 1:, None]).sum().item()
+        assert (nats, tokens) == pytest.approx((own, ids.shape[1] - 1), abs=1e-3)
+    assert quality.perplexities(found)[0] == pytest.approx(math.exp(found[:, 0].sum() / found[:, 1].sum()))
+
+
+def test_a_judge_that_cannot_be_had_is_left_out_with_a_notice(tmp_path, capsys):
+    assert quality.open_judge(str(tmp_path)) is None and "Fluency is left out" in capsys.readouterr().err
+
+
+def test_a_text_that_copies_is_counted_but_not_stored_and_dead_slang_is_counted(smoke):
+    writer, held_out = load(smoke), pl.read_parquet(smoke / "held_out.parquet")
+    recited = pl.read_parquet(smoke / "annotated/*.parquet").filter(~pl.col("held_out"), pl.col("tokens") > 20)["text"][
+        0
+    ]
+    requests = scorecard.from_documents(evaluation.draw_requests(held_out, 2, 0))
+    entry = scorecard.Entry([0, 1], [[recited, "amazeballs"]], [1.0])
+    card = scorecard.score(writer, requests, {"plain": entry, "steered": entry}, smoke / "shards", None)
+    assert card["samples"]["plain"] == [None, "amazeballs"]
+    assert card["rows"]["plain"]["copying"]["mean"] == card["rows"]["plain"]["dead_slang"]["mean"] == 0.5
+
+
+def test_two_runs_are_compared_under_the_first_ones_annotator(smoke, tmp_path):
+    for name, annotator in {"fitted": Annotator.shipped(), "classic": Annotator.shipped(classic=True)}.items():
+        shutil.copytree(smoke / "results", tmp_path / name / "results")
+        annotator.save(tmp_path / name / "annotator")
+        card = json.loads((tmp_path / name / "results/scorecard.json").read_bytes())
+        card["grid"]["samples"] = {"asked": ["20000"], "plain": ["bussin"], "steered": ["bussin"]}
+        (tmp_path / name / "results/scorecard.json").write_text(json.dumps(card), encoding="utf-8")
+    for order, expected in (("fitted", "classic"), 0), (("classic", "fitted"), 0.2):
+        _, errors = figures.compare([tmp_path / name for name in order])
+        assert np.allclose([error["mean"] for error in errors["plain"].values()], expected)

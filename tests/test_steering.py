@@ -1,0 +1,138 @@
+"""Steering, on the shipped model."""
+
+import json
+from dataclasses import replace
+
+import pytest
+import tiny
+import torch
+
+from helpers import Register, load
+from helpers.files import files_under
+from helpers.models.sampling import Decoder, Sampling
+from helpers.models.search import Steering
+from helpers.models.writer import find_model
+from helpers.report.cheat import stuffed
+from helpers.text import filters, reach
+from helpers.text.annotator import Annotator
+from helpers.text.register import PLACEHOLDERS, PRESETS
+
+
+@pytest.fixture(scope="module")
+def writer():
+    return load()
+
+
+def error(writer, requests, **options):
+    texts = writer.write_all([("", register) for register in requests], seed=0, **options)
+    return sum(
+        reach.distance(one, writer.annotator.measure(text).levels) for one, text in zip(requests, texts, strict=True)
+    )
+
+
+def test_the_shipped_model_is_small_and_has_its_card():
+    assert sum(file.stat().st_size for file in files_under(find_model())) <= 15_000_000
+    card = (find_model("reference") / "README.md").read_text(encoding="utf-8")
+    assert "research only" in card and "Licence:" in card and "non-commercial" not in card
+
+
+def test_steering_lands_nearer_than_plain_sampling_and_than_the_search_alone(writer):
+    requests = [Register(3, 2, 2, 0, 0), Register(2, 0, 1, 1, 0), Register(0, 3, 2, 2, 0), Register(4, 0, 0, 0, 1)] * 2
+    steered = error(writer, requests)
+    assert steered < error(writer, requests, steering=None) and steered < error(
+        writer, requests, steering=Steering(prefix=False)
+    )
+
+
+def test_it_writes_for_longer_when_the_request_needs_it_and_says_when_it_may_not(writer, capsys):
+    measured = writer.annotator.measure(writer.write("", Register(emoji=1), seed=0))
+    assert measured.levels.emoji == 1 and measured.tokens > 50 and not capsys.readouterr().err
+    writer.write("", Register(emoji=1), max_tokens=20)
+    assert "emoji 1 needs 51 tokens or more, and there is room for 20" in capsys.readouterr().err
+
+
+def test_a_setting_is_called_impossible_only_if_no_text_has_it():
+    fitted, classic = Annotator.shipped(), Annotator.shipped(classic=True)
+    impossible = {register for register in reach.ALL_SETTINGS if reach.obstacle(fitted, register)}
+    assert len(impossible) == 240 and not any(reach.obstacle(classic, register) for register in reach.ALL_SETTINGS)
+    formal = "The delivery was delayed; therefore, the department postponed the inspection. "
+    texts = [formal * sentences + "💀" * emoji for sentences in range(1, 9) for emoji in range(8)]
+    assert not impossible & {fitted.measure(text).levels for text in texts}
+    assert fitted.measure(stuffed(fitted, Register(4, 1, 3, 2, 0))).levels == Register(4, 1, 3, 2, 0)
+    assert reach.nearest_possible(fitted, Register(emoji=3, formal=2)) == Register(emoji=3, formal=1)
+
+
+def test_the_text_is_what_the_model_drew_with_nothing_edited(writer, monkeypatch):
+    drawn, logits, keep = [], Decoder.logits, Decoder.keep
+    rows = [[] for _ in range(32)]
+
+    def reading(self):
+        if self.unread.shape[1] == 1:
+            rows[:] = [[*row, new] for row, (new,) in zip(rows, self.unread.tolist(), strict=True)]
+            drawn.extend(map(writer.tokenizer.readable, rows))
+        return logits(self)
+
+    def keeping(self, kept):
+        rows[:] = [rows[row] for row in kept.tolist()]
+        keep(self, kept)
+
+    monkeypatch.setattr(Decoder, "logits", reading)
+    monkeypatch.setattr(Decoder, "keep", keeping)
+    text = writer.write("the new phone", PRESETS["casual"], seed=0)
+    assert text and text in drawn
+
+
+def test_forked_rows_go_on_as_if_they_had_been_read_from_the_start():
+    model, prompts = tiny.model(), [[40, 41, 42], [50]]
+    with torch.inference_mode():
+        decoder = Decoder(model, prompts, 5)
+        decoder.logits()
+        decoder.keep(torch.tensor([1, 0, 1]))
+        decoder.unread = torch.tensor([[60], [61], [62]])
+        whole = [model.logits(torch.tensor([ids]))[0, -1] for ids in ([50, 60], [40, 41, 42, 61], [50, 62])]
+        torch.testing.assert_close(decoder.logits(), torch.stack(whole), atol=1e-4, rtol=0)  # another order of sums
+
+
+def test_placeholders_and_the_safety_list_stay_out_where_plain_sampling_writes_them(writer):
+    requests = [("what the", Register(formal=0)), ("", Register(emoji=2)), ("this is so fuck", Register())] * 4
+
+    def faults(steering):
+        texts = writer.write_all(requests, Sampling(16), 0, steering)
+        return [
+            any(mark in text for text in texts for mark in PLACEHOLDERS),
+            any(filters.unsafe(text, profanity=False) for text in texts),
+        ]
+
+    assert faults(Steering()) == [False, False]
+    assert faults(None) == [True, True]
+
+
+@pytest.mark.parametrize("options", [{"temperature": 0}, {"max_tokens": 1}, {"max_tokens": 10**6}], ids=str)
+def test_steering_takes_any_sampling_and_repeats_under_a_seed(writer, options):
+    first, second = (writer.write("so", PRESETS["casual"], seed=2, **options) for _ in "ab")
+    assert first == second != ""
+
+
+def test_a_steered_stream_ends_on_the_written_text(writer):
+    seen = list(writer.stream("so", PRESETS["online"], seed=1))
+    assert len(seen) > 2 and seen[-1] == writer.write("so", PRESETS["online"], seed=1)
+
+
+def test_say_takes_its_register_from_a_sample_and_flags_win(tmp_path, regdial, writer):
+    sample = [
+        "ngl that was bussin 💀",
+        "lol this soup is bussin 😭",
+        "tbh he has rizz 💀",
+        "Kindly see the enclosed report.",
+    ]
+    (tmp_path / "chat.csv").write_text("id;text\r\n" + "".join(f"{i};{t}\r\n" for i, t in enumerate(sample)), "utf-16")
+    done = regdial("say", "--like", "chat.csv", "--elong", 1, "--seed", 0, "--json", cwd=tmp_path)
+    asked = Register(**json.loads(done.stdout)["request"])
+    assert asked == replace(writer.annotator.measure(sample[0]).levels, elong=1)
+    assert json.loads(done.stdout)["text"] == writer.write("", asked, seed=0)
+
+
+def test_say_tells_once_that_a_request_is_impossible_and_still_writes(regdial):
+    done = regdial("say", "--emoji", 3, "--formal", 2, "-n", 2, "--json")
+    assert done.returncode == 0 and len(done.stdout.splitlines()) == 2
+    assert done.stderr.count("exclude each other") == 1
