@@ -22,7 +22,15 @@ from helpers.series import run_series
 from helpers.text.register import DIALS
 from helpers.workspace import Run, software
 
-SMALL = {"documents": 100_000, "vocab_size": 4096, "width": 128, "layers": 3, "ffn": 352, "steps": 300}
+SMALL = {
+    "documents": 100_000,
+    "vocab_size": 4096,
+    "width": 128,
+    "layers": 3,
+    "ffn": 352,
+    "steps": 300,
+    "decay_share": 0.4,
+}
 TRIALS = {
     "neither": {"max_repeats": 1, "rewrite_share": 0},
     "repeats": {"rewrite_share": 0},

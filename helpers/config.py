@@ -115,7 +115,7 @@ PROFILES = {
     "quick": Settings(),
     "reference": Settings(
         sources="reference", held_out=0.02, vocab_size=8192, width=256, layers=6, heads=4, kv_heads=2, ffn=704,
-        steps=2000, decay_share=0.4, validate_steps=200, checkpoint_seconds=300.0, half_weights=True,
+        steps=1700, decay_share=0.55, validate_steps=200, checkpoint_seconds=300.0, half_weights=True,
         grid=960, sampling_seeds=3,
     ),
     "30m": replace(

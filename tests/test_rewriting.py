@@ -9,7 +9,7 @@ from helpers.text.register import DIALS
 from helpers.text.rewriting import Rewriter, copies
 from helpers.text.tokenizer import Tokenizer
 
-PLAIN = "I really love this song because it is so good. You should hear it before tomorrow."
+PLAIN = "I really love this song because it is so very good. You should hear it before tomorrow."
 
 
 @pytest.mark.parametrize(

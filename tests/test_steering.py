@@ -64,7 +64,7 @@ def test_a_setting_is_called_impossible_only_if_no_text_has_it():
 
 def test_the_text_is_what_the_model_drew_with_nothing_edited(writer, monkeypatch):
     drawn, logits, keep = [], Decoder.logits, Decoder.keep
-    rows = [[] for _ in range(32)]
+    rows = [[] for _ in range(2 * Steering.candidates)]
 
     def reading(self):
         if self.unread.shape[1] == 1:

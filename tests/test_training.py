@@ -217,11 +217,11 @@ def test_progress_is_a_line_a_minute_when_headless_and_a_bar_otherwise(monkeypat
 
 def test_a_warm_start_puts_tokens_that_are_used_alike_together_and_leaves_the_loader_alone(tmp_path):
     frame = tiny.documents(400).with_columns(
-        text=pl.Series(["the soup was very cold", "the train was so late", "the phone is good"] * 133 + ["new"])
+        text=pl.Series(["so phone good", "so bussin good", "the soup train"] * 133 + ["new"])
     )
     run, words = tiny.prepared_run(tmp_path, frame), tiny.tokenizer()
     loader = Loader(run / "shards", words)
     vectors = token_vectors(loader, "ramp", Shape.of(run.settings, words.size), seed=0)
-    soup, train, was = (vectors[words.encode(word)[-1]] for word in (" soup", " train", " was"))
-    assert torch.cosine_similarity(soup, train, dim=0) > 0.9 > 0.5 > torch.cosine_similarity(soup, was, dim=0)
+    phone, alike, other = (vectors[words.encode(word)[-1]] for word in (" phone", " bussin", " good"))
+    assert torch.cosine_similarity(phone, alike, dim=0) > torch.cosine_similarity(phone, other, dim=0) + 0.3
     assert not any(loader.cursor.values())

@@ -1,9 +1,10 @@
 """Steering: several continuations grow side by side, and the annotator decides which go on and which one is kept.
 
-The model writes every token and nothing is edited. The price is some thirty times the arithmetic of a plain sample.
+The model writes every token and nothing is edited. The price is some twenty times the arithmetic of a plain sample.
 """
 
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -16,25 +17,26 @@ from helpers.models.llama import Llama
 from helpers.models.sampling import PLAIN_TOKENS, Decoder, Sampling, choose
 from helpers.text import filters, reach
 from helpers.text.annotator import Annotator
-from helpers.text.register import MIN_TOKENS, PLACEHOLDERS, RATE_EDGES, Register
+from helpers.text.register import MIN_TOKENS, RATE_EDGES, Register
 from helpers.text.tokenizer import Tokenizer
 from helpers.text.words import repeated_pairs
 
 _FREE = Register()
+_SYMBOLS = re.compile(r"[\W_]{5,}")
 
 
 @dataclass(frozen=True)
 class Steering:
     """The defaults were tuned on requests from training documents."""
 
-    candidates: int = 16
-    guidance: float = 1.5  # 1 is the model's own prediction; more pushes it further from the prefix-free one
+    candidates: int = 12
+    guidance: float = 2.0  # 1 is the model's own prediction; more pushes it further from the prefix-free one
     prefix: bool = True  # False leaves the search alone, as a baseline
     round_tokens: int = 4  # between two looks by the annotator
     level_nats: float = 20.0  # the likelihood that a candidate may give up to come one level closer
     end_chance: float = 0.1  # a text may end where the model gives the end at least this
-    enough: int = 4  # endings on target, among which likelihood then chooses
-    warmth: float = 1.0
+    enough: int = 2  # endings on target, among which likelihood then chooses
+    rarity: float = 0.65  # nats for each e-fold of a token's rank, as likelihood alone ends in small talk
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,7 @@ def plan(annotator: Annotator, register: Register, max_tokens: int | None, conte
     most = max(1, min(max_tokens or context_left, context_left))
     aim = reach.nearest_possible(annotator, register, most)
     shortest = reach.shortest_length(aim)
-    room = max_tokens or max(PLAIN_TOKENS, 2 * shortest)
+    room = max_tokens or max(PLAIN_TOKENS, round(1.75 * shortest))
     return Plan(aim, shortest, min(room, most), reach.obstacle(annotator, register, most))
 
 
@@ -72,10 +74,17 @@ def _outlook(measured: pl.DataFrame, aim: Register, length: int, annotator: Anno
     return missed
 
 
+def _padding(text: str) -> float:
+    """Repeats, rows of symbols and hashtags: they are likely, and they lengthen a text while saying nothing."""
+    return (
+        repeated_pairs(text) + sum(len(row) - 3 for row in _SYMBOLS.findall(text.replace(" ", ""))) + text.count("#")
+    ) / 2
+
+
 def _guided(chances: Tensor, steering: Steering) -> Tensor:
     """From log-probabilities with the prefix and, in any further rows, without it."""
     own, free = chances[: steering.candidates], chances[steering.candidates :]
-    return torch.lerp(free, own, steering.guidance) if len(free) else own.clone()
+    return torch.lerp(free, own, steering.guidance) if len(free) else own
 
 
 @torch.inference_mode()
@@ -96,9 +105,11 @@ def search(
     prefixes = [planned.aim if steering.prefix else _FREE]
     prefixes += [_FREE] * (prefixes[0] != _FREE and steering.guidance != 1)
     decoder = Decoder(model, [tokenizer.prefix(one) + opening for one in prefixes], planned.room)
-    banned = [tokenizer.end, *tokenizer.never_written, *(tokenizer.ids[name] for name in PLACEHOLDERS)]
+    # BPE numbers its merges from the commonest, so an id is a rank. The 256 bytes come first and get nothing.
+    bonus = steering.rarity * (torch.arange(model.shape.vocab_size, device=device) / 300).clamp(min=1).log()
+    bonus[list(tokenizer.ids.values())] = -math.inf  # placeholders too; the end is weighed apart
     # Left alone, the search would settle for the first few words that meet the request.
-    least = max(planned.shortest, min(int(torch.randint(6, 16, (), generator=generator)), planned.room // 2))
+    least = max(planned.shortest, min(int(torch.randint(10, 24, (), generator=generator)), planned.room // 2))
     lead_in = (
         "" if filters.unsafe(tail := prompt[-40:].encode(errors="replace").decode(), profanity=False) else tail
     )  # a word may span the border
@@ -115,10 +126,8 @@ def search(
             ended += [
                 (written[i], (nats[i] + end[i]) / step) for i in np.flatnonzero(np.exp(end) >= steering.end_chance)
             ]
-        scores = _guided(chances, steering) / steering.warmth
-        scores[:, banned] = -math.inf
-        ids = choose(scores, sampling, generator)
-        nats = nats + chances[:count].gather(1, ids[:, None])[:, 0].cpu().numpy()
+        ids = choose(_guided(chances, steering) + bonus, sampling, generator)
+        nats = nats + (chances[:count].gather(1, ids[:, None])[:, 0] + bonus[ids]).cpu().numpy()
         written, decoder.unread = np.column_stack([written, ids.cpu().numpy()]), ids.repeat(len(prefixes))[:, None]
 
         if step % steering.round_tokens == 0 or step == decoder.room:
@@ -127,15 +136,15 @@ def search(
             texts = [tokenizer.readable(row.tolist()) for row in (*written, *(row for row, _ in ended))]
             measured = annotator.annotate_few(texts)
             barred = filters.unsafe_rows(pl.Series([lead_in + text for text in texts]), profanity=False).to_numpy()
-            faults = np.where(barred, np.inf, [repeated_pairs(text) / 2 for text in texts])
+            faults = np.where(barred, np.inf, [_padding(text) for text in texts])
             for row, (_, likelihood) in enumerate(ended, count):
                 levels = Register(*measured.row(row)[:5])
                 missed = reach.distance(register, levels)
                 best = max(best, (likelihood - faults[row] - 10 * missed, texts[row]) if not barred[row] else best)
-                on_target += not faults[row] and missed <= reach.distance(register, planned.aim)
+                on_target += faults[row] < 1 and missed <= reach.distance(register, planned.aim)
             if on_target >= steering.enough or step == decoder.room:
                 break
-            outlook = _outlook(measured[:count], planned.aim, max(least, 20), annotator) + faults[:count]
+            outlook = _outlook(measured[:count], planned.aim, max(least + 4, 20), annotator) + faults[:count]
             order = np.argsort(steering.level_nats * outlook - nats, kind="stable")
             yield "" if barred[order[0]] else texts[order[0]]
             kept = np.resize(order[: max(count // 2, 1)], count)  # the better half goes on, and forks

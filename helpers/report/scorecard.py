@@ -24,7 +24,7 @@ from helpers.text import filters, reach
 from helpers.text.register import DIALS, Register
 
 WAYS: dict[str, Steering | None] = {"plain": None, "steered": Steering(), "no prefix": Steering(prefix=False)}
-_BASELINE_REQUESTS = 240  # the search with no prefix is as slow as steering, so it gets these many, and one seed
+_BASELINE_REQUESTS = 200  # the search with no prefix is as slow as steering, so it gets these many, and one seed
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,7 @@ def memory_needed(shape: Shape, settings: Settings, device: Device, windows: int
     block = 8 * shape.width + size * (shape.width + 2 * shape.ffn) + attention  # kept for each token
     kept = 4 * shape.width * shape.layers + block if settings.recompute else block * shape.layers
     rows = tokens if device.torch.type == "xla" else min(tokens, slice_rows(shape.vocab_size, device.torch))
-    logit = {"cpu": size, "cuda": size + 4}.get(device.torch.type, 16)
+    logit = 16 if device.torch.type == "xla" else 4 if size == 4 else size + 4  # a 16-bit product may pass through fp32
     head = logit * rows * shape.vocab_size + 4 * shape.vocab_size * shape.width + 16 * tokens * shape.width
     casts = 0 if size == 4 else size * shape.parameters
     passing = tokens * kept + max(head, tokens * block) + casts
