@@ -35,7 +35,7 @@ class Settings:
 
     vocab_size: int = _setting(4096, "04", "entries in the tokenizer", 300, 65_536)
     context: int = _setting(256, "04", "tokens in a training window", 32)
-    max_repeats: int = _setting(4, "04", "most copies of a document that has a rare level", 1, 100)
+    max_repeats: int = _setting(12, "04", "most copies of a document that has a rare level", 1, 100)
     rewrite_share: float = _setting(
         0.3, "04", "rewritten copies for each training document, to fill rare settings", 0, 2
     )
@@ -47,7 +47,7 @@ class Settings:
     kv_heads: int = _setting(2, "06", "key and value heads", 1)
     ffn: int = _setting(512, "06", "hidden size of the feed-forward block", 8)
     tied: bool = _setting(True, "06", "share the embedding with the output head")
-    steps: int = _setting(800, "06", "optimizer steps, decay included: the token budget", 2)
+    steps: int = _setting(900, "06", "optimizer steps, decay included: the token budget", 2)
     warmup_steps: int = _setting(40, "06", "steps over which the learning rate rises")
     decay_share: float = _setting(0.3, "06", "share of the run spent in the decay", 0.01, 0.9)
     batch: int = _setting(16, "06", "windows in an optimizer step", 1)
@@ -104,19 +104,19 @@ class Settings:
 _FULL_SIZE = Settings(
     sources="hub", held_out=0.001, vocab_size=49_152, context=1024, batch=256,
     learning_rate=3e-4, warmup_steps=150, decay_share=0.12, validate_steps=250, checkpoint_seconds=3000.0,
-    warm_start=False,
+    max_repeats=4, warm_start=False,
 )
 PROFILES = {
     "smoke": Settings(
         sources="sample", workers=1, held_out=0.15, vocab_size=768, context=64,
         width=64, layers=2, heads=4, ffn=160, steps=240, warmup_steps=10, batch=16, validate_steps=40,
-        checkpoint_seconds=5.0, requests=12, sweep_samples=8, grid=6, judge="",
+        max_repeats=4, checkpoint_seconds=5.0, requests=12, sweep_samples=8, grid=6, judge="",
     ),
     "quick": Settings(),
     "reference": Settings(
         sources="reference", held_out=0.02, vocab_size=8192, width=256, layers=6, heads=4, kv_heads=2, ffn=704,
         steps=1700, decay_share=0.55, validate_steps=200, checkpoint_seconds=300.0, half_weights=True,
-        grid=960, sampling_seeds=3,
+        max_repeats=4, grid=960, sampling_seeds=3,
     ),
     "30m": replace(
         _FULL_SIZE, documents=5_000_000, vocab_size=16_384, width=512, layers=7, heads=8, kv_heads=4, ffn=1408,

@@ -113,6 +113,11 @@ def test_steering_takes_any_sampling_and_repeats_under_a_seed(writer, options):
     assert first == second != ""
 
 
+def test_steering_never_runs_on_from_the_prompts_last_word(writer):
+    texts = writer.write_all([("the new pho", PRESETS["formal"])] * 4, Sampling(4), seed=0)
+    assert not any(text[0].isalpha() for text in texts)
+
+
 def test_a_steered_stream_ends_on_the_written_text(writer):
     seen = list(writer.stream("so", PRESETS["online"], seed=1))
     assert len(seen) > 2 and seen[-1] == writer.write("so", PRESETS["online"], seed=1)

@@ -126,7 +126,10 @@ def search(
             ended += [
                 (written[i], (nats[i] + end[i]) / step) for i in np.flatnonzero(np.exp(end) >= steering.end_chance)
             ]
-        ids = choose(_guided(chances, steering) + bonus, sampling, generator)
+        scores = _guided(chances, steering) + bonus
+        if step == 1 and prompt[-1:].isalnum():  # the prompt's last word is whole
+            scores[:, tokenizer.word_tails] = -math.inf
+        ids = choose(scores, sampling, generator)
         nats = nats + (chances[:count].gather(1, ids[:, None])[:, 0] + bonus[ids]).cpu().numpy()
         written, decoder.unread = np.column_stack([written, ids.cpu().numpy()]), ids.repeat(len(prefixes))[:, None]
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from pathlib import Path
 
 import tokenizers
@@ -82,6 +83,11 @@ class Tokenizer:
     def readable(self, ids: Sequence[int]) -> str:
         """The text of sampled ids. Bytes that do not make a whole character yet are held back."""
         return self.decode(ids).replace("\ufffd", "")
+
+    @cached_property
+    def word_tails(self) -> list[int]:
+        """The ids that would run on from a word, as they start with a letter or digit and not with a space."""
+        return [id_ for token, id_ in self._bpe.get_vocab().items() if token[0].isascii() and token[0].isalnum()]
 
     def prefix(self, register: Register) -> list[int]:
         """The ids that open a document in `register`. A free dial has no token."""
