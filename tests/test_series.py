@@ -216,9 +216,7 @@ def test_a_mistake_gets_one_line_and_exit_code_2(tmp_path, regdial, arguments, w
     (tmp_path / "small.txt").write_text("see you at the station\nthe soup was good\n", encoding="utf-8")
     (tmp_path / "mine/model").mkdir(parents=True)
     done = regdial(*arguments.split(), cwd=tmp_path)
-    assert done.returncode == 2
-    (line,) = done.stderr.splitlines()
-    assert words in line
+    assert done.returncode == 2 and words in done.stderr and len(done.stderr.splitlines()) == 1, done.stderr
 
 
 def test_importing_and_measuring_never_load_torch():
