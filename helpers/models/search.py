@@ -110,9 +110,8 @@ def search(
     bonus[list(tokenizer.ids.values())] = -math.inf  # placeholders too; the end is weighed apart
     # Left alone, the search would settle for the first few words that meet the request.
     least = max(planned.shortest, min(int(torch.randint(10, 24, (), generator=generator)), planned.room // 2))
-    lead_in = (
-        "" if filters.unsafe(tail := prompt[-40:].encode(errors="replace").decode(), profanity=False) else tail
-    )  # a word may span the border
+    tail = prompt[-40:].encode(errors="replace").decode()  # a listed term may span the border
+    lead_in = "" if filters.unsafe(tail, profanity=False) else tail
 
     logits, rows = decoder.logits(), torch.arange(len(prefixes), device=device).repeat_interleave(count)
     decoder.keep(rows)
@@ -143,7 +142,8 @@ def search(
             for row, (_, likelihood) in enumerate(ended, count):
                 levels = Register(*measured.row(row)[:5])
                 missed = reach.distance(register, levels)
-                best = max(best, (likelihood - faults[row] - 10 * missed, texts[row]) if not barred[row] else best)
+                if not barred[row]:
+                    best = max(best, (likelihood - faults[row] - 10 * missed, texts[row]))
                 on_target += faults[row] < 1 and missed <= reach.distance(register, planned.aim)
             if on_target >= steering.enough or step == decoder.room:
                 break

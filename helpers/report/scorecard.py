@@ -19,7 +19,7 @@ from helpers.models.writer import Writer
 from helpers.report import quality
 from helpers.report.cheat import stuffed
 from helpers.report.evaluation import cut_to_limit, registers_of
-from helpers.report.metrics import by_dial, interval, request_resamples, spread
+from helpers.report.metrics import by_dial, interval, request_resamples, shown, spread
 from helpers.text import filters, reach
 from helpers.text.register import DIALS, Register
 
@@ -81,7 +81,8 @@ def write(writer: Writer, requests: Requests, way: str, seeds: Sequence[int]) ->
         started = time.perf_counter()
         for text in writer.write_each([("", requests.registers[row]) for row in rows], Sampling(), seed, WAYS[way]):
             entry.texts[-1].append(text)
-            entry.seconds.append(-started + (started := time.perf_counter()))
+            entry.seconds.append(time.perf_counter() - started)
+            started = time.perf_counter()
     return entry
 
 
@@ -147,7 +148,7 @@ def score(
         row["warnings"] = warnings(row, rows.get("real", {}))
     floor = [reach.distance(one, reach.nearest_possible(writer.annotator, one)) for one in requests.registers]
 
-    def shown(entry: Entry) -> list[str | None]:
+    def stored(entry: Entry) -> list[str | None]:
         unsafe = filters.unsafe_rows(pl.Series(entry.texts[0]))
         return [None if bad or text in copying else text for text, bad in zip(entry.texts[0], unsafe, strict=True)]
 
@@ -161,7 +162,7 @@ def score(
         "rows": rows,
         "samples": {
             "asked": ["".join(map(str, astuple(register))) for register in requests.registers],
-            **{way: shown(entries[way]) for way in ("plain", "steered")},
+            **{way: stored(entries[way]) for way in ("plain", "steered")},
         },
     }
 
@@ -170,7 +171,7 @@ def table(card: dict[str, Any]) -> pl.DataFrame:
     """The means of a scored card, a row for each way."""
     columns = {"exact": 2, "dead_slang": 3, "repetition": 3, "diversity": 2, "copying": 3, "perplexity": 0, "tokens": 0}
     return pl.DataFrame(
-        {"way": way, "RCE": "{mean:.3f} ({low:.3f} to {high:.3f})".format(**row["rce"]["all"])}
+        {"way": way, "RCE": shown(row["rce"]["all"])}
         | {name: f"{row[name]['mean']:.{digits}f}" if row[name] else "" for name, digits in columns.items()}
         | {"warnings": ", ".join(row["warnings"])}
         for way, row in card["rows"].items()

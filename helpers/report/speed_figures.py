@@ -21,10 +21,8 @@ def _speed(result: dict[str, Any]) -> Figure:
             seconds, losses = ([point[key] for point in race[side]] for key in ("seconds", "loss"))
             curves.plot(seconds, losses, ".-", color=colour, lw=1)
         curves.axhline(race["line"]["loss"], color=BASELINE, ls=":", lw=0.8)
-    curves.legend(
-        ["transformers with AdamW", "ours, with Muon and a warm start"], frameon=False, title="a line for each seed"
-    )
-    curves.set(xlabel="seconds of training", ylabel="held-out loss (nats a token)", xlim=0)
+    curves.legend(["transformers with AdamW", "ours, with Muon and a warm start"], frameon=False, fontsize=8)
+    curves.set(xlabel="seconds of training (a line for each seed)", ylabel="held-out loss (nats a token)", xlim=0)
     return figure
 
 
