@@ -89,6 +89,7 @@ def _write_group(task: tuple[int, tuple[sources.Source, list[Path]]], work: Path
     frame = sieve.settled(files, work / "repeats", number)
     frame = frame.with_columns(source=pl.lit(source.name), stage=pl.lit(source.stage))
     passed = frame.filter(pl.col("dropped").is_null()).select(_COLUMNS)
+    passed = passed.with_columns(sieve.one_addressee(passed["text"]))
     pooled = passed.filter(language="hinglish")
     kept = passed if hinglish else passed.filter(language="en")
     for pool, rows in (("corpus", kept), ("corpus-hinglish", pooled)):

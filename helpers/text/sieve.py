@@ -32,16 +32,21 @@ def batches(rows: Iterable[Row]) -> Iterator[list[Row]]:
         yield batch
 
 
+def one_addressee(texts: pl.Series) -> pl.Series:
+    """A row of handles as one, which is how a corpus keeps it: a model would learn to loop on the row."""
+    return texts.str.replace_all(r"<\|user\|>(?:\s*<\|user\|>)+", "<|user|>")
+
+
 def sift(rows: Sequence[Row], settings: Settings) -> tuple[pl.DataFrame, np.ndarray]:
     """Judge each row on its own. Returns a frame with a line per row, and the fingerprints of those that pass."""
     schema = {"text": pl.String, "where": pl.String, "problem": pl.String, "date": pl.String, "bot": pl.Boolean}
     frame = pl.DataFrame({name: [getattr(row, name) for row in rows] for name in schema}, schema)
     frame = frame.with_columns(cap_runs(scrub(repair(frame["text"]))))
     texts, sound = frame["text"], pl.col("problem").is_null()
-    words = words_of(texts)
+    words, as_kept = words_of(texts), one_addressee(texts)
     frame = frame.with_columns(
         language=pl.when(sound).then(route(texts, words)),
-        held_out=duplicates.lots(texts, words) < settings.held_out,
+        held_out=duplicates.lots(as_kept, words) < settings.held_out,
         where=pl.when(~sound).then("where"),
     ).with_columns(
         dropped=pl.coalesce(
@@ -51,7 +56,7 @@ def sift(rows: Sequence[Row], settings: Settings) -> tuple[pl.DataFrame, np.ndar
             objections(texts, words, settings.safety, settings.profanity),
         )
     )
-    keys = duplicates.fingerprints(texts, words)
+    keys = duplicates.fingerprints(as_kept, words)
     keys[frame["dropped"].is_not_null().to_numpy()] = 0  # a dropped text must not push out a later one
     return frame.drop("problem", "bot"), keys
 

@@ -30,13 +30,15 @@ def token_vectors(loader: Loader, stage: str, shape: Shape, seed: int) -> Tensor
         torch.default_generator.manual_seed(seed)
         before, strength, after = torch.svd_lowrank(table, q=min(shape.width // 2, size), niter=2)
         turn = torch.linalg.qr(torch.randn(shape.width, 2 * len(strength))).Q.T  # so that no coordinate is special
-    vectors = torch.cat([before, after], dim=1) * strength.sqrt().repeat(
-        2
-    )  # what follows a token, and what precedes it
+    vectors = torch.cat([before, after], dim=1) * strength.sqrt().repeat(2)  # what follows it, and what precedes it
     vectors -= vectors.mean(0)
     lengths = vectors.norm(dim=1, keepdim=True)
     vectors /= lengths + 0.3 * lengths.median() + 1e-9
     vectors /= vectors.std() + 1e-9
     commonness = torch.from_numpy(np.log1p(follows))
     vectors[:, 0] = 2 * (commonness - commonness.mean())  # a tied head has no bias, so one direction stands in for it
-    return _SIZE * vectors @ turn
+    vectors = vectors @ turn
+    # A level token is never a target and leads to none, so counting would give them all one vector.
+    uncounted = torch.from_numpy(leads + follows == 0)
+    vectors[uncounted] += torch.randn(int(uncounted.sum()), shape.width, generator=torch.Generator().manual_seed(seed))
+    return _SIZE * vectors
