@@ -16,16 +16,23 @@ from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import AsyncKernelManager
 from nbclient.exceptions import DeadKernelError
 
+from helpers.config import PROFILES
 from helpers.errors import UserError
 from helpers.files import write_text
 from helpers.workspace import STAGES, STANDALONE, Run, notebook_path
+
+_OWN_MODEL = {"11": "chat", "12": "dialogue"}  # how their profiles' names begin
 
 
 @contextmanager
 def _own_kernel() -> Iterator[type[AsyncKernelManager]]:
     """A kernel manager that starts this interpreter, whatever `python3` kernelspec the user has."""
-    start = f"import sys; sys.path.insert(0, {str(Path(__file__).parents[1])!r}); from ipykernel import kernelapp as k"
-    argv = [sys.executable, "-P", "-c", f"{start}; k.launch_new_instance()", "-f", "{connection_file}"]
+    start = (
+        f"import sys; sys.path.insert(0, {str(Path(__file__).parents[1])!r})",
+        "import logging; logging.getLogger('asyncio').disabled = True",  # it reports the kernel's own tasks at exit
+        "from ipykernel import kernelapp; kernelapp.launch_new_instance()",
+    )
+    argv = [sys.executable, "-P", "-c", "; ".join(start), "-f", "{connection_file}"]
     with tempfile.TemporaryDirectory() as home:
         spec = {"argv": [*argv, "--log-level=CRITICAL"], "display_name": "Python 3", "language": "python"}
         write_text(Path(home, "python3", "kernel.json"), json.dumps(spec | {"env": {"REGDIAL_HEADLESS": "1"}}))
@@ -72,8 +79,45 @@ def execute(name: str, folder: Path, parameters: dict[str, Any]) -> None:
     write_text(copy, nbformat.writes(executed) + "\n")
 
 
+def _run_standalone(run: Run, number: str) -> None:
+    """Notebooks 11 and 12 train a model of their own. From a run of another kind, that happens in a folder within."""
+    if (kind := _OWN_MODEL.get(number)) and not run.profile.startswith(kind):
+        profile = f"{kind}-{run.profile}" if f"{kind}-{run.profile}" in PROFILES else kind
+        if run.profile not in ("smoke", "quick", "reference"):
+            raise UserError(f"notebook {number} has no {run.profile} size; choose one of the {kind} profiles.")
+        absolute = {key: run.request[key]["path"] for key in ("base", "chats", "terms") if run.request.get(key)}
+        run = Run.open(
+            profile,
+            run / kind,
+            run.data,
+            run.column,
+            {"base": PROFILES[profile].base} | run.request["overrides"] | absolute,
+        )
+    print(f"{STANDALONE[number]}: running in {run.folder}", flush=True)
+    execute(STANDALONE[number], run.folder, {"OUT": "."} | ({} if number in ("10", "13") else {"PROFILE": run.profile}))
+
+
+def _run_dialogue(run: Run, only: Sequence[str]) -> None:
+    """Notebook 12 does it all. `04` alone prepares the conversations, which is what the relay asks for."""
+    if unfit := set(only) - {"04", "12", "13"}:
+        raise UserError(f"notebook {min(unfit)} has no part in a dialogue run; use --only 12, or another profile.")
+    with run.lock("series"):
+        if "04" in only:
+            from helpers.text.lanes import prepare
+
+            prepare(run)
+        for number in sorted(set(only or ["12"]) - {"04"}):
+            _run_standalone(run, number)
+
+
 def run_series(run: Run, only: Sequence[str] = ()) -> None:
     """Run every stage that is not done; or those in `only`, done or not, and first any whose output they lack."""
+    if run.settings.dialogue:
+        return _run_dialogue(run, only)
+    if run.base and not run.done("04"):
+        from helpers.models.finding import check_base
+
+        check_base(run.base)
 
     def run_stage(stage: str) -> None:
         for path in STAGES[stage].reads:
@@ -94,5 +138,4 @@ def run_series(run: Run, only: Sequence[str] = ()) -> None:
             else:
                 print(f"{STAGES[stage].notebook}: up to date", flush=True)
     for number in [number for number in STANDALONE if number in only]:
-        print(f"{STANDALONE[number]}: running", flush=True)
-        execute(STANDALONE[number], run.folder, {"OUT": "."} | ({"PROFILE": run.profile} if number == "14" else {}))
+        _run_standalone(run, number)
