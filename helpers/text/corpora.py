@@ -35,7 +35,8 @@ def _tweets(text: IO[str], name: str) -> _Documents:
         yield re.sub(r"\bRT @\w+:? ?", "", tweet["text"]), iso_date(tweet["created_at"])
 
 
-def _chat(text: IO[str], name: str) -> _Documents:
+def chat_posts(text: IO[str]) -> Iterator[tuple[str, str]]:
+    """Who said what in a room of the NPS Chat Corpus, less system lines, bot commands and personal ads."""
     for post in ElementTree.parse(text).iter("Post"):
         said = re.sub(r"\d\d-\d\d-\w+?User\d+", "@user", post.text or "")
         if (
@@ -43,7 +44,11 @@ def _chat(text: IO[str], name: str) -> _Documents:
             and not re.match(r"JOIN$|PART$|[.!]\w", said)
             and not _PERSONAL_AD.search(said)
         ):
-            yield said, f"2006-{name[:5]}"
+            yield post.get("user", ""), said
+
+
+def _chat(text: IO[str], name: str) -> _Documents:
+    yield from ((said, f"2006-{name[:5]}") for _, said in chat_posts(text))
 
 
 def _web(text: IO[str], name: str) -> _Documents:

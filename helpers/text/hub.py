@@ -89,14 +89,14 @@ def count_pieces(dataset: Dataset) -> int:
     return min(_stream(dataset).num_shards, _MAX_PIECES)
 
 
+def piece_records(dataset: Dataset, index: int) -> Iterator[tuple[str, Any]]:
+    """The place and record of each row in one piece."""
+    with _explained(dataset.repo):
+        for number, record in enumerate(_stream(dataset).shard(count_pieces(dataset), index), 1):
+            yield f"hf:{dataset.repo} shard {index} row {number}", record
+
+
 def piece_rows(dataset: Dataset, index: int, column: str, max_chars: int) -> Iterator[Row]:
     """The rows of one piece. A conversation gives a row for each turn."""
-    name = f"hf:{dataset.repo}"
-
-    def records() -> Iterator[tuple[str, Any]]:
-        with _explained(dataset.repo):
-            for number, record in enumerate(_stream(dataset).shard(count_pieces(dataset), index), 1):
-                yield f"{name} shard {index} row {number}", record
-
-    for row in rows_of(records(), column, max_chars, name):
+    for row in rows_of(piece_records(dataset, index), column, max_chars, f"hf:{dataset.repo}"):
         yield from (row._replace(text=text) for text in unmarked(row.text))

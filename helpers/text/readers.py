@@ -6,10 +6,11 @@ import sys
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeVar
 
 from helpers.errors import UserError
 from helpers.files import files_under
@@ -18,8 +19,9 @@ from helpers.text.records import SAMPLE_RECORDS, TOO_LONG, Row, choose_columns, 
 from helpers.text.streams import decoded, is_data, lines, members, open_binary, seekable, suffix_of
 from helpers.text.tables import layout_of, table_records
 
-__all__ = ["Row", "data_files", "open_binary", "read", "read_files"]
+__all__ = ["Row", "data_files", "open_binary", "parse_files", "read", "read_files"]
 
+_T = TypeVar("_T")
 _RECORD_CHARS = 4_000_000  # room for a record's other fields, beyond its text
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -36,11 +38,18 @@ def read(path: str | Path, column: str = "", max_chars: int = 20_000) -> Iterato
 
 def read_files(files: Sequence[tuple[Path | None, str]], column: str, max_chars: int) -> Iterator[Row]:
     """The rows, if any, of what `data_files` listed. None stands for standard input."""
+    return parse_files(files, partial(_rows, column=column, max_chars=max_chars))
+
+
+def parse_files(
+    files: Sequence[tuple[Path | None, str]], parse: Callable[[IO[bytes], bytes, str], Iterable[_T]]
+) -> Iterator[_T]:
+    """What `parse` makes of the content, first bytes and name of each plain file within `files`."""
     for file, name in files:
         try:
             with file.open("rb") if file else nullcontext(sys.stdin.buffer) as stream:
                 for inner, head, content in members(stream, name):
-                    yield from _rows(content, head, inner, column, max_chars)
+                    yield from parse(content, head, inner)
         except (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError) as error:
             cause = getattr(error, "strerror", None) or error
             raise UserError(f"{name} cannot be read ({cause}); check the file, or fetch it again.") from None

@@ -46,15 +46,15 @@ class Bad(NamedTuple):
 _MISSING = Bad("no text field")
 
 
-def _plain(name: str) -> str:
+def plain_name(name: str) -> str:
     return re.sub(r"[\W_]", "", name.casefold())
 
 
 def names_text(name: str, column: str) -> bool:
     """Whether `name` is the `column` asked for or, when none is, a usual name for a text column."""
     if column:
-        return name == column or _plain(name) == _plain(column) != ""
-    return len(name) < 40 and bool(_TEXT.fullmatch(_plain(name)))
+        return name == column or plain_name(name) == plain_name(column) != ""
+    return len(name) < 40 and bool(_TEXT.fullmatch(plain_name(name)))
 
 
 def iso_date(value: Any) -> str | None:
@@ -70,7 +70,7 @@ def iso_date(value: Any) -> str | None:
 
 
 @lru_cache(4096)
-def _is_bot(author: str) -> bool:
+def is_bot(author: str) -> bool:
     return bool(_BOT_NAME.search(author))
 
 
@@ -126,8 +126,8 @@ def choose_columns(sample: Sequence[dict], column: str, name: str) -> Columns:
     values: dict[tuple[str, ...], list[Any]] = {}
     for path, value in chain.from_iterable(map(_fields, sample)):
         values.setdefault(path, []).extend(_turns(value) if isinstance(value, list) else [value])
-    dates = [path for path in values if _DATE.fullmatch(_plain(path[-1]))]
-    people = [path for path in values if len(path) < 3 and _AUTHOR.fullmatch(_plain(path[0]))]
+    dates = [path for path in values if _DATE.fullmatch(plain_name(path[-1]))]
+    people = [path for path in values if len(path) < 3 and _AUTHOR.fullmatch(plain_name(path[0]))]
     strings = [path for path in values if any(isinstance(value, str) for value in values[path])]
     if column:
         found = [path for path in values if ".".join(path) == column]
@@ -137,8 +137,8 @@ def choose_columns(sample: Sequence[dict], column: str, name: str) -> Columns:
         named = [path for path in strings if names_text(path[-1], "")]
         named = [path for path in named if len(path) == min(map(len, named))]
         prose = [path for path in named or strings if path not in dates + people and _is_prose(values[path])]
-        found = [path for path in named if _plain(path[-1]) == "text"] or prose or named or strings
-        if not named and (blank := [path for path in values if _plain(path[-1]) == "text" and path not in strings]):
+        found = [path for path in named if plain_name(path[-1]) == "text"] or prose or named or strings
+        if not named and (blank := [path for path in values if plain_name(path[-1]) == "text" and path not in strings]):
             named = found = blank[:1]  # its first cells are null
         if not (named or prose) and (len(values) > 1 or dates or people):
             found = []
@@ -152,7 +152,7 @@ def choose_columns(sample: Sequence[dict], column: str, name: str) -> Columns:
         found[0],
         next((path for path in sorted(dates, key=len) if any(map(iso_date, values[path]))), None),
         [path for path in people if len(path) == 1 or re.search("name|login", path[-1].lower())],
-        [path for path in values if len(path) < 3 and _plain(path[-1]) in ("bot", "isbot", "authorisbot")],
+        [path for path in values if len(path) < 3 and plain_name(path[-1]) in ("bot", "isbot", "authorisbot")],
     )
 
 
@@ -171,7 +171,7 @@ def rows_of(records: Iterable[tuple[str, Any]], column: str, max_chars: int, nam
         if full:
             date = iso_date(date_of(record)) if date_of else None
             for get in authors:
-                bot = bot or (type(author := get(record)) is str and _is_bot(author[:100].strip()))
+                bot = bot or (type(author := get(record)) is str and is_bot(author[:100].strip()))
             for get in bots:
                 bot = bot or str(get(record)).lower() in ("true", "1", "yes")
         for text in _turns(cell) if type(cell) is list else (cell,):
