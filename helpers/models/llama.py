@@ -87,17 +87,22 @@ class Block(nn.Module):
         self.gate_up = nn.Parameter(torch.empty(2 * shape.ffn, shape.width))
         self.down = nn.Parameter(torch.empty(shape.width, shape.ffn))
 
+    def product(self, x: Tensor, matrix: str, norm: Tensor | None = None) -> Tensor:
+        """`x` through the matrix of that name: after a `norm` if one is given, and for `down` after SwiGLU."""
+        if norm is not None:
+            return normed_product(x, norm, self.shape.norm_eps, getattr(self, matrix))
+        return (gated_product if matrix == "down" else linear)(x, getattr(self, matrix))
+
     def project(self, x: Tensor, rope: Tensor) -> Tensor:
         s = self.shape
-        qkv = normed_product(x, self.attention_norm, s.norm_eps, self.qkv)
+        qkv = self.product(x, "qkv", self.attention_norm)
         qkv = qkv.view(*x.shape[:2], -1, s.head_dim)  # (windows, time, heads + 2 * kv_heads, head_dim)
         qk, v = qkv.split_with_sizes([s.heads + s.kv_heads, s.kv_heads], dim=2)
         return torch.cat([rotate(qk, rope), v], dim=2)
 
     def mix(self, x: Tensor, attended: Tensor) -> Tensor:
-        x = x + linear(attended, self.out)
-        gate_up = normed_product(x, self.ffn_norm, self.shape.norm_eps, self.gate_up)
-        return x + gated_product(gate_up, self.down)
+        x = x + self.product(attended, "out")
+        return x + self.product(self.product(x, "gate_up", self.ffn_norm), "down")
 
     def forward(self, x: Tensor, rope: Tensor, attend: Attend) -> Tensor:
         return self.mix(x, attend(self.project(x, rope), self.shape.heads))
@@ -105,6 +110,7 @@ class Block(nn.Module):
 
 class Llama(nn.Module):
     rope: Tensor
+    head_rows: range | None = None  # those that learn, if not all do
 
     def __init__(self, shape: Shape, seed: int = 0) -> None:
         super().__init__()
@@ -126,9 +132,12 @@ class Llama(nn.Module):
     def head(self) -> Tensor:
         return self.embedding if self.untied_head is None else self.untied_head
 
+    def embed(self, ids: Tensor) -> Tensor:
+        return F.embedding(ids, self.embedding)
+
     def hidden(self, ids: Tensor, attends: Sequence[Attend] = (), position: int = 0) -> Tensor:
         """(windows, time, width) for `ids` that start at `position`, with each block's way to attend."""
-        x, rope = F.embedding(ids, self.embedding), self.rope[:, position : position + ids.shape[1]]
+        x, rope = self.embed(ids), self.rope[:, position : position + ids.shape[1]]
         for block, attend in zip(self.blocks, attends or [attention.causal] * len(self.blocks), strict=True):
             again = self.recompute and torch.is_grad_enabled()
             x = checkpoint(block, x, rope, attend, use_reentrant=False) if again else block(x, rope, attend)
@@ -150,7 +159,7 @@ class Llama(nn.Module):
             return entropy + Z_LOSS * (logits.logsumexp(-1).square() * (targets != NO_TARGET)).sum(), entropy.detach()
         hidden = self.hidden(ids, [attention.packed(batch.starts, device)] * len(self.blocks))
         scored = torch.from_numpy(np.flatnonzero(batch.targets != NO_TARGET)).to(device)
-        return head_loss(hidden.flatten(0, 1).index_select(0, scored), self.head, targets[scored])
+        return head_loss(hidden.flatten(0, 1).index_select(0, scored), self.head, targets[scored], self.head_rows)
 
     def set_compiled(self, on: bool) -> None:
         """Fuse the element-wise work of the blocks. Compiling happens at the next call."""

@@ -32,7 +32,7 @@ def _terms(logits: Tensor, targets: Tensor) -> Tensor:
 
 class _HeadLoss(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, hidden: Tensor, head: Tensor, targets: Tensor, learn: bool) -> Any:
+    def forward(ctx: Any, hidden: Tensor, head: Tensor, targets: Tensor, learning: range | None) -> Any:
         device = hidden.device
         if torch.is_autocast_enabled(device.type):
             hidden = hidden.to(torch.get_autocast_dtype(device.type))
@@ -40,17 +40,18 @@ class _HeadLoss(torch.autograd.Function):
         weights, rows = head.to(hidden.dtype), slice_rows(len(head), device)
         piece = max(16, 2**19 // len(head)) if device.type == "cpu" else rows  # whose fp32 copy fits a core's cache
         sums = torch.zeros(2, device=device)
-        if learn:
+        if learning:
             ctx.by_hidden, ctx.by_head = torch.empty_like(hidden[: len(targets)]), torch.zeros_like(head)
         for at in range(0, len(hidden), rows):
             part, wanted = hidden[at : at + rows], targets[at : at + rows]
             logits = part @ weights.T  # the padding's are 0, which is also their gradient
             for some, theirs in zip(logits[: len(wanted)].split(piece), wanted.split(piece), strict=True):
                 sums += _terms(some, theirs)
-            if learn:
+            if learning:
                 ctx.by_hidden[at : at + rows] = (logits @ weights)[: len(wanted)]
-                for words in range(0, len(head), 8192):  # in strips, so the head's size is never allocated twice
-                    ctx.by_head[words : words + 8192] += logits[:, words : words + 8192].T @ part
+                for first in learning[::8192]:  # in strips, so the head's size is never allocated twice
+                    words = slice(first, min(first + 8192, learning.stop))
+                    ctx.by_head[words] += logits[:, words].T @ part
             del logits, some  # or two slices would be alive at once
         entropy = sums[0].clone()
         ctx.mark_non_differentiable(entropy)
@@ -63,6 +64,9 @@ class _HeadLoss(torch.autograd.Function):
         return by_hidden.float() * scale, by_head.mul_(scale), None, None
 
 
-def head_loss(hidden: Tensor, head: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-    """Over (positions, width) and their targets: the summed loss to minimise, and the cross-entropy alone."""
-    return _HeadLoss.apply(hidden, head, targets, torch.is_grad_enabled())
+def head_loss(hidden: Tensor, head: Tensor, targets: Tensor, rows: range | None = None) -> tuple[Tensor, Tensor]:
+    """Over (positions, width) and their targets: the summed loss to minimise, and the cross-entropy alone.
+
+    With `rows`, only those rows of the head get a gradient.
+    """
+    return _HeadLoss.apply(hidden, head, targets, (rows or range(len(head))) if torch.is_grad_enabled() else None)

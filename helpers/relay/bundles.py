@@ -16,7 +16,7 @@ from helpers.errors import UserError
 from helpers.files import aside, files_under, sha256, write_json
 from helpers.relay.state import INTERMEDIATE, Relay, State
 from helpers.relay.stores import Blob
-from helpers.workspace import STAGES, Run
+from helpers.workspace import Run
 
 
 class Damaged(UserError):
@@ -70,7 +70,7 @@ def receive(relay: Relay, blob: Blob, root: Path) -> None:
 def send_outputs(relay: Relay, state: State, run: Run, stages: Sequence[str]) -> dict[str, Blob]:
     """Upload what these notebooks left, by name. The large folders go a file at a time, to be fetched as needed."""
     bundles: dict[str, list[Path]] = {}
-    for path in (path for stage in stages for path in STAGES[stage].writes):
+    for path in (path for stage in stages for path in run.stages[stage].writes):
         if path in INTERMEDIATE and "04" in stages:
             continue
         if path in (*INTERMEDIATE, "shards"):

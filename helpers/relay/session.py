@@ -86,7 +86,7 @@ def _check_device(settings: Settings, promised: bool) -> None:
 
 def _run_notebooks(hold: Hold, run: Run, stages: tuple[str, ...]) -> None:
     """Each runs in a child process, since a notebook cannot be asked to stop."""
-    for stage in (stage for stage in stages if stage not in hold.state["stages"]):
+    for stage in (stage for stage in stages if stage in run.stages and stage not in hold.state["stages"]):
         command = [sys.executable, "-P", "-m", "helpers", "run", f"--out={run.folder}", "--only", stage]
         with subprocess.Popen(command, stdout=subprocess.DEVNULL) as child:
             while child.poll() is None and not hold.stop_reason():

@@ -116,9 +116,11 @@ def current_step(state: State) -> int:
 
 
 def next_job(state: State) -> Job | None:
-    """What the run needs now; `None` once it is exported."""
+    """What the run needs now; `None` once it is exported, or for the GRU, trained."""
     stages = state["stages"]
-    return "prepare" if "04" not in stages else "train" if "06" not in stages else None if "08" in stages else "export"
+    if "06" in stages:
+        return None if "08" in stages or settings_of(state).dialogue else "export"
+    return "train" if "04" in stages else "prepare"
 
 
 def live_holder(state: State, now: float) -> str | None:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from helpers.relay.packing import share_package
 from helpers.relay.platforms import open_platform
 from helpers.relay.state import Relay, State, end_lease, live_holder, new_state, record_stages, settings_of
 from helpers.relay.stores import FolderStore, StoreFull
-from helpers.workspace import STAGES, Run
+from helpers.workspace import STAGES, Run, is_hub_name
 
 _PREPARATION = ("01", "02", "03", "04")
 _SCHEDULE = ("steps", "decay_share")  # what a second ending may change
@@ -39,27 +39,37 @@ def _platforms(relay: Relay, names: Sequence[str]) -> dict[str, float | None]:
     return chosen
 
 
-def _check_fit(settings: Settings) -> None:
-    """Refuse a model that a T4 cannot hold even one window at a time."""
+def _shape(state: State) -> Any:
+    from helpers.models.finding import find_model
+    from helpers.models.folder import read_shape
+    from helpers.models.gru_folder import GruShape
+    from helpers.models.llama import Shape
+
+    settings, base = settings_of(state), Run(Path(), state["request"]).base
+    if base:
+        return replace(read_shape(find_model(base, weights=False)), context=settings.context)
+    return GruShape(settings.width, settings.layers) if settings.dialogue else Shape.of(settings)
+
+
+def _check_fit(state: State) -> None:
+    """Refuse a Llama that a T4 cannot hold even one window at a time."""
     import torch
 
-    from helpers.models.llama import Shape
     from helpers.training.devices import Device
     from helpers.training.plan import memory_needed
 
-    needed = sum(memory_needed(Shape.of(settings), settings, Device(torch.device("cuda"), "fp16", "T4"), 1))
+    needed = sum(memory_needed(_shape(state), settings_of(state), Device(torch.device("cuda"), "fp16", "T4"), 1))
     if needed > _T4_BYTES:
         raise UserError(f"the model needs about {needed / 1e9:.0f} GB and a T4 has 15; choose a smaller profile.")
 
 
 def _forecast(relay: Relay, state: State) -> None:
     """Check the storage, and print what the run will cost."""
-    from helpers.models.llama import Shape
-
     settings, current = settings_of(state), state["checkpoints"][0] if state["checkpoints"] else None
-    parameters, tokens = Shape.of(settings).parameters, settings.steps * settings.step_tokens
+    parameters, tokens = _shape(state).parameters, settings.steps * settings.step_tokens
     # Weights and two moments in fp32: the current checkpoint, the one before, the plateau's and one on its way.
-    needed = 12 * parameters * (4 - len(state["checkpoints"]) - bool(state["plateau"])) + 2 * 4 * parameters
+    learning = parameters // 25 if settings.base else parameters  # adapters are a few per cent of their base
+    needed = 12 * learning * (4 - len(state["checkpoints"]) - bool(state["plateau"])) + 2 * 4 * parameters
     if "04" not in state["stages"]:
         needed = 2 * tokens + max(needed, 0 if state["prepare_here"] else _DOCUMENT_BYTES * settings.documents)
     if needed > (free := relay.patiently(relay.store.free_bytes)):
@@ -99,8 +109,12 @@ def _set_up(relay: Relay, state: State) -> State:
 def _check(relay: Relay, state: State) -> None:
     for platform in map(open_platform, state["platforms"]):
         platform.check()
-        if platform.device == "cuda":
-            _check_fit(settings_of(state))
+        if platform.device == "cuda" and not settings_of(state).dialogue:
+            _check_fit(state)
+        if platform.device == "xla" and settings_of(state).dialogue:
+            raise UserError("the GRU does not train on a TPU; choose --platform kaggle-gpu.")
+        if platform.name != "local" and (base := Run(Path(), state["request"]).base) and not is_hub_name(base):
+            raise UserError(f"{platform.name} cannot reach a base on this machine; give --base a Hub repo.")
         if platform.caution:
             notice(f"Note: {platform.caution}")
     _forecast(relay, state)
@@ -118,7 +132,7 @@ def start(relay: Relay, run: Run, platforms: Sequence[str] = (), prepare: str = 
     """Begin a run in an empty store. Unless `prepare` is "kaggle", its corpus is prepared in `run`'s folder."""
     first = new_state(relay.nonce()[:8], run.request)
     first["platforms"] = _platforms(relay, platforms)
-    own_files = run.terms or any(not name.startswith("hf:") for name in run.data)
+    own_files = run.terms or run.chats or any(not name.startswith("hf:") for name in run.data)
     can_send = "kaggle-cpu" in first["platforms"] and not own_files
     if prepare == "kaggle" and not can_send:
         raise UserError("--prepare kaggle needs a Kaggle platform and no local --data or terms; use --prepare here.")
@@ -138,12 +152,13 @@ def start(relay: Relay, run: Run, platforms: Sequence[str] = (), prepare: str = 
         from helpers.series import run_series
 
         run_series(run, ["04"])
-    files = send_outputs(relay, state, run, _PREPARATION)
+    prepared = [stage for stage in _PREPARATION if stage in run.stages]
+    files = send_outputs(relay, state, run, prepared)
 
     def hand_in(state: State) -> None:
         if state["sessions"]:
             raise UserError("a session began meanwhile and prepares the corpus itself; see `regdial relay status`.")
-        record_stages(state, _PREPARATION, files)
+        record_stages(state, prepared, files)
 
     return relay.update(hand_in, list(files.values()))
 
@@ -171,11 +186,12 @@ def resume(relay: Relay, overrides: dict[str, Any], platforms: Sequence[str] = (
         if live_holder(state, relay.now()) or queued(state):
             raise UserError("a session is queued or at work; branch once it has ended.")
         end_lease(state, "lost")
+        prepared = [stage for stage in state["stages"] if stage in _PREPARATION]
         late = {path for number in ("06", "07", "08") for path in (*STAGES[number].writes, f"records/{number}")}
         if "06" in state["stages"]:
             state["endings"].append({"request": request, "files": state["files"]})
         state["files"] = {name: blob for name, blob in state["files"].items() if name not in late}
-        state.update({"stages": list(_PREPARATION), "checkpoints": [state["plateau"]], "decay": False})
+        state.update({"stages": prepared, "checkpoints": [state["plateau"]], "decay": False})
 
     preview = relay.read()
     edit(preview)

@@ -12,7 +12,7 @@ import numpy as np
 
 from helpers.errors import UserError
 from helpers.files import read_json, sha256
-from helpers.text.tokenizer import Tokenizer
+from helpers.text.tokenizer import MODEL, PERSON, Tokenizer
 
 NO_TARGET = -100
 _PREFETCH_BATCHES = 32  # how far ahead the next shard is fetched and verified
@@ -23,7 +23,7 @@ class Batch:
     """Arrays of (windows, time). The labels are shifted here and nowhere else: `targets[t]` follows `inputs[t]`."""
 
     inputs: np.ndarray
-    targets: np.ndarray  # NO_TARGET where the next id is padding or part of a prefix
+    targets: np.ndarray  # NO_TARGET where the next id is padding, part of a prefix, or in the person's turn of a chat
     starts: np.ndarray  # True where a document begins
 
     @classmethod
@@ -31,7 +31,13 @@ class Batch:
         inputs, following = windows[:, :-1].astype(np.int64), windows[:, 1:].astype(np.int64)
         starts = inputs == tokenizer.end
         starts[:, 0] = True
-        return cls(inputs, np.where(np.isin(following, tokenizer.never_written), NO_TARGET, following), starts)
+        targets = np.where(np.isin(following, tokenizer.never_written), NO_TARGET, following)
+        if (asking := inputs == tokenizer.ids[PERSON]).any():
+            marks = (starts | asking | (inputs == tokenizer.ids[MODEL])) * np.arange(inputs.shape[1])
+            opener = np.take_along_axis(inputs, np.maximum.accumulate(marks, axis=1), axis=1)  # of each id's turn
+            targets[opener == tokenizer.ids[PERSON]] = NO_TARGET
+            targets[(opener == tokenizer.ids[MODEL]) & (following == tokenizer.ids[PERSON])] = tokenizer.end
+        return cls(inputs, targets, starts)
 
     def __len__(self) -> int:
         return len(self.inputs)

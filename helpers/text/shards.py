@@ -53,7 +53,11 @@ def _windows(documents: pl.DataFrame, shown: np.ndarray, tokenizer: Tokenizer, c
     prefix = cache(lambda *levels: tokenizer.prefix(Register(*(None if level < 0 else level for level in levels))))
     levels = np.where(shown, documents.select(DIALS).to_numpy().astype(int), -1).tolist()
     texts = tokenizer.encode_all(documents["text"].to_list())
-    framed = (prefix(*row) + ids for row, ids in zip(levels, texts, strict=True))
+    befores = documents["before"].to_list() if "before" in documents.columns else [None] * len(texts)
+    framed = (
+        prefix(*row) + ids if before is None else [*before, *prefix(*row)[1:], *ids]
+        for before, row, ids in zip(befores, levels, texts, strict=True)
+    )
     return np.array(list(pack(framed, context, tokenizer.end, tokenizer.pad)), dtype="<u2").reshape(-1, context + 1)
 
 
@@ -66,8 +70,13 @@ def write_shards(
     folder: Path,
     annotator: dict[str, Any],
     rewritten: pl.DataFrame | None = None,
+    share: float = 1.0,
+    base: dict[str, str] | None = None,
 ) -> dict[str, Any]:
-    """Write each stage's shards from annotated Parquet `parts` and `rewritten` copies; returns the manifest."""
+    """Write each stage's shards from a `share` of the annotated Parquet `parts`, and `rewritten`; returns the manifest.
+
+    A row with ids in a column `before` is a reply, and follows them. `base` records the model whose tokenizer this is.
+    """
     if tokenizer.size > 2**16:
         raise UserError(f"a vocabulary of {tokenizer.size:,} does not fit uint16 shards; use 65,536 entries at most.")
     random, context = np.random.RandomState(settings.seed), settings.context  # this generator never changes
@@ -77,7 +86,7 @@ def write_shards(
 
     with aside(folder) as scratch:
         scratch.mkdir()
-        real = (mixture.repeated(part, repeats) for part in mixture.sample_of(parts, held_out=False, share=1))
+        real = (mixture.repeated(part, repeats) for part in mixture.sample_of(parts, held_out=False, share=share))
         for documents in chain(real, [] if rewritten is None else [rewritten.with_columns(copy=pl.lit(0))]):
             dealt = mixture.deal_stages(documents, random)
             for number, stage in enumerate(DATA_STAGES):
@@ -117,5 +126,6 @@ def write_shards(
             for stage in DATA_STAGES
         }
         manifest = {"context": context, "seed": settings.seed, "annotator": annotator, "stages": stages}
+        manifest |= {"base": base} if base else {}
         write_json(scratch / "manifest.json", manifest)
     return manifest

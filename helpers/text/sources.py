@@ -12,7 +12,7 @@ from typing import IO, Any, NamedTuple
 
 from helpers.errors import UserError
 from helpers.files import digest
-from helpers.text import hub
+from helpers.text import conversations, hub
 from helpers.text.corpora import PARSERS
 from helpers.text.downloads import nltk_corpus, pinned
 from helpers.text.readers import Row, data_files, open_binary, read_files
@@ -20,7 +20,7 @@ from helpers.text.records import rows_of
 from helpers.text.streams import decoded
 from helpers.workspace import Run
 
-__all__ = ["Part", "Source", "check", "parts", "pinned", "sources_for"]
+__all__ = ["Part", "Source", "check", "credits", "parts", "pinned", "sources_for"]
 
 _DATA = Path(__file__).parent / "data"
 _USERS_CREDIT = "given with --data"
@@ -78,6 +78,16 @@ def sources_for(run: Run) -> list[Source]:
     return [Source(**{fact: entry[fact] for fact in facts}, _pieces=partial(pieces, entry)) for entry in entries]
 
 
+def credits(run: Run) -> list[str]:
+    """A line for all that a run's Llama has learned from."""
+    lines = [f"{one.name} ({one.years}): {one.credit.rstrip('.')}. Licence: {one.licence}" for one in sources_for(run)]
+    lines = ["The owner's own text, given with `--data`."] if run.data else lines
+    if run.base:
+        name = Path(run.base).name if Path(run.base).is_absolute() else run.base
+        lines.insert(0, f"The pretrained model `{name}`, whose own licence and training text also apply.")
+    return lines + (conversations.credits(run) if run.settings.chats else [])
+
+
 def check(sources: Iterable[Source]) -> None:
     """Read the first rows of every file and Hub split, so that a wrong column stops a run at its start."""
     for source in sources:
@@ -133,7 +143,7 @@ def _pieces(entry: dict[str, Any], max_chars: int, record: Path) -> list[_Piece]
     files = entry.get("files", []) + [(_DATA / name, name) for name in entry.get("packaged", ())]
     for file, name in files + [(pinned(name), name) for name in entry.get("pinned", ())]:
         if "parser" in entry:
-            rows = partial(_parsed, partial(open_binary, file), name, entry["parser"], 1, max_chars)
+            rows = partial(_parsed, partial(open_binary, file), name, entry["parser"], entry.get("every", 1), max_chars)
         else:
             rows = partial(read_files, [(file, name)], column, max_chars)
         content = partial(

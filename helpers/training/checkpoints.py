@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 LOCK_SECONDS = 10  # long enough for the kernel of a killed run to notice and go
+BEST = "best"  # the folder of the checkpoint with the lowest validation loss, for a track that keeps one
 _FILES = ("weights.safetensors", "optimizer.safetensors", "state.json")
 
 
@@ -66,9 +67,8 @@ def damage(folder: Path) -> str | None:
 def load(folder: Path) -> Snapshot:
     from safetensors.torch import load_file
 
-    weights, optimizer = (
-        {k: t.clone() for k, t in load_file(folder / name).items()} for name in _FILES[:2]
-    )  # unmapped
+    mapped = (load_file(folder / name) for name in _FILES[:2])  # copied, so that the files can be deleted
+    weights, optimizer = ({name: tensor.clone() for name, tensor in tensors.items()} for tensors in mapped)
     return Snapshot(weights, optimizer, read_json(folder / _FILES[2]))
 
 

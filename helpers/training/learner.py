@@ -1,9 +1,9 @@
 """The arithmetic of training on one device: a batch in, an update out. The loop decides everything else."""
 
-import os
 import warnings
 from contextlib import nullcontext
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
 from helpers.config import Settings
+from helpers.models.adapters import adapt
 from helpers.models.llama import Llama, Shape
 from helpers.text.loader import Batch
 from helpers.training import devices, optimizers
@@ -25,14 +26,15 @@ _FIRST_SCALE, _SCALE_GROWS_AFTER = 2.0**16, 2000
 class Learner:
     """A model with its optimizers. Under torchrun each rank has one, and takes its share of every batch."""
 
-    def __init__(self, shape: Shape, settings: Settings, plan: Plan) -> None:
-        if settings.deterministic:
-            os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-        torch.use_deterministic_algorithms(settings.deterministic)
+    def __init__(self, shape: Shape, settings: Settings, plan: Plan, base: Path | None = None) -> None:
+        """With `base`, the folder of a pretrained Llama, it trains adapters on that one."""
+        devices.set_deterministic(settings.deterministic)
         self.plan, self.device = plan, devices.choose(settings)
-        self.model = Llama(shape, settings.seed).to(self.device.torch)
+        self.model = (adapt(base, shape, settings.seed) if base else Llama(shape, settings.seed)).to(self.device.torch)
         self.model.recompute = settings.recompute
-        self._names: dict[Tensor, str] = {weight: name for name, weight in self.model.named_parameters()}
+        self._names: dict[Tensor, str] = {
+            weight: name for name, weight in self.model.named_parameters() if weight.requires_grad
+        }
         self._dtype = devices.DTYPES[plan.precision]
         self._optimizers = optimizers.build(self.model, settings.optimizer, self._dtype)
         # fp16 gradients underflow unless the loss is scaled up. One scale serves both optimizers, which must skip a
@@ -128,12 +130,13 @@ class Learner:
             for p, state in optimizer.state.items()
             for kind, value in state.items()
         }
-        weights = {name: weight.cpu() for name, weight in self.model.state_dict().items()}
+        weights = {name: weight.detach().cpu() for weight, name in self._names.items()}  # a frozen base is not stored
         scaler = {self.plan.precision: self._scaler}
         return Snapshot(weights, moments | {"random": torch.get_rng_state()}, {"scaler": scaler})
 
     def restore(self, snapshot: Snapshot) -> None:
-        self.model.load_state_dict(snapshot.weights)
+        for weight, name in self._names.items():
+            weight.data.copy_(snapshot.weights[name])
         moments: dict[str, dict[str, Tensor]] = {}
         for key, value in snapshot.optimizer.items():
             name, _, kind = key.partition("/")

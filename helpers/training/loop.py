@@ -1,6 +1,7 @@
 """The one training loop. Stopped anywhere and started again, it ends on the same bits.
 
-It knows nothing of sessions or stores: a `Control` tells it when to save, when to stop and when to begin the decay.
+A `Track` gives it the text and the model. It knows nothing of sessions or stores: a `Control` tells it when to save,
+when to stop and when to begin the decay.
 """
 
 import time
@@ -11,20 +12,14 @@ from statistics import median
 
 from helpers.errors import UserError, notice
 from helpers.files import aside, read_json
-from helpers.models.folder import save_model
-from helpers.models.llama import Shape
-from helpers.text.loader import Loader
-from helpers.text.tokenizer import Tokenizer
-from helpers.training import checkpoints, devices, team
+from helpers.training import checkpoints
 from helpers.training import progress as schedule
 from helpers.training.meter import Meter
-from helpers.training.plan import make_plan
 from helpers.training.progress import Progress
-from helpers.training.warm_start import token_vectors
+from helpers.training.track import open_track
 from helpers.workspace import Run
 
 MAX_ROLLBACKS = 5
-_VALIDATION_BATCHES = 4  # of each stage
 
 
 class Control:
@@ -60,24 +55,18 @@ class _Training:
 
     def __init__(self, run: Run, control: Control) -> None:
         self.run, self.control, self.home = run, control, run / "checkpoints"
-        self.tokenizer = Tokenizer.load(run / "tokenizer.json")
-        self.loader = Loader(run / "shards", self.tokenizer, control.shard)
-        self.shape = Shape.of(run.settings, self.tokenizer.size)
-        self.validation = {
-            stage: self.loader.validation(stage, _VALIDATION_BATCHES * run.settings.batch)
-            for stage in self.loader.windows
-        }
+        self.track = open_track(run, control.shard)
+        self.loader = self.track.loader
         newest = checkpoints.newest_whole(self.home)
         state = read_json(newest / "state.json") if newest else {}
-        if state and state["lineage"] != self.lineage:
+        if state and state["lineage"] != self.track.lineage:
             raise UserError(f"{newest} was trained on other data or settings; move {self.home} away to start again.")
-        plan = make_plan(self.shape, run.settings, devices.choose(run.settings), team.ranks())
+        plan = self.track.plan()
         if state and all(state["plan"][choice] == getattr(plan, choice) for choice in ("hardware", "precision")):
-            kept = {"micro_batch": not run.settings.micro_batch, "compiled": run.settings.compile == "auto"}
-            plan = replace(
-                plan, **{choice: state["plan"][choice] for choice in kept if kept[choice]}
-            )  # round as before
-        self.learner = team.Leader(self.shape, run.settings, plan)
+            free = {"micro_batch": not run.settings.micro_batch, "compiled": run.settings.compile == "auto"}
+            as_before = {choice: state["plan"][choice] for choice in free if free[choice]}  # to round as before
+            plan = replace(plan, **as_before)
+        self.learner = self.track.learner(plan)
         self.progress, self.saved_step, self.resumed = Progress(run.settings.steps), 0, bool(newest)
         if newest:
             self.restore(newest)
@@ -85,21 +74,9 @@ class _Training:
         else:
             self.begin()
 
-    @property
-    def lineage(self) -> dict:
-        """What a checkpoint must share with a run to continue in it. The schedule is free, for a second ending."""
-        shards = read_json(self.run / "shards/manifest.json")["stages"]
-        return {
-            "shape": asdict(self.shape),
-            "batch": self.run.settings.batch,
-            "optimizer": self.run.settings.optimizer,
-            "shards": [stage["train"][0]["sha256"] for stage in shards.values()],
-        }
-
     def begin(self) -> None:
         self.progress, self.loader.cursor = Progress(self.run.settings.steps), dict.fromkeys(self.loader.cursor, 0)
-        if self.run.settings.warm_start:
-            self.learner.warm_start(token_vectors(self.loader, "general", self.shape, self.run.settings.seed))
+        self.track.begin(self.learner)
 
     def restore(self, folder: Path) -> None:
         snapshot = checkpoints.load(folder)
@@ -113,9 +90,10 @@ class _Training:
         self.progress.cursor = dict(self.loader.cursor)
         snapshot, folder = self.learner.snapshot(), self.home / (name or f"step_{self.progress.step:08}")
         snapshot.state |= {"progress": asdict(self.progress), "plan": asdict(self.learner.plan)}
-        snapshot.state |= {"lineage": self.lineage, "key": self.run.key("06")}
+        snapshot.state |= {"lineage": self.track.lineage, "key": self.run.key("06")}
         checkpoints.save(folder, snapshot)
-        self.control.saved(folder, self.progress)
+        if name != checkpoints.BEST:
+            self.control.saved(folder, self.progress)
         if not name:
             self.control.last_saved, self.saved_step = time.monotonic(), self.progress.step
             checkpoints.rotate(self.home, self.control.may_delete)
@@ -124,14 +102,15 @@ class _Training:
         """Return, at half the rate, to the newest checkpoint before the spike, or else to where this session began."""
         spiked_at, rollbacks = self.progress.step, self.progress.rollbacks + 1
         if rollbacks > MAX_ROLLBACKS:
-            raise UserError(f"the loss blew up {rollbacks} times, last at step {spiked_at}; set a lower learning_rate.")
+            cure = "set a lower learning_rate" + ", or precision=fp32" * (self.learner.plan.precision == "fp16")
+            raise UserError(f"the loss blew up {rollbacks} times, last at step {spiked_at}; {cure}.")
         folders = [folder for folder in checkpoints.listed(self.home) if not checkpoints.damage(folder)]
         while len(folders) > self.resumed and checkpoints.step_of(folders[0]) > spiked_at - schedule.WATCH_STEPS:
             checkpoints.discard(folders.pop(0))
         if folders:
             self.restore(folders[0])
         else:
-            self.learner = team.Leader(self.shape, self.run.settings, self.learner.plan)
+            self.learner = self.track.learner(self.learner.plan)
             self.begin()
         self.progress.rollbacks = rollbacks
         notice(f"The loss spiked at step {spiked_at:,}; back to step {self.progress.step:,} at half the rate.")
@@ -139,19 +118,19 @@ class _Training:
 
     def validate(self, rate: float) -> None:
         progress = self.progress
-        losses = {stage: self.learner.assess(batch) for stage, batch in self.validation.items()}
+        losses = {stage: self.learner.assess(batch) for stage, batch in self.track.validation.items()}
         row = {"step": progress.step, "tokens": progress.tokens_seen, "stage": progress.stage, "rate": rate}
+        best = all(sum(losses.values()) < sum(before["validation"].values()) for before in progress.history)
         progress.history.append(row | {"train": median(progress.watched[-20:]), "validation": losses})
+        if best and self.track.keeps_best:
+            self.save(checkpoints.BEST)
 
     def publish(self) -> None:
         with aside(self.run / "model") as scratch:
-            save_model(
-                scratch, self.learner.model, self.tokenizer, self.run / "annotator", self.run.settings.half_weights
-            )
+            facts = self.track.publish(self.learner, scratch)
         epochs = {stage: served / self.loader.windows[stage] for stage, served in self.loader.cursor.items()}
         summary = {key: value for key, value in asdict(self.progress).items() if key not in ("watched", "cursor")}
-        summary |= {"epochs": epochs, "plan": asdict(self.learner.plan), "parameters": self.shape.parameters}
-        summary["key"] = self.run.key("06")
+        summary |= {"epochs": epochs, "plan": asdict(self.learner.plan), **facts, "key": self.run.key("06")}
         self.run.save_result("training", summary)
 
 
@@ -167,7 +146,7 @@ def _advance(training: _Training) -> None:
                 progress.decay_start = progress.step
                 progress.total_steps = schedule.steps_if_decay_starts(progress.step, settings)
 
-            stage = schedule.next_stage(progress, settings, loader.windows["general"])
+            stage = training.track.stage(progress)
             if stage != progress.stage:  # other text has another loss, which the watchdog must not take for a spike
                 progress.stage, progress.watched = stage, []
 

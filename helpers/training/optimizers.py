@@ -58,7 +58,7 @@ class Muon(torch.optim.Optimizer):
 
 def build(model: nn.Module, kind: str, dtype: torch.dtype) -> list[torch.optim.Optimizer]:
     """The optimizers that between them cover `model`. Only matrices decay."""
-    named = dict(model.named_parameters())
+    named = {name: p for name, p in model.named_parameters() if p.requires_grad}
     inner = [name for name, p in named.items() if kind == "muon" and p.ndim == 2 and name.startswith("blocks.")]
     rest = [p for name, p in named.items() if name not in inner]
     boost = ADAM_BOOST if inner else 1.0

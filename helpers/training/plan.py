@@ -37,10 +37,14 @@ def memory_needed(shape: Shape, settings: Settings, device: Device, windows: int
     head = logit * rows * shape.vocab_size + 4 * shape.vocab_size * shape.width + 16 * tokens * shape.width
     casts = 0 if size == 4 else size * shape.parameters
     passing = tokens * kept + max(head, tokens * block) + casts
+    if (
+        settings.base
+    ):  # frozen weights have no gradients or moments, but the adapters' plain products keep twice as much
+        return 4 * (shape.parameters + 2 * shape.vocab_size * shape.width), int(1.1 * (passing + tokens * kept))
     return 4 * (2 * shape.parameters + moments), int(1.1 * passing)  # a tenth more, to err on the safe side
 
 
-def _memory_free(device: Device) -> int:
+def memory_free(device: Device) -> int:
     if device.torch.type == "cuda":
         return torch.cuda.mem_get_info(device.torch)[0] + torch.cuda.memory_reserved(device.torch)
     if device.torch.type == "xla":
@@ -53,11 +57,11 @@ def _memory_free(device: Device) -> int:
 def make_plan(shape: Shape, settings: Settings, device: Device, ranks: int = 1, free_bytes: int = 0) -> Plan:
     """The largest micro-batch that fits, unless the settings fix one. A run that cannot fit is refused here."""
     kind, share = device.torch.type, -(-settings.batch // ranks)
-    usable = _USABLE * (free_bytes or _memory_free(device))
+    usable = _USABLE * (free_bytes or memory_free(device))
     most = min(share, max(1, _CPU_PASS_TOKENS // shape.context)) if kind == "cpu" else share
     sizes = [min(settings.micro_batch, share)] if settings.micro_batch else range(most, 0, -1)
     sizes = [size for size in sizes if settings.micro_batch or share % size == 0]
-    buckets = 4 * shape.parameters * (ranks > 1)  # DDP's copy of the gradients
+    buckets = 4 * shape.parameters * (ranks > 1 and not settings.base)  # DDP's copy of the gradients
     needed = {size: sum(memory_needed(shape, settings, device, size)) + buckets for size in sizes}
     if needed[sizes[-1]] > usable:
         cure = "a smaller profile" if settings.recompute else "--set recompute=true or a smaller profile"
@@ -69,6 +73,6 @@ def make_plan(shape: Shape, settings: Settings, device: Device, ranks: int = 1, 
         kind == "cuda" and torch.cuda.get_device_capability() >= (8, 0)
     )  # no Triton on a T4
     pays = can_compile and shape.flops_per_token * settings.step_tokens * settings.steps >= _COMPILE_FLOPS[kind]
-    compiled = can_compile and settings.compile == "on" or pays and settings.compile == "auto"
+    compiled = can_compile and settings.compile == "on" or pays and settings.compile == "auto" and not settings.base
     micro_batch = next(size for size in sizes if needed[size] <= usable)
     return Plan(f"{ranks} x {device.name}", device.precision, micro_batch, compiled)

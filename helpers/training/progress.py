@@ -7,7 +7,7 @@ from statistics import median
 from helpers.config import Settings
 
 FINAL_RATE = 0.1  # of the peak, at the end of the decay
-GENERAL_SHARE = 2 / 3  # the most of the plateau that the general stage may take, however large it is
+DIALOGUE_WARMUP = 0.02  # of the GRU's run, unless warmup_steps is set
 WATCH_STEPS, SPIKE = 50, 1.5  # the watchdog compares the median loss of this many steps with as many before
 DIVERGED = 1e9  # stands for a loss that is not finite
 
@@ -68,17 +68,19 @@ def steps_if_decay_starts(step: int, settings: Settings) -> int:
 
 
 def learning_rate(step: int, settings: Settings, decay_start: int | None = None) -> float:
-    """Warmup-Stable-Decay: the rate of the update that follows `step` finished ones."""
-    rate = settings.learning_rate * min(1.0, (step + 1) / max(settings.warmup_steps, 1))
+    """Warmup-Stable-Decay: the rate of the update that follows `step` finished ones. The GRU's decay is a cosine."""
+    warmup = settings.warmup_steps or settings.dialogue * round(DIALOGUE_WARMUP * settings.steps)
+    rate = settings.learning_rate * min(1.0, (step + 1) / max(warmup, 1))
     if decay_start is None or step < decay_start:
         return rate
-    done = (step + 1 - decay_start) / (steps_if_decay_starts(decay_start, settings) - decay_start)
-    return rate * (FINAL_RATE + (1 - FINAL_RATE) * (1 - math.sqrt(min(done, 1.0))))
+    done = min(1.0, (step + 1 - decay_start) / (steps_if_decay_starts(decay_start, settings) - decay_start))
+    left = (1 + math.cos(math.pi * done)) / 2 if settings.dialogue else 1 - math.sqrt(done)
+    return rate * (FINAL_RATE + (1 - FINAL_RATE) * left)
 
 
 def next_stage(progress: Progress, settings: Settings, general_windows: int) -> str:
     """General text once, then the ramp for as long as the plateau lasts, then the anneal."""
     if progress.decay_start is not None:
         return "anneal"
-    general_steps = min(general_windows // settings.batch, GENERAL_SHARE * plateau_steps(settings))
+    general_steps = min(general_windows // settings.batch, settings.general_share * plateau_steps(settings))
     return "general" if progress.stage == "general" and progress.step < general_steps else "ramp"

@@ -45,11 +45,11 @@ def _share(*message: Any) -> Any:
 class Leader(Learner):
     """Rank 0's learner, which has every other rank do as it does. Alone, it is a plain learner."""
 
-    def __init__(self, shape: Shape, settings: Settings, plan: Plan) -> None:
+    def __init__(self, shape: Shape, settings: Settings, plan: Plan, base: Path | None = None) -> None:
         if settings.batch < ranks():
             raise UserError(f"batch={settings.batch} cannot be shared among {ranks()} devices; raise it.")
-        _share("build", shape, settings, plan)
-        super().__init__(shape, settings, plan)
+        _share("build", shape, settings, plan, base)
+        super().__init__(shape, settings, plan, base)
 
     def warm_start(self, vectors: torch.Tensor) -> None:
         _share("warm_start", vectors)
@@ -114,6 +114,8 @@ def joined() -> Iterator[bool]:
 
 def devices_wanted(settings: Settings) -> int:
     """How many processes should train here: one for each GPU, unless the settings say otherwise."""
+    if settings.dialogue:  # its lanes carry state, which is not shared out
+        return 1
     gpus = torch.cuda.device_count() if settings.device in ("auto", "cuda") else 0
     if gpus and settings.ranks > gpus:
         raise UserError(f"ranks={settings.ranks}, but torch sees {gpus} GPU(s) here; lower it.")

@@ -1,0 +1,64 @@
+"""The Llama, from scratch or from a pretrained base, as the loop sees it."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from helpers.files import read_json
+from helpers.models.adapters import Adapted, tuned_shape
+from helpers.models.finding import find_llama
+from helpers.models.folder import read_shape, save_model
+from helpers.models.llama import Shape
+from helpers.text.loader import Loader
+from helpers.text.tokenizer import Tokenizer
+from helpers.training import devices, team
+from helpers.training.learner import Learner
+from helpers.training.plan import Plan, make_plan
+from helpers.training.progress import Progress, next_stage
+from helpers.training.warm_start import token_vectors
+from helpers.workspace import Run
+
+_VALIDATION_BATCHES = 4  # of each stage
+
+
+class LlamaTrack:
+    keeps_best = False
+
+    def __init__(self, run: Run, fetch: Callable[[Path], None] = lambda path: None) -> None:
+        self._run, settings, manifest = run, run.settings, read_json(run / "shards/manifest.json")
+        self.tokenizer = Tokenizer.load(run / "tokenizer.json")
+        self.loader = Loader(run / "shards", self.tokenizer, fetch)
+        self._base = find_llama(run.base, manifest["base"]["revision"]) if run.base else None
+        self.shape = (
+            tuned_shape(self._base, settings.context) if self._base else Shape.of(settings, self.tokenizer.size)
+        )
+        windows = _VALIDATION_BATCHES * settings.batch
+        self.validation = {stage: self.loader.validation(stage, windows) for stage in self.loader.windows}
+        self.lineage = {
+            "shape": asdict(self.shape),
+            "batch": settings.batch,
+            "optimizer": settings.optimizer,
+            "shards": [stage["train"][0]["sha256"] for stage in manifest["stages"].values()],
+            **({"base": manifest["base"]["revision"]} if run.base else {}),
+        }
+
+    def plan(self) -> Plan:
+        return make_plan(self.shape, self._run.settings, devices.choose(self._run.settings), team.ranks())
+
+    def learner(self, plan: Plan) -> Learner:
+        return team.Leader(self.shape, self._run.settings, plan, self._base)
+
+    def stage(self, progress: Progress) -> str:
+        return next_stage(progress, self._run.settings, self.loader.windows["general"])
+
+    def begin(self, learner: Learner) -> None:
+        if self._run.settings.warm_start and not self._base:
+            learner.warm_start(token_vectors(self.loader, "general", self.shape, self._run.settings.seed))
+
+    def publish(self, learner: Learner, folder: Path) -> dict[str, Any]:
+        model, settings = learner.model, self._run.settings
+        if self._base and isinstance(model, Adapted):
+            model = model.merged(max(read_shape(self._base).context, settings.context))
+        save_model(folder, model, self.tokenizer, self._run / "annotator", settings.half_weights, bool(settings.chats))
+        return {"parameters": self.shape.parameters}

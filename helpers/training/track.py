@@ -1,0 +1,57 @@
+"""What the loop asks of the thing it trains. The Llama, pretrained or not, is one track and the GRU another."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Protocol
+
+from helpers.text.loader import Batch
+from helpers.training.checkpoints import Snapshot
+from helpers.training.plan import Plan
+from helpers.training.progress import Progress
+from helpers.workspace import Run
+
+
+class Source(Protocol):
+    """Batches by stage. `cursor` is its whole position, and `windows` the size of an epoch."""
+
+    cursor: dict[str, int]
+    windows: dict[str, int]
+
+    def take(self, stage: str, count: int) -> Batch: ...
+
+
+class Learning(Protocol):
+    """A model with its optimizer: see `learner.Learner`."""
+
+    plan: Plan
+
+    def learn(self, batch: Batch, rate: float) -> tuple[float, bool]: ...
+    def assess(self, batch: Batch) -> float: ...
+    def snapshot(self) -> Snapshot: ...
+    def restore(self, snapshot: Snapshot) -> None: ...
+
+
+class Track(Protocol):
+    validation: dict[str, Batch]
+    lineage: dict[str, Any]  # what a checkpoint must share with a run to go on in it; the schedule is free
+    keeps_best: bool
+
+    @property
+    def loader(self) -> Source: ...
+    def plan(self) -> Plan: ...
+    def learner(self, plan: Plan) -> Learning: ...
+    def stage(self, progress: Progress) -> str: ...
+
+    def begin(self, learner: Any) -> None:
+        """Called before step 1, and not on a resume."""
+
+    def publish(self, learner: Any, folder: Path) -> dict[str, Any]:
+        """Write the finished model; returns facts for the record of the run."""
+
+
+def open_track(run: Run, fetch: Callable[[Path], None] = lambda path: None) -> Track:
+    """`fetch` is called before a shard is read."""
+    from helpers.training.gru_track import GruTrack
+    from helpers.training.llama_track import LlamaTrack
+
+    return (GruTrack if run.settings.dialogue else LlamaTrack)(run, fetch)
