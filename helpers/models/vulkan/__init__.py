@@ -1,0 +1,1 @@
+"""The dialogue GRU on our own compute shaders, driven through wgpu. Nothing here loads torch."""

@@ -1,0 +1,182 @@
+"""Our kernels against torch, on a real Vulkan adapter."""
+
+import json
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from test_gru import StopAt, assert_resumes_exactly, last_checkpoint, prepared
+
+from helpers.config import PROFILES
+from helpers.errors import UserError
+from helpers.files import read_json
+from helpers.models.gru_folder import GruShape, first_weights
+from helpers.models.talk import Talker
+from helpers.models.vulkan.device import shared_device
+from helpers.models.vulkan.products import TILES, Matrix, product
+from helpers.report.dialogue import random_batch
+from helpers.text.alphabet import PAD
+from helpers.training.gru_track import gru_learner
+from helpers.training.loop import train
+
+AWKWARD = replace(PROFILES["dialogue-smoke"], width=70, batch=6, context=13, dropout=False, device="cpu")
+
+
+@pytest.fixture(autouse=True)
+def device():
+    try:
+        return shared_device()
+    except UserError as error:
+        pytest.skip(str(error))
+
+
+def both(settings):
+    return [gru_learner(replace(settings, backend=backend)) for backend in ("torch", "vulkan")]
+
+
+def assert_same_gradients(theirs, ours):
+    own = ours.fetch(ours.gradients)
+    for name, weight in theirs.model.named_parameters():  # against each one's own size, as many are below 1e-4
+        assert np.abs(weight.grad.numpy() - own[name]).max() < 1e-4 * np.abs(own[name]).max(), name
+
+
+def assert_close(theirs, ours):
+    assert theirs.keys() == ours.keys()
+    for name in theirs:
+        np.testing.assert_allclose(ours[name], theirs[name], atol=1e-4, err_msg=name)
+
+
+@pytest.mark.parametrize("kernel", TILES)
+@pytest.mark.parametrize("half", [False, True])
+def test_a_product_is_numpys_at_any_size_and_strides(device, kernel, half):
+    random = np.random.RandomState(0)
+    for rows, depth, columns in [(1, 1, 1), (33, 17, 65), (70, 45, 3)]:
+        a, c = random.randn(depth, rows).astype(np.float32), random.randn(rows, columns).astype(np.float32)
+        b, result = random.randn(depth, columns).astype(np.float16 if half else np.float32), device.holding(c)
+        matrices = Matrix(device.holding(a), depth, rows).T, Matrix(device.holding(b), depth, columns, half)
+        device.run([product(device, *matrices, result, add=True, kernel=kernel)])
+        np.testing.assert_allclose(device.read(result).reshape(c.shape), c + a.T @ b, atol=1e-4)
+
+
+def test_logits_and_states_are_torchs_over_ragged_lanes():
+    shape, ids = GruShape(37), np.random.RandomState(0).randint(1, 108, (5, 71))
+    ids[1, 40:] = ids[2] = PAD
+    theirs, ours = (Talker.of(shape, first_weights(shape, 0), backend).lanes(5) for backend in ("torch", "vulkan"))
+    for _ in range(2):
+        assert_close(*({"logits": one.read(ids)[ids != PAD], "state": one.get_state()} for one in (theirs, ours)))
+
+
+@pytest.mark.parametrize("changes", [{}, {"micro_batch": 2, "layers": 2}, {"carry": False}], ids=str)
+def test_every_gradient_and_three_steps_are_torchs(device, changes):
+    theirs, ours = both(replace(AWKWARD, **changes))
+    for _ in range(3):
+        before = device.submissions
+        for learner in (theirs, ours):
+            learner.backward(random_batch(AWKWARD), 0)
+        assert_same_gradients(theirs, ours)
+        np.testing.assert_allclose(ours.update(1e-3)[0], theirs.update(1e-3)[0], rtol=1e-5)
+        assert_close(theirs.weights(), ours.weights())
+        assert device.submissions - before == 2
+    assert changes == {"carry": False} or assert_close(theirs.memory(), ours.memory()) is None
+
+
+def test_clipping_the_clamp_and_the_row_caps_act_as_torchs():
+    theirs, ours = learners = both(replace(AWKWARD, layers=1, batch=1, context=2))
+    for learner in learners:
+        large = {"head": 1e7, "embedding": 9}
+        learner.recall({name: one * large.get(name, 1) for name, one in learner.weights().items()}, learner.memory())
+        learner.backward(random_batch(learner.settings), 0)
+    assert_same_gradients(theirs, ours)
+    for learner in learners:
+        learner.update(1e-3)
+    assert_close(theirs.weights() | theirs.memory(), ours.weights() | ours.memory())
+
+
+def test_with_dropout_the_gradient_is_the_slope_of_the_loss(monkeypatch):
+    monkeypatch.setattr("helpers.training.gru_recipe.SMOOTHING", 0.0)
+    learner, batch = gru_learner(replace(AWKWARD, backend="vulkan", dropout=True, carry=False)), random_batch(AWKWARD)
+    start, memory = learner.weights(), learner.memory()
+    learner.backward(batch, seed=5)
+    slope = learner.fetch(learner.gradients)["embedding"]
+    learner.update(0)
+
+    def loss(shift, seed=5):
+        learner.recall(start | {"embedding": start["embedding"] + shift * slope}, memory)
+        learner.backward(batch, seed)
+        return learner.update(0)[0][0] / batch.inputs.size
+
+    assert (loss(0.01) - loss(-0.01)) / 0.02 == pytest.approx(np.square(slope).sum(), rel=0.01)
+    assert loss(0) == loss(0) != loss(0, seed=6)
+
+
+def test_a_step_that_overflows_is_skipped():
+    learner = gru_learner(replace(AWKWARD, backend="vulkan"))
+    before = learner.weights()
+    learner.device.write(learner.gradients["head"], np.array([np.nan], np.float32))
+    assert learner.learn(random_batch(AWKWARD), 1e-3)[1] and (learner.weights()["head"] == before["head"]).all()
+    assert not learner.learn(random_batch(AWKWARD), 1e-3)[1]
+
+
+def test_one_step_runs_at_the_published_width():
+    settings = replace(PROFILES["dialogue-76m"], batch=2, context=2, accumulation=1, dropout=False, device="cpu")
+    theirs, ours = both(settings)
+    losses = [learner.learn(random_batch(settings), 1e-3) for learner in (theirs, ours)]
+    assert losses[1] == pytest.approx(losses[0], abs=1e-4)
+    assert_close(*({"moment": one.memory()["cells.0.weight_hh_l0/exp_avg"]} for one in (theirs, ours)))
+    assert ours._network.most_rows >= PROFILES["dialogue-76m"].context
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_resume_is_bit_exact(tmp_path, precision):
+    assert_resumes_exactly(tmp_path, backend="vulkan", precision=precision, width=16, layers=2)
+
+
+def test_a_run_moves_between_torch_and_vulkan(tmp_path):
+    options = {"steps": 15, "dropout": False, "learning_rate": 1e-3}
+    train(straight := prepared(tmp_path / "torch", **options))
+    for backend in ("vulkan", "torch", "vulkan"):
+        train(moved := prepared(tmp_path / "moved", backend=backend, **options), StopAt(5))
+    assert_close(*({name: one.numpy() for name, one in last_checkpoint(run)[0].items()} for run in (straight, moved)))
+
+
+def test_chat_and_score_on_vulkan_never_load_torch(regdial, tmp_path):
+    (tmp_path / "talk.txt").write_text("A: Do you like dogs?\nB: Yes, I have two.\n", encoding="utf-8")
+    script = (
+        "import sys, helpers.cli as c; "
+        "assert not c.main(['score', 'talk.txt', '--model', 'dialogue', '--backend', 'vulkan', '--json']); "
+        "assert not c.main(['chat', '--backend', 'vulkan', '--seed', '0']); sys.exit('torch' in sys.modules)"
+    )
+    done = subprocess.run([sys.executable, "-c", script], input="hello\n", cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+    scores, reply = done.stdout.splitlines()
+    assert json.loads(scores) == pytest.approx(
+        json.loads(regdial("score", tmp_path / "talk.txt", "--json").stdout), abs=1e-4
+    )
+    assert reply == regdial("chat", "--seed", 0, stdin="hello\n").stdout.strip()
+
+
+def test_fp16_weights_that_change_the_loss_are_refused():
+    weights = first_weights(shape := GruShape(16), 0)
+    Talker.of(shape, weights, "vulkan", half=True)
+    with pytest.raises(UserError, match="past the gate"):  # this head is below fp16's smallest number
+        Talker.of(
+            shape, weights | {"head": weights["head"] * 1e-8, "norms.2": weights["norms.2"] * 1e8}, "vulkan", True
+        )
+
+
+def test_no_adapter_and_too_large_a_model_say_what_to_do(regdial, device):
+    done = regdial("chat", "--backend", "vulkan", stdin="", env={"VK_ICD_FILENAMES": "none", "VK_DRIVER_FILES": "none"})
+    assert done.returncode == 2 and done.stderr.count("\n") == 1 and "mesa-vulkan-drivers" in done.stderr, done.stderr
+    with pytest.raises(UserError, match="lower width"):
+        device.zeros(device.most_bytes)
+    with pytest.raises(UserError, match="lower context"):
+        gru_learner(replace(AWKWARD, backend="vulkan", context=10_000))
+
+
+def test_notebook_13_trains_200_steps_to_torchs_loss(regdial, tmp_path):
+    done = regdial("run", "--only", "13", "--out", tmp_path)
+    assert done.returncode == 0, done.stderr
+    losses = read_json(tmp_path / "results/vulkan.json")["losses"]
+    assert losses["vulkan"] == pytest.approx(losses["torch"], abs=0.005) and losses["vulkan"] < 3
