@@ -1,4 +1,4 @@
-"""Copy what a run has made into outputs/reference: its export as the shipped model, its results, figures and notebooks.
+"""Copy what a run has made into outputs/reference: results, figures, notebooks, and the model if its kind ships.
 
 python benchmarks/ship.py outputs/reference-run
 """
@@ -9,16 +9,29 @@ from pathlib import Path
 
 from helpers.files import aside, files_under, write_text
 from helpers.models.export import card_at
+from helpers.workspace import Run
 
-MOST_BYTES = 15_000_000
+SHIPPED = Path(__file__).parents[1] / "outputs/reference"
 
-run, shipped = Path(sys.argv[1]), Path(__file__).parents[1] / "outputs/reference"
-if (run / "export").is_dir():
-    if (size := sum(file.stat().st_size for file in files_under(run / "export"))) > MOST_BYTES:
-        sys.exit(f"The export has {size:,} bytes, and the shipped model may have {MOST_BYTES:,}.")
-    with aside(shipped / "model") as scratch:
-        shutil.copytree(run / "export", scratch)
-        card = card_at((scratch / "README.md").read_text(encoding="utf-8"), "outputs/reference/model")
+
+def ship_model(source: Path, name: str, most_bytes: int) -> None:
+    if (size := sum(file.stat().st_size for file in files_under(source))) > most_bytes:
+        sys.exit(f"{source} has {size:,} bytes, and the shipped one may have {most_bytes:,}.")
+    with aside(SHIPPED / name) as scratch:
+        shutil.copytree(source, scratch)
+        card = card_at((scratch / "README.md").read_text(encoding="utf-8"), f"outputs/reference/{name}")
         write_text(scratch / "README.md", card)
-for name in ("results", "figures", "notebooks"):
-    shutil.copytree(run / name, shipped / name, dirs_exist_ok=True)
+
+
+run, own = Run.open(out=sys.argv[1]), ("",)  # how the names of the files to copy begin
+if run.settings.dialogue:
+    own = ("dialogue", "12_")
+    ship_model(run / "model", "dialogue", 8_000_000)
+elif run.base:
+    own = ("pretrained", "replies", "11_")
+elif (run / "export").is_dir():
+    ship_model(run / "export", "model", 15_000_000)
+for folder in ("results", "figures", "notebooks"):
+    for file in files_under(run / folder):
+        if file.name.startswith(own):
+            shutil.copyfile(file, SHIPPED / folder / file.name)

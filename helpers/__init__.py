@@ -9,10 +9,11 @@ from helpers.text.register import Register
 if TYPE_CHECKING:
     from pathlib import Path
 
+    from helpers.models.talk import Talker
     from helpers.models.writer import Writer
     from helpers.text.annotator import Measurement
 
-__all__ = ["Register", "load", "measure"]
+__all__ = ["Register", "load", "load_dialogue", "measure"]
 __version__ = "0.1.0"
 
 
@@ -24,7 +25,16 @@ def measure(text: str) -> Measurement:
 
 
 def load(model: str | Path | None = None) -> Writer:
-    """The model in a run's folder or an exported one; by default, the one that ships with the package."""
-    from helpers.models.writer import Writer, find_model
+    """The Llama in a run's folder, an export or a Hub repo; by default, the one that ships with the package."""
+    from helpers.models.finding import find_llama
+    from helpers.models.writer import Writer
 
-    return Writer.load(find_model(model))
+    return Writer.load(find_llama(model))
+
+
+def load_dialogue(model: str | Path = "dialogue", backend: str = "torch") -> Talker:
+    """The dialogue GRU in a folder; by default, the one that ships. The `vulkan` back end never loads torch."""
+    from helpers.models.finding import find_gru
+    from helpers.models.talk import Talker
+
+    return Talker.load(find_gru(model), backend)

@@ -14,7 +14,7 @@ from helpers.report.peer import transformers_twin
 PUBLISHED = {"125m": 125_851_392, "400m": 396_418_176, "1b": 1_255_245_824}
 
 
-@pytest.mark.parametrize("profile", PROFILES)
+@pytest.mark.parametrize("profile", [name for name, one in PROFILES.items() if not (one.base or one.dialogue)])
 def test_the_parameter_count_equals_the_formula(profile):
     shape = Shape.of(PROFILES[profile])
     assert checks.counted_parameters(shape) == shape.parameters == PUBLISHED.get(profile, shape.parameters)

@@ -1,6 +1,7 @@
 """Publishing with the real Hub client against the fake, and GGUF in the real llama.cpp."""
 
 import json
+import re
 import shutil
 import socket
 import subprocess
@@ -33,13 +34,22 @@ def test_a_published_model_is_private_whole_and_its_card_runs_from_the_hub(hub, 
     assert call(hub.env, "-c", snippet, cwd=tmp_path / "user").stdout.startswith("the new phone")
 
 
+@pytest.mark.parametrize(("share", "said"), [("0.0%", ""), ("4.5%", "4.5% of this model's"), ("some", "not measured")])
+def test_publishing_warns_when_samples_copy_the_training_text(hub, smoke, tmp_path, share, said):
+    card = shutil.copytree(smoke / "export", tmp_path / "export") / "README.md"
+    text, count = re.subn(r"[\d.]+%(?= of the plain samples repeat)", share, card.read_text(encoding="utf-8"))
+    card.write_text(text, encoding="utf-8")
+    done = hub.publish("--model", card.parent)
+    assert (count, done.returncode, "Warning" in done.stderr) == (1, 0, bool(said)) and said in done.stderr
+
+
 @pytest.mark.parametrize("trouble", ["public", "relay's store", "try again"])
 def test_a_refused_publication_gets_one_line_and_changes_nothing(hub, smoke, trouble):
     hub.exists, hub.private = True, trouble != "public"
     hub.commit({"RUN_STATE.json": b"{}"} if "relay" in trouble else {})
     hub.fail("POST .*/commit/", 500)
     before, done = hub.tree, hub.publish("--model", smoke)
-    (line,) = done.stderr.splitlines()
+    (line,) = (line for line in done.stderr.splitlines() if not line.startswith("Warning"))
     assert done.returncode == 2 and trouble in line and TOKEN not in line and hub.tree == before
 
 

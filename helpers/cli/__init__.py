@@ -11,7 +11,7 @@ from typing import NoReturn
 from helpers import __version__
 from helpers.errors import UserError, notice
 
-_MODULES = ("run", "say", "measure", "clean", "figures", "share", "relay")
+_MODULES = ("run", "say", "chat", "measure", "clean", "figures", "share", "relay")
 
 
 class _Parser(argparse.ArgumentParser):

@@ -1,22 +1,41 @@
-"""The options that describe a run, shared by `run` and `relay start`."""
+"""What several commands share: the options that describe a run or a register, and ways to print."""
 
 import argparse
+from collections.abc import Iterable
 from dataclasses import fields
 from typing import TypeAlias
 
-from helpers.config import PROFILES, Settings
+from helpers.config import DEFAULT_BASE, PROFILES, Settings, settings_for
 from helpers.errors import UserError
-from helpers.workspace import Run
+from helpers.files import read_json
+from helpers.text.register import LEVELS
+from helpers.workspace import Run, run_folder
 
 Commands: TypeAlias = "argparse._SubParsersAction"
 
 
+def add_dials(parser: argparse.ArgumentParser) -> None:
+    for dial, count in LEVELS.items():
+        parser.add_argument(f"--{dial}", metavar="N", type=int, help=f"0 to {count - 1}; free if left out")
+
+
+def spelt(levels: Iterable[tuple[str, int]]) -> str:
+    return ", ".join(f"{dial} {level}" for dial, level in levels)
+
+
+def printable(text: str) -> str:
+    """Without the escape codes that a terminal would obey."""
+    return "".join(c for c in text if c == "\n" or not (c < " " or "\x7f" <= c <= "\x9f"))
+
+
 def add_run_options(parser: argparse.ArgumentParser) -> None:
-    """Add `--profile`, `--data`, `--column`, `--out` and `--set`, and list the settings under `--help`."""
+    """Add `--profile`, `--data`, `--column`, `--base`, `--out` and `--set`, and list the settings under `--help`."""
     many: dict = {"nargs": "+", "action": "extend"}
     parser.add_argument("--profile", metavar="P", help=f"{', '.join(PROFILES)} (default: quick)")
     parser.add_argument("--data", metavar="PATH", help="your files or folders, or hf:OWNER/DATASET", **many)
     parser.add_argument("--column", metavar="C", help="the column that holds the text")
+    about = f"start from a pretrained Llama: a folder, or OWNER/NAME on the Hub (alone: {DEFAULT_BASE})"
+    parser.add_argument("--base", metavar="MODEL", nargs="?", const=DEFAULT_BASE, help=about)
     parser.add_argument("--out", metavar="DIR", default="", help="the run's folder (default: under outputs/)")
     parser.add_argument("--set", metavar="KEY=VALUE", help="change settings; the keys are below", **many)
     rows = (f"  {f'{spec.name}={spec.default}':<26}{spec.metadata['about']}" for spec in fields(Settings))
@@ -28,7 +47,11 @@ def open_run(args: argparse.Namespace, inherit: bool = False) -> Run:
     """The run that the options describe. With `inherit`, what they leave out stays as its folder has it."""
     if bad := [pair for pair in args.set or [] if "=" not in pair]:
         raise UserError(f"--set {bad[0]} has no value; write KEY=VALUE.")
-    overrides = dict(pair.split("=", 1) for pair in args.set or [])
+    overrides = dict(pair.split("=", 1) for pair in args.set or []) | ({"base": args.base} if args.base else {})
     if inherit:
+        if args.base and not args.set and (stored := run_folder(args.profile or "", args.out) / "run.json").exists():
+            overrides = read_json(stored)["overrides"] | overrides
         return Run.open(args.profile or "", args.out, args.data, args.column, overrides or None)
-    return Run.open(args.profile or "quick", args.out, args.data or [], args.column or "", overrides)
+    profile = args.profile or "quick"
+    overrides.setdefault("base", settings_for(profile, {}).base)  # the command line is the whole request
+    return Run.open(profile, args.out, args.data or [], args.column or "", overrides)

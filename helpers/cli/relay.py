@@ -95,6 +95,7 @@ def _start(relay: Relay, args: argparse.Namespace) -> None:
         if args.prepare == "here" and "04" not in state["stages"]:
             raise UserError("this run's corpus is prepared in sessions; `regdial relay work` runs one here.")
         overrides = {key: value for key, _, value in (pair.partition("=") for pair in args.set or [])}
+        overrides |= {"base": args.base} if args.base else {}
         state = steering.resume(relay, overrides, args.platform, args.branch)
     elif args.branch:
         raise UserError(f"{relay.store.name} holds no run to branch from; check --store.")
@@ -164,6 +165,8 @@ def _fetch(relay: Relay, args: argparse.Namespace) -> None:
 
     run = fetch(relay, args.out, args.ending)
     folder = shlex.quote(str(run.folder))
+    if run.settings.dialogue:
+        return print(f"The run is in {run.folder}. Try: regdial chat --model {folder}")
     print(f"The run is in {run.folder}. Try: regdial say --model {folder} --emoji 2 --formal 0")
     if not run.done("08"):
         print(f"To evaluate and export it: regdial run --out {folder} --only 07 08")

@@ -32,6 +32,8 @@ def _run(args: argparse.Namespace) -> None:
     print(f"The executed notebooks, figures and results are in {run.folder}.")
     if run.done("08"):
         print(f"Try: regdial say --model {run / 'export'} --emoji 2 --formal 0")
+    if run.done("06") and (run.settings.dialogue or run.settings.chats):
+        print(f"Try: regdial chat --model {run.folder}")
 
 
 def _train(args: argparse.Namespace) -> None:

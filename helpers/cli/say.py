@@ -5,14 +5,13 @@ from __future__ import annotations
 import argparse
 import json
 import sys
-from collections.abc import Iterable
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from helpers.cli.options import Commands
+from helpers.cli.options import Commands, add_dials, printable, spelt
 from helpers.errors import UserError, notice
-from helpers.text.register import DIALS, LEVELS, Register
+from helpers.text.register import DIALS, Register
 
 if TYPE_CHECKING:
     from helpers.text.annotator import Annotator
@@ -23,12 +22,13 @@ _MOST_TEXTS = 100_000
 def add_commands(commands: Commands) -> None:
     parser = commands.add_parser("say", help="write text in a register")
     parser.add_argument("prompt", metavar="PROMPT", nargs="?", default="", help="the text to continue")
-    for dial, count in LEVELS.items():
-        parser.add_argument(f"--{dial}", metavar="N", type=int, help=f"0 to {count - 1}; free if left out")
+    add_dials(parser)
     parser.add_argument("--like", metavar="FILE", help="take the dials that you leave out from these texts")
     parser.add_argument("--like-column", metavar="C", default="", help="the column that holds those texts")
     parser.add_argument("--requests", metavar="FILE", help='a JSON object of levels per line, such as {"slang": 2}')
-    parser.add_argument("--model", metavar="M", help="a run's folder or an export (default: the shipped model)")
+    parser.add_argument(
+        "--model", metavar="M", help="a run's folder, an export or a Hub repo (default: the shipped one)"
+    )
     parser.add_argument("--plain", action="store_true", help="sample from the prefix alone, with no steering")
     parser.add_argument("--seed", metavar="N", type=int, help="the same seed writes the same text")
     parser.add_argument("-n", metavar="N", type=int, default=1, help="texts for each request")
@@ -67,10 +67,6 @@ def _register_like(name: str, column: str, annotator: Annotator) -> Register:
     return Register(*levels[((levels - levels.mean(axis=0)) ** 2).sum(axis=1).argmin()])
 
 
-def _spelt(levels: Iterable[tuple[str, int]]) -> str:
-    return ", ".join(f"{dial} {level}" for dial, level in levels)
-
-
 def _say(args: argparse.Namespace) -> None:
     flags = Register(**{dial: getattr(args, dial) for dial in DIALS})
     if args.like == args.requests == "-":
@@ -86,8 +82,10 @@ def _say(args: argparse.Namespace) -> None:
     sampling, writer = Sampling(args.max_tokens, args.temperature), load(args.model)
     if args.like:
         like = _register_like(args.like, args.like_column, writer.annotator)
-        notice(f"The sample's register is {_spelt(like.items())}.")
+        notice(f"The sample's register is {spelt(like.items())}.")
         registers = [replace(like, **dict(register.items())) for register in registers]
+    if not writer.tokenizer.has_dials and any(register != Register() for register in registers):
+        notice(f"{args.model} has no dials, so only steering can move its register; `regdial run --base` adds them.")
     requests = [(args.prompt, register) for register in registers for _ in range(args.n)]
     texts, told = writer.write_each(requests, sampling, args.seed, None if args.plain else Steering()), {""}
     for (prompt, register), text in zip(requests, texts, strict=True):
@@ -95,13 +93,12 @@ def _say(args: argparse.Namespace) -> None:
         if args.json:
             print(json.dumps({"request": dict(register.items()), "text": text, "levels": asdict(levels)}), flush=True)
         else:
-            whole = prompt.rstrip(" ") + text  # printed without escape codes
-            print("".join(c for c in whole if c == "\n" or not (c < " " or "\x7f" <= c <= "\x9f")), flush=True)
+            print(printable((prompt.rstrip(" ") if writer.tokenizer.has_dials else prompt) + text), flush=True)
         missed = [(dial, getattr(levels, dial)) for dial, level in register.items() if level != getattr(levels, dial)]
         if missed and not args.plain:
             reason = writer.obstacle(prompt, register, args.max_tokens)
             if reason not in told:
                 notice(f"{reason}; this is the nearest that can be written.")
             elif not reason and not args.json:
-                notice(f"(the closest text found has {_spelt(missed)})")
+                notice(f"(the closest text found has {spelt(missed)})")
             told.add(reason)

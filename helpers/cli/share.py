@@ -20,11 +20,11 @@ def add_commands(commands: Commands) -> None:
 
 
 def _publish(args: argparse.Namespace) -> None:
+    from helpers.models.finding import find_llama
     from helpers.models.publishing import publish
-    from helpers.models.writer import find_model
     from helpers.workspace import Run
 
-    folder = find_model(args.model)
+    folder = find_llama(args.model)
     if (folder.parent / "run.json").exists() and folder.name == "model":
         if not (run := Run.open(out=folder.parent)).done("08"):
             raise UserError(f"{run.folder} has no export of its model; run `regdial run --out {run.folder} --only 08`.")
@@ -36,8 +36,8 @@ def _gguf(args: argparse.Namespace) -> None:
     if args.file.suffix != ".gguf" or args.file.is_dir():
         raise UserError(f"{args.file} would be overwritten; give the name of a file that ends in .gguf.")
 
+    from helpers.models.finding import find_llama
     from helpers.models.llama_cpp import write_gguf
-    from helpers.models.writer import find_model
 
-    write_gguf(find_model(args.model), args.file)
+    write_gguf(find_llama(args.model), args.file)
     print(f"Wrote {args.file} ({args.file.stat().st_size / 1e6:.1f} MB).")

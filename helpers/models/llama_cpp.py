@@ -8,8 +8,10 @@ from pathlib import Path
 
 from helpers.errors import UserError
 from helpers.files import aside
-from helpers.models.folder import load_model, transformers_weights
+from helpers.models.folder import chat_template, load_model, transformers_weights
 from helpers.text.tokenizer import Tokenizer
+
+_PRE_TOKENIZERS = {("ByteLevel",): "gpt-2", ("Digits", "ByteLevel"): "smollm"}  # how words are split, and its name
 
 
 def write_gguf(folder: Path, target: Path) -> None:
@@ -20,8 +22,17 @@ def write_gguf(folder: Path, target: Path) -> None:
         raise UserError("writing GGUF needs the gguf package; run `pip install gguf`.") from None
 
     model, tokenizer = load_model(folder), Tokenizer.load(folder / "tokenizer.json")
-    shape, bpe = model.shape, json.loads((folder / "tokenizer.json").read_bytes())["model"]
-    special, names = set(tokenizer.ids.values()), gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, shape.layers)
+    shape, spec = model.shape, json.loads((folder / "tokenizer.json").read_bytes())
+    bpe, added = spec["model"], {token["content"]: token["id"] for token in spec["added_tokens"]}
+    splitting = spec["pre_tokenizer"] or {}
+    steps = tuple(step.get("type") for step in splitting.get("pretokenizers", [splitting]))
+    if steps not in _PRE_TOKENIZERS:
+        raise UserError("this base's tokenizer is not one that regdial can name in GGUF; use llama.cpp's converter.")
+    vocabulary, special, names = (
+        bpe["vocab"] | added,
+        set(added.values()),
+        gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, shape.layers),
+    )
     with aside(target) as scratch:
         out = gguf.GGUFWriter(scratch, "llama")
         out.add_name("regdial")
@@ -37,15 +48,17 @@ def write_gguf(folder: Path, target: Path) -> None:
         out.add_layer_norm_rms_eps(shape.norm_eps)
 
         out.add_tokenizer_model("gpt2")
-        out.add_tokenizer_pre("gpt-2")  # the byte-level pattern that our BPE splits words by
-        out.add_token_list(sorted(bpe["vocab"], key=bpe["vocab"].get))
+        out.add_tokenizer_pre(_PRE_TOKENIZERS[steps])
+        out.add_token_list(sorted(vocabulary, key=vocabulary.get))
         kinds = gguf.TokenType
         out.add_token_types([kinds.CONTROL if id_ in special else kinds.NORMAL for id_ in range(tokenizer.size)])
-        out.add_token_merges([" ".join(pair) for pair in bpe["merges"]])
+        out.add_token_merges([pair if isinstance(pair, str) else " ".join(pair) for pair in bpe["merges"]])
         out.add_bos_token_id(tokenizer.end)
         out.add_eos_token_id(tokenizer.end)
         out.add_pad_token_id(tokenizer.pad)
         out.add_add_bos_token(False)  # a prefix brings its own
+        if template := chat_template(folder):
+            out.add_chat_template(template)
 
         for name, weight in transformers_weights(model).items():
             if name.endswith(("q_proj.weight", "k_proj.weight")):  # llama.cpp turns neighbours, where we turn halves

@@ -5,14 +5,23 @@ from pathlib import Path
 
 from huggingface_hub import CommitOperationAdd, HfApi, get_session, get_token
 
-from helpers.errors import UserError
-from helpers.models.export import card_at
+from helpers.errors import UserError, notice
+from helpers.models.export import card_at, copying_share
 
 # By name, so that nothing else which lies in the folder is ever published.
 _FILES = (
     *("config.json", "generation_config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"),
     *("annotator/annotator.json", "annotator/lexicon.tsv"),
 )
+
+
+def _warn_of_copying(card: str) -> None:
+    if (share := copying_share(card)) is None:
+        notice(
+            "Warning: copying was not measured, as the shards were not at hand. A model can recite its training text."
+        )
+    elif share:
+        notice(f"Warning: {share:.1%} of this model's samples copy its training text, which its readers may then see.")
 
 
 def publish(folder: Path, repo: str, public: bool = False) -> str:
@@ -34,6 +43,7 @@ def publish(folder: Path, repo: str, public: bool = False) -> str:
         if bool(info.private) == public:
             cure = "make it public on the Hub, or drop --public" if public else "add --public, or name another"
             raise UserError(f"{repo} exists and is {'private' if public else 'public'}; {cure}.")
+        _warn_of_copying(card)
         files.append(CommitOperationAdd("README.md", card.encode()))
         api.create_commit(repo, files, commit_message="Publish the model", parent_commit=info.sha)
     except UserError:

@@ -6,7 +6,7 @@ The model writes every token and nothing is edited. The price is some twenty tim
 import math
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -18,7 +18,7 @@ from helpers.models.sampling import PLAIN_TOKENS, Decoder, Sampling, choose
 from helpers.text import filters, reach
 from helpers.text.annotator import Annotator
 from helpers.text.register import MIN_TOKENS, RATE_EDGES, Register
-from helpers.text.tokenizer import Tokenizer
+from helpers.text.tokenizer import Prompt, Tokenizer
 from helpers.text.words import repeated_pairs
 
 _FREE = Register()
@@ -37,6 +37,7 @@ class Steering:
     end_chance: float = 0.1  # a text may end where the model gives the end at least this
     enough: int = 2  # endings on target, among which likelihood then chooses
     rarity: float = 0.65  # nats for each e-fold of a token's rank, as likelihood alone ends in small talk
+    whim: float = 0.0  # nats of random liking for each token, drawn once a text, so that no phrase always wins
 
 
 @dataclass(frozen=True)
@@ -87,30 +88,40 @@ def _guided(chances: Tensor, steering: Steering) -> Tensor:
     return torch.lerp(free, own, steering.guidance) if len(free) else own
 
 
+def _bonus(tokenizer: Tokenizer, size: int, steering: Steering, generator: torch.Generator) -> Tensor:
+    """Nats added to each id. BPE numbers its merges from the commonest, so an id is a rank; the bytes get nothing."""
+    bonus = steering.rarity * (torch.arange(size) / 300).clamp(min=1).log()
+    bonus += steering.whim * torch.randn(size, generator=generator)
+    bonus[[*tokenizer.ids.values(), *tokenizer.never_written]] = -math.inf  # placeholders too; the end is weighed apart
+    return bonus
+
+
 @torch.inference_mode()
 def search(
     model: Llama,
     tokenizer: Tokenizer,
     annotator: Annotator,
-    prompt: str,
+    prompt: Prompt,
     register: Register,
     sampling: Sampling,
     steering: Steering,
     generator: torch.Generator,
 ) -> Iterator[str]:
     """Yield the leading candidate after each round, and last the text that is kept."""
-    opening, count, device = tokenizer.encode(prompt), steering.candidates, model.embedding.device
-    left = model.shape.context - len(tokenizer.prefix(register)) - len(opening)
+    count, device, replying = steering.candidates, model.embedding.device, not isinstance(prompt, str)
+    left = model.shape.context - len(tokenizer.opening(prompt, register))
     planned = plan(annotator, register, sampling.max_tokens, left)
-    prefixes = [planned.aim if steering.prefix else _FREE]
+    prefixes = [planned.aim if steering.prefix and tokenizer.has_dials else _FREE]
     prefixes += [_FREE] * (prefixes[0] != _FREE and steering.guidance != 1)
-    decoder = Decoder(model, [tokenizer.prefix(one) + opening for one in prefixes], planned.room)
-    # BPE numbers its merges from the commonest, so an id is a rank. The 256 bytes come first and get nothing.
-    bonus = steering.rarity * (torch.arange(model.shape.vocab_size, device=device) / 300).clamp(min=1).log()
-    bonus[list(tokenizer.ids.values())] = -math.inf  # placeholders too; the end is weighed apart
-    # Left alone, the search would settle for the first few words that meet the request.
-    least = max(planned.shortest, min(int(torch.randint(10, 24, (), generator=generator)), planned.room // 2))
-    tail = prompt[-40:].encode(errors="replace").decode()  # a listed term may span the border
+    decoder = Decoder(model, [tokenizer.opening(prompt, one) for one in prefixes], planned.room)
+    # Left alone, the search would settle for the first few common words that meet the request. A reply may.
+    bonus = _bonus(
+        tokenizer, model.shape.vocab_size, replace(steering, rarity=0, whim=0) if replying else steering, generator
+    ).to(device)
+    wanted = 1 if replying else int(torch.randint(10, 24, (), generator=generator))
+    least = max(planned.shortest, min(wanted, planned.room // 2))
+    begun = prompt.rstrip(" ") if isinstance(prompt, str) else ""
+    tail = begun[-40:].encode(errors="replace").decode()  # a listed term may span the border
     lead_in = "" if filters.unsafe(tail, profanity=False) else tail
 
     logits, rows = decoder.logits(), torch.arange(len(prefixes), device=device).repeat_interleave(count)
@@ -120,13 +131,13 @@ def search(
     best, on_target = (-math.inf, ""), 0
     for step in range(1, decoder.room + 1):
         chances = logits.log_softmax(-1)
-        end = chances[:count, tokenizer.end].cpu().numpy()
+        end = chances[:count, tokenizer.ends].logsumexp(-1).cpu().numpy()
         if step > least:
             ended += [
                 (written[i], (nats[i] + end[i]) / step) for i in np.flatnonzero(np.exp(end) >= steering.end_chance)
             ]
         scores = _guided(chances, steering) + bonus
-        if step == 1 and prompt[-1:].isalnum():  # the prompt's last word is whole
+        if step == 1 and begun[-1:].isalnum():  # the prompt's last word is whole
             scores[:, tokenizer.word_tails] = -math.inf
         ids = choose(scores, sampling, generator)
         nats = nats + (chances[:count].gather(1, ids[:, None])[:, 0] + bonus[ids]).cpu().numpy()

@@ -11,15 +11,18 @@ from helpers.files import aside, read_json
 from helpers.report import (
     annotator_figures,
     corpus_figures,
+    dialogue_figures,
     evaluation_figures,
     model_figures,
     relay_figures,
+    reply_figures,
     scorecard_figures,
     speed_figures,
 )
 from helpers.report.metrics import Interval, interval
 from helpers.text.annotator import Annotator
 from helpers.text.register import DIALS
+from helpers.workspace import Run
 
 # A figure's name, to the result it reads and the function that draws it.
 _CATALOGUE = {
@@ -30,6 +33,8 @@ _CATALOGUE = {
     **relay_figures.FIGURES,
     **scorecard_figures.FIGURES,
     **speed_figures.FIGURES,
+    **reply_figures.FIGURES,
+    **dialogue_figures.FIGURES,
 }
 
 
@@ -50,6 +55,10 @@ def draw(folder: Path, name: str) -> Image:
 def redraw(folder: Path) -> list[Path]:
     """Draw every figure whose result the folder holds."""
     names = [name for name, (result, _) in _CATALOGUE.items() if (folder / "results" / f"{result}.json").exists()]
+    if (folder / "run.json").exists() and Run.open(
+        out=folder
+    ).settings.dialogue:  # its training has a figure of its own
+        names = [name for name in names if name != "training"]
     for name in names:
         draw(folder, name)
     return [folder / "figures" / f"{name}.png" for name in names]

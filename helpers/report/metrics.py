@@ -68,3 +68,9 @@ def floor_errors(asked: np.ndarray, tokens: Sequence[int]) -> np.ndarray:
             for row, n in zip(asked.tolist(), tokens, strict=True)
         ]
     )
+
+
+def ratio(tops: np.ndarray, bottoms: np.ndarray) -> Interval:
+    """One sum over another, with the interval from resampling their rows together."""
+    rows = np.vstack([np.arange(len(tops)), np.random.RandomState(0).randint(len(tops), size=(_RESAMPLES, len(tops)))])
+    return spread(tops[rows].sum(axis=1) / bottoms[rows].sum(axis=1).clip(1))

@@ -1,4 +1,4 @@
-"""The playground: five dials that write, and the model's own annotator to say what came out."""
+"""The playground and the chat: five dials that write, and the model's own annotator to say what came out."""
 
 from collections.abc import Callable, Iterator, Mapping
 from html import escape
@@ -6,6 +6,7 @@ from typing import Any
 
 import ipywidgets as widgets
 
+from helpers.models.chat import Chat
 from helpers.models.search import Steering
 from helpers.models.writer import Writer
 from helpers.report.controls import DialSliders, errors_shown
@@ -61,3 +62,34 @@ def dials(writer: Writer, prompt: str = "", start: Register | None = None) -> wi
     write()
     actions = widgets.HBox([button("Write another", write), button("Side by side", compare), steer])
     return widgets.VBox([box, sliders.box, widgets.HBox(presets), actions, result, several]).add_class("playground")
+
+
+def chat(writer: Writer) -> widgets.VBox:
+    """A conversation. The dials hold for the next reply; with `match`, those left free follow your message."""
+    talk, sliders, past = Chat(writer), DialSliders(Register(), lambda: None), widgets.HTML()
+    box, latest = (
+        widgets.Text(description="you", placeholder="type, then press Enter", continuous_update=False),
+        widgets.HTML(),
+    )
+    match, steer = (
+        widgets.Checkbox(on, description=name, indent=False) for name, on in (("match", False), ("steer", True))
+    )
+    reset = widgets.Button(description="Start again")
+
+    def send(_: Any) -> None:
+        if not (text := box.value.strip()):
+            return
+        with errors_shown(latest):
+            register = talk.matching(text, sliders.register) if match.value else sliders.register
+            said = f'<p class="tex2jax_ignore mathjax_ignore"><b>{escape(text)}</b></p>'
+            for reply in talk.stream(text, register, plain=not steer.value):
+                latest.value = said + sample_html(writer, "", register, reply)
+            past.value, latest.value, box.value = past.value + latest.value, "", ""
+
+    def start_again(_: Any) -> None:
+        talk.messages.clear()
+        past.value = latest.value = ""
+
+    box.observe(send, "value")
+    reset.on_click(start_again)
+    return widgets.VBox([past, latest, box, sliders.box, widgets.HBox([match, steer, reset])]).add_class("chat")

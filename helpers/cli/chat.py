@@ -1,0 +1,159 @@
+"""`regdial chat` and `regdial score`: talk with a model, and measure how well the GRU predicts conversations."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from helpers.cli.options import Commands, add_dials, printable, spelt
+from helpers.errors import UserError, notice
+from helpers.text.register import DIALS, Register
+
+if TYPE_CHECKING:
+    from helpers.models.talk import Talker
+
+_DIAL_HELP = "/slang 2 sets a dial and /slang frees it; /match answers in your register; /reset; /quit"
+_GRU_HELP = "An empty line lets it go on; /save FILE; /load FILE; /reset; /quit"
+
+
+def _add_backend(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--backend", choices=("torch", "vulkan"), default="torch", help="the GRU's arithmetic")
+    parser.add_argument("--half", action="store_true", help="vulkan: keep the weights in fp16")
+
+
+def add_commands(commands: Commands) -> None:
+    chat = commands.add_parser("chat", help="talk in the terminal")
+    chat.add_argument("--model", metavar="M", default="dialogue", help="a GRU, or a Llama tuned to reply (%(default)s)")
+    add_dials(chat)
+    chat.add_argument("--match", action="store_true", help="take the dials that you leave out from your message")
+    chat.add_argument("--plain", action="store_true", help="no steering, which is several times quicker")
+    chat.add_argument("--seed", metavar="N", type=int, help="the same seed and messages get the same replies")
+    chat.add_argument("--temperature", metavar="T", type=float, default=0.7, help="0 is greedy (default: 0.7)")
+    chat.add_argument("--state", metavar="FILE", type=Path, help="GRU: go on from this file, and keep it up to date")
+    _add_backend(chat)
+    chat.set_defaults(handler=_chat)
+
+    score = commands.add_parser("score", help="bits per character of conversations under the dialogue GRU")
+    score.add_argument("file", metavar="FILE", help='JSON lines of {"turns": [{"speaker", "text"}]}, or a chat log')
+    score.add_argument("--model", metavar="M", default="dialogue", help="a GRU (default: the shipped one)")
+    score.add_argument("--json", action="store_true", help="one line, with bits_per_char, top1 and top5")
+    _add_backend(score)
+    score.set_defaults(handler=_score)
+
+
+def _talker(args: argparse.Namespace) -> Talker:
+    from helpers.models.finding import find_gru
+    from helpers.models.talk import Talker
+
+    return Talker.load(find_gru(args.model), args.backend, args.half)
+
+
+def _score(args: argparse.Namespace) -> None:
+    from helpers.text import transcripts
+
+    tally: Counter[str] = Counter()
+    conversations = list(transcripts.read(args.file, tally))
+    scores = _talker(args).score(conversations)
+    if +tally:
+        notice(f"Passed over: {', '.join(f'{reason} ({count:,})' for reason, count in (+tally).items())}.")
+    words = "{bits_per_char:.4f} bits per character, top-1 {top1:.2%}, top-5 {top5:.2%}"
+    print(json.dumps(scores) if args.json else words.format(**scores))
+
+
+def _typed() -> Iterator[str]:
+    """Lines until the end of the input or /quit. A prompt is shown only to a person."""
+    at_terminal = sys.stdin.isatty()
+    if not at_terminal:
+        sys.stdin.reconfigure(encoding="utf-8-sig", errors="replace")  # type: ignore[union-attr]
+    try:
+        while (line := input("> " * at_terminal).strip()) not in ("/quit", "/exit"):
+            yield line
+    except EOFError:
+        return
+
+
+def _with_gru(args: argparse.Namespace) -> Callable[[str], None]:
+    talker = _talker(args)
+    talk = talker.conversation(args.seed)
+    if args.state and args.state.exists():
+        talk.restore(args.state)
+
+    def answer(line: str) -> None:
+        nonlocal talk
+        command, _, file = line.partition(" ")
+        if command in ("/save", "/load") and file:
+            (talk.save if command == "/save" else talk.restore)(Path(file.strip()).expanduser())
+        elif line == "/reset":
+            talk = talker.conversation(args.seed)
+        elif command[:1] == "/" and command[1:].isalpha():
+            raise UserError(f"{command} is not a command here. {_GRU_HELP}")
+        else:
+            talk.hear("you", line)
+            print(talk.reply("model", args.temperature).replace("\n", " "), flush=True)
+        if args.state:
+            talk.save(args.state)
+
+    return answer
+
+
+def _with_dials(args: argparse.Namespace, register: Register) -> Callable[[str], None]:
+    from helpers import load
+    from helpers.models.chat import Chat
+
+    chat, match = Chat(load(args.model), args.seed), args.match
+
+    def answer(line: str) -> None:
+        nonlocal register, match
+        command, _, level = line.partition(" ")
+        if command[:1] == "/" and command[1:] in DIALS:
+            if level.strip() not in ("", "free") and not level.strip().isdecimal():
+                raise UserError(f"{line} gives no level; write {command} 1, or {command} alone to free it.")
+            register = replace(register, **{command[1:]: int(level) if level.strip().isdecimal() else None})
+        elif line == "/match":
+            match = not match
+            notice(f"Matching is {'on' if match else 'off'}.")
+        elif line == "/reset":
+            chat.messages.clear()
+        elif command[:1] == "/" and command[1:].isalpha():
+            raise UserError(f"{command} is not a command here. {_DIAL_HELP}")
+        elif line:
+            asked = chat.matching(line, register) if match else register
+            text = chat.reply(line, asked, temperature=args.temperature, plain=args.plain)
+            print(printable(text), flush=True)
+            if asked != Register():
+                measured = asdict(chat.writer.annotator.measure(text).levels)
+                notice(
+                    f"(asked {spelt(asked.items())}; got {spelt((dial, measured[dial]) for dial, _ in asked.items())})"
+                )
+
+    return answer
+
+
+def _chat(args: argparse.Namespace) -> None:
+    from helpers.models.finding import find_model
+    from helpers.models.gru_folder import is_gru
+
+    register = Register(**{dial: getattr(args, dial) for dial in DIALS})
+    if not 0 <= args.temperature < float("inf"):
+        raise UserError(f"temperature={args.temperature} is out of range; choose 0 or more.")
+    if gru := is_gru(find_model(args.model, weights=False)):
+        if args.match or register != Register():
+            raise UserError("the dialogue GRU has no dials; give --model a Llama tuned to reply, as by notebook 11.")
+    elif args.state or args.half or args.backend != "torch":
+        raise UserError("--state, --backend and --half are for the dialogue GRU; leave them out for this model.")
+    answer = _with_gru(args) if gru else _with_dials(args, register)
+    if sys.stdin.isatty():
+        notice(_GRU_HELP if gru else _DIAL_HELP)
+    for line in _typed():
+        try:
+            answer(line)
+        except (UserError, OSError) as error:  # a person goes on; a script must learn that something failed
+            if not sys.stdin.isatty():
+                raise
+            notice(f"regdial: {error}")

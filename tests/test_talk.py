@@ -1,0 +1,106 @@
+"""Talking with the shipped GRU, and scoring under it."""
+
+import json
+from collections import Counter
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+
+from helpers import load_dialogue
+from helpers.errors import UserError
+from helpers.models.finding import find_gru
+from helpers.models.gru import Gru
+from helpers.models.gru_folder import first_weights, load_gru
+from helpers.models.talk import Talker
+from helpers.text import transcripts
+from helpers.text.alphabet import Turn, encode
+from helpers.text.conversations import SAMPLE
+
+TALKS = list(transcripts.read(SAMPLE, Counter()))[:5]
+
+
+@pytest.fixture(scope="module")
+def talker():
+    return load_dialogue()
+
+
+def test_the_score_of_a_batch_is_that_of_each_conversation_read_whole(regdial):
+    model, nats, hits = Gru(*load_gru(find_gru("dialogue"))), [], []
+    for ids in (torch.tensor(encode(talk), dtype=torch.long) for talk in TALKS):
+        logits = model(ids[:-1, None], torch.zeros(3, 1, model.shape.width))[0][:, 0]
+        nats += F.cross_entropy(logits, ids[1:], reduction="none").tolist()
+        hits += (logits.topk(5).indices == ids[1:, None]).tolist()
+    lines = "\n".join(json.dumps({"turns": [turn._asdict() for turn in talk]}) for talk in TALKS)
+    scores = json.loads(regdial("score", "-", "--model", "dialogue", "--json", stdin=lines).stdout)
+    expected = {"bits_per_char": np.mean(nats) / np.log(2), "top1": np.mean(hits, 0)[0], "top5": np.mean(hits, 0).sum()}
+    assert scores == pytest.approx(expected, abs=1e-5) and scores["bits_per_char"] < 3
+
+
+def test_a_batch_replies_as_each_conversation_would_alone(talker):
+    alone = []
+    for turns in TALKS:
+        talk = talker.conversation()
+        for turn in turns:
+            talk.hear(*turn)
+        alone.append(talk.reply("new", temperature=0, max_chars=30))
+    assert talker.reply_all(TALKS, "new", temperature=0, max_chars=30) == alone and all(alone)
+
+
+def test_a_saved_conversation_goes_on_alike_and_never_grows(talker, tmp_path):
+    talk, later, sizes = talker.conversation(seed=1), talker.conversation(), []
+    for speaker in "abab":
+        talk.reply(speaker)
+        talk.save(tmp_path / "state")
+        sizes.append((tmp_path / "state").stat().st_size)
+    later.restore(tmp_path / "state")
+    assert [later.reply(one) for one in "ab"] == [talk.reply(one) for one in "ab"] and max(sizes) - sizes[0] < 40
+    with pytest.raises(UserError, match="another model"):
+        Talker.of(talker.shape, first_weights(talker.shape, 0)).conversation().restore(tmp_path / "state")
+    with pytest.raises(UserError, match="not a saved conversation"):
+        later.restore(SAMPLE)
+
+
+def test_saving_overwrites_nothing_but_a_saved_conversation(talker, tmp_path):
+    (tmp_path / "notes.txt").write_text("mine", encoding="utf-8")
+    for path in (tmp_path, tmp_path / "notes.txt"):
+        with pytest.raises(UserError, match="left as it is"):
+            talker.conversation().save(path)
+    assert (tmp_path / "notes.txt").read_text(encoding="utf-8") == "mine"
+
+
+def test_chat_with_a_state_file_equals_one_unbroken_chat(regdial, tmp_path):
+    def chat(typed, *options):
+        return regdial("chat", "--seed", 3, *options, stdin=typed).stdout
+
+    parts = [
+        chat(typed, "--state", tmp_path / "state") for typed in ("Hi there 👋\n", "\nDo you cook?\n/quit\nunread\n")
+    ]
+    assert "".join(parts) == chat("Hi there 👋\n\nDo you cook?\n") and "".join(parts).count("\n") == 3
+
+
+def test_a_megabyte_turn_is_refused_and_leaves_the_conversation_as_it_was(talker):
+    talk = talker.conversation(0)
+    with pytest.raises(UserError, match="1,000,000 characters"):
+        talk.hear("a", "x" * 10**6)
+    assert talk.reply("b") == talker.conversation(0).reply("b")
+    assert talker.score([[Turn("only", "one speaker, привет")]])["bits_per_char"] > 1
+
+
+@pytest.mark.parametrize(
+    ("command", "said"),
+    [
+        ("score -", "no turn to score"),
+        ("score - --model reference", "not a dialogue GRU"),
+        ("say --model dialogue", "is the dialogue GRU"),
+        ("chat --slang 2", "has no dials"),
+        ("chat --model reference", "has not learned to reply"),
+        ("run --profile dialogue-smoke --only 04 --data empty.txt", "holds no conversation"),
+        ("run --profile dialogue-smoke --only 07", "no part in a dialogue run"),
+    ],
+)
+def test_a_mistake_gets_one_line(regdial, tmp_path, command, said):
+    (tmp_path / "empty.txt").touch()
+    done = regdial(*command.split(), stdin="", cwd=tmp_path)
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1) and said in done.stderr, done.stderr
