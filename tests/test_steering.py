@@ -141,3 +141,9 @@ def test_say_tells_once_that_a_request_is_impossible_and_still_writes(regdial):
     done = regdial("say", "--emoji", 3, "--formal", 2, "-n", 2, "--json")
     assert done.returncode == 0 and len(done.stdout.splitlines()) == 2
     assert done.stderr.count("exclude each other") == 1
+
+
+def test_say_names_a_row_of_its_sample_that_it_cannot_read(tmp_path, regdial):
+    (tmp_path / "chat.jsonl").write_text('{"text": "lol ok"}\n{"text": \n{"text": "ngl same"}\n')
+    done = regdial("say", "--like", "chat.jsonl", "--plain", cwd=tmp_path)
+    assert done.returncode == 0 and "skipped chat.jsonl line 2" in done.stderr

@@ -63,6 +63,13 @@ def _rows(file: str, column: str) -> Iterator[Row]:
         yield row
 
 
+def sample_of(file: str, column: str) -> list[str]:
+    """The texts that a `--like` option stands for."""
+    from helpers.text.cringe import sample
+
+    return sample((row.text for row in _rows(file, column) if not row.problem and row.text.strip()), 20_000)
+
+
 def _shown(text: str, width: int = 110) -> str:
     """`text` on one line, with nothing in it that a terminal would obey."""
     line = _CONTROL.sub("\ufffd", " ".join(text.split()))
@@ -96,7 +103,7 @@ def _measure(args: argparse.Namespace) -> None:
 
 def _cringe(args: argparse.Namespace) -> None:
     from helpers.files import write_text
-    from helpers.text.cringe import Setting, sample
+    from helpers.text.cringe import Setting
     from helpers.text.usage import discover, terms_file
 
     if args.file == args.like == "-":
@@ -104,7 +111,7 @@ def _cringe(args: argparse.Namespace) -> None:
     if args.propose and args.propose.exists():
         raise UserError(f"{args.propose} exists and may hold your edits; give --propose a new name.")
     annotator = _annotator(args)
-    texts = sample((row.text for row in _rows(args.like, args.like_column) if not row.problem), 20_000)
+    texts = sample_of(args.like, args.like_column)
     setting = Setting(texts, annotator)
     for row in _rows(args.file, args.column):
         verdict = setting.judge(row.text)

@@ -9,6 +9,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from helpers.cli.measure import sample_of
 from helpers.cli.options import Commands, add_dials, printable, spelt
 from helpers.errors import UserError, notice
 from helpers.text.register import DIALS, Register
@@ -57,11 +58,7 @@ def _read_requests(name: str, flags: Register) -> list[Register]:
 
 def _register_like(name: str, column: str, annotator: Annotator) -> Register:
     """The register of the sample's most typical text: the one nearest to the mean levels of them all."""
-    from helpers.text.cringe import sample
-    from helpers.text.readers import read
-
-    texts = sample((row.text for row in read(name, column, 1_000_000) if not row.problem and row.text.strip()), 20_000)
-    if not texts:
+    if not (texts := sample_of(name, column)):
         raise UserError(f"{name} holds no text to take a register from; give a file with a text on each line.")
     levels = annotator.annotate(texts).select(DIALS).to_numpy()
     return Register(*levels[((levels - levels.mean(axis=0)) ** 2).sum(axis=1).argmin()])
