@@ -1,12 +1,16 @@
 """Other people's Llamas: loading them, tuning them, and chatting with the result."""
 
 import json
+import re
 import shutil
 
+import lab
+import nbformat
 import numpy as np
 import pytest
 import tokenizers
 import torch
+from playwright.sync_api import expect
 from tiny import documents
 from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
@@ -15,7 +19,7 @@ from helpers.errors import UserError
 from helpers.files import read_json
 from helpers.models.adapters import adapt, tuned_shape
 from helpers.models.chat import Chat
-from helpers.models.export import logit_gaps
+from helpers.models.export import PRETRAINED_TOLERANCE, TOLERANCE, logit_gaps, passes
 from helpers.models.foreign import stored_tokenizer
 from helpers.report import widgets
 from helpers.text.loader import NO_TARGET, Batch
@@ -176,6 +180,23 @@ def test_the_chat_widget_answers_and_shows_a_message_as_text(tuned):
     assert "&lt;img src=x&gt; lol" in past.value and "<img" not in past.value and box.value == ""
 
 
+@pytest.mark.skipif(not lab.BROWSER, reason="needs Chromium on PATH")
+def test_the_chat_widget_follows_a_slider_in_jupyterlab(tuned, tmp_path):
+    code = f"import helpers, helpers.report.widgets as w; w.chat(helpers.load({str(tuned)!r}))"
+    kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
+    nbformat.write(
+        nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(code)], metadata=kernel), tmp_path / "c.ipynb"
+    )
+    with lab.running(tmp_path, "c.ipynb") as page:
+        view = page.locator(".chat")
+        lab.drag(view, 1, 1)
+        view.get_by_label("steer").uncheck()
+        view.get_by_placeholder("type, then press Enter").fill("how was the soup?")
+        page.keyboard.press("Enter")
+        expect(view).to_contain_text(re.compile(r"how was the soup.*emoji (3 ✓|\d, asked 3)", re.S), timeout=60_000)
+        view.screenshot(path=tmp_path / "chat.png")
+
+
 def test_the_base_stays_through_later_options_and_is_never_the_runs_own_model(regdial, tuned, tmp_path):
     base = Run.open(out=(run := shutil.copytree(tuned, tmp_path / "run"))).base
     assert Run.open(out=run, overrides={"steps": 5}).base == base
@@ -190,3 +211,10 @@ def test_our_own_model_can_be_the_base(regdial, tmp_path):
     assert done.returncode == 0, done.stderr
     history, writer = read_json(tmp_path / "results/training.json")["history"], load(tmp_path)
     assert writer.chats and writer.model.shape == load().model.shape and history[-1]["validation"]["anneal"] < 6
+
+
+def test_only_a_pretrained_models_gate_forgives_a_rare_small_spike():
+    quiet = [2e-5] * 1000
+    assert passes([*quiet, 5e-3], PRETRAINED_TOLERANCE) and not passes([*quiet, 5e-4], TOLERANCE)
+    for fault in ([0.2], [float("nan")], [2e-3] * 20):
+        assert not passes([*quiet, *fault], PRETRAINED_TOLERANCE)

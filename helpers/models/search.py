@@ -30,14 +30,16 @@ class Steering:
     """The defaults were tuned on requests from training documents."""
 
     candidates: int = 12
-    guidance: float = 2.0  # 1 is the model's own prediction; more pushes it further from the prefix-free one
+    guidance: float = 2.75  # 1 is the model's own prediction; more pushes it further from the prefix-free one
     prefix: bool = True  # False leaves the search alone, as a baseline
     round_tokens: int = 4  # between two looks by the annotator
     level_nats: float = 20.0  # the likelihood that a candidate may give up to come one level closer
     end_chance: float = 0.1  # a text may end where the model gives the end at least this
     enough: int = 2  # endings on target, among which likelihood then chooses
-    rarity: float = 0.65  # nats for each e-fold of a token's rank, as likelihood alone ends in small talk
-    whim: float = 0.0  # nats of random liking for each token, drawn once a text, so that no phrase always wins
+    length: int = 23  # tokens before a text may end, give or take seven
+    rarity: float = 0.85  # nats for each e-fold of a token's rank, as likelihood alone ends in small talk
+    whim: float = 0.65  # nats of random liking for each token, drawn once a text, so that no phrase always wins
+    wear: float = 0.1  # nats that a token loses with each use, besides those two, or a liked one would loop
 
 
 @dataclass(frozen=True)
@@ -115,10 +117,9 @@ def search(
     prefixes += [_FREE] * (prefixes[0] != _FREE and steering.guidance != 1)
     decoder = Decoder(model, [tokenizer.opening(prompt, one) for one in prefixes], planned.room)
     # Left alone, the search would settle for the first few common words that meet the request. A reply may.
-    bonus = _bonus(
-        tokenizer, model.shape.vocab_size, replace(steering, rarity=0, whim=0) if replying else steering, generator
-    ).to(device)
-    wanted = 1 if replying else int(torch.randint(10, 24, (), generator=generator))
+    steering = replace(steering, rarity=0, whim=0, wear=0) if replying else steering
+    bonus = _bonus(tokenizer, model.shape.vocab_size, steering, generator).to(device).repeat(count, 1)
+    wanted = 1 if replying else int(torch.randint(steering.length - 7, steering.length + 7, (), generator=generator))
     least = max(planned.shortest, min(wanted, planned.room // 2))
     begun = prompt.rstrip(" ") if isinstance(prompt, str) else ""
     tail = begun[-40:].encode(errors="replace").decode()  # a listed term may span the border
@@ -140,7 +141,9 @@ def search(
         if step == 1 and begun[-1:].isalnum():  # the prompt's last word is whole
             scores[:, tokenizer.word_tails] = -math.inf
         ids = choose(scores, sampling, generator)
-        nats = nats + (chances[:count].gather(1, ids[:, None])[:, 0] + bonus[ids]).cpu().numpy()
+        chosen = torch.arange(count, device=device), ids
+        nats = nats + (chances[chosen] + bonus[chosen]).cpu().numpy()
+        bonus[chosen] = bonus[chosen].clamp(max=0) - steering.wear
         written, decoder.unread = np.column_stack([written, ids.cpu().numpy()]), ids.repeat(len(prefixes))[:, None]
 
         if step % steering.round_tokens == 0 or step == decoder.room:
@@ -163,6 +166,6 @@ def search(
             yield "" if barred[order[0]] else texts[order[0]]
             kept = np.resize(order[: max(count // 2, 1)], count)  # the better half goes on, and forks
             decoder.keep(torch.from_numpy(np.concatenate([kept + count * i for i in range(len(prefixes))])).to(device))
-            written, nats, ended = written[kept], nats[kept], []
+            written, nats, bonus, ended = written[kept], nats[kept], bonus[kept.tolist()], []
         logits = decoder.logits()
     yield best[1]

@@ -25,7 +25,7 @@ _WORDS = {
     "abbrev": ("no chat abbreviations", "one chat abbreviation (lol, tbh)", "a few chat abbreviations (lol, tbh, u)",
                "many chat abbreviations (lol, tbh, u, rn, idk)"),
     "elong": ("no stretched words", "one stretched word (sooo)", "several stretched words (sooo, yesss)"),
-    "formal": ("very casual", "everyday", "fairly formal", "very formal"),
+    "formal": ("very casual", "plain, everyday", "fairly formal", "very formal"),
 }  # fmt: skip
 
 

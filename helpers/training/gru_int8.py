@@ -3,6 +3,7 @@
 torch's GRU hides its gates, so the last two use the recurrence written out here. Nothing else in the package does.
 """
 
+import logging
 from functools import partial
 from typing import Any
 
@@ -101,6 +102,7 @@ class Int8Learner(TorchLearner):
             rounded.clear()
         if self.settings.int8 != "moments":
             return super().step()
+        logging.getLogger("bitsandbytes").setLevel(logging.ERROR)  # it warns of 4-bit kernels that we do not use
         try:
             from bitsandbytes.functional import dequantize_blockwise, quantize_blockwise
         except ImportError:
