@@ -154,7 +154,7 @@ PROFILES = {
     "smoke": _SMOKE,
     "quick": Settings(),
     "reference": Settings(
-        sources="reference", held_out=0.02, vocab_size=8192, layers=6, steps=3200, general_share=0.25,
+        sources="reference", held_out=0.02, vocab_size=8192, layers=6, steps=4800, general_share=0.25,
         decay_share=0.55, validate_steps=200, checkpoint_seconds=300.0, half_weights=True,
         max_repeats=2, rewrite_share=1.2, grid=960, sampling_seeds=3,
     ),
@@ -178,8 +178,8 @@ PROFILES = {
     ),
     "chat": replace(
         Settings(), **_TUNING, base="HuggingFaceTB/SmolLM2-135M-Instruct", chats="reference", chat_share=0.85,
-        sources="reference", held_out=0.02, rewrite_share=1.2, batch=2, steps=640, warmup_steps=20,
-        validate_steps=320, checkpoint_seconds=120.0, requests=100, sweep_samples=8, grid=20,
+        sources="reference", held_out=0.02, rewrite_share=1.2, batch=2, steps=1200, warmup_steps=20,
+        validate_steps=600, checkpoint_seconds=120.0, requests=100, sweep_samples=8, grid=20,
     ),
     "dialogue-smoke": replace(
         _DIALOGUE, sources="sample", held_out=0.1, width=32, batch=8, context=32, steps=120, validate_steps=40,
