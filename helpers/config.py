@@ -178,8 +178,8 @@ PROFILES = {
     ),
     "chat": replace(
         Settings(), **_TUNING, base="HuggingFaceTB/SmolLM2-135M-Instruct", chats="reference", chat_share=0.85,
-        sources="reference", held_out=0.02, rewrite_share=1.2, batch=2, steps=1200, warmup_steps=20,
-        validate_steps=600, checkpoint_seconds=120.0, requests=100, sweep_samples=8, grid=20,
+        sources="reference", held_out=0.02, rewrite_share=1.2, batch=2, steps=900, warmup_steps=20,
+        validate_steps=450, checkpoint_seconds=120.0, requests=100, sweep_samples=8, grid=20,
     ),
     "dialogue-smoke": replace(
         _DIALOGUE, sources="sample", held_out=0.1, width=32, batch=8, context=32, steps=120, validate_steps=40,

@@ -70,7 +70,7 @@ def test_a_prompt_longer_than_the_context_is_refused(folder):
 
 def test_a_damaged_model_gets_one_line(folder):
     (folder / "model.safetensors").write_bytes(b"half")
-    with pytest.raises(UserError, match="not a whole regdial model"):
+    with pytest.raises(UserError, match="not a whole model"):
         load(folder)
 
 

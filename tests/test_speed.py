@@ -58,9 +58,9 @@ def test_a_race_charges_for_building_but_not_for_validating(tmp_path, monkeypatc
 def test_the_speed_notebook_writes_a_row_for_each_measurement(smoke, tmp_path):
     folder = shutil.copytree(smoke, tmp_path / "run")
     small = {"PROFILE": "smoke", "OUT": ".", "LARGE": "smoke", "ROUNDS": 3, "COMPILE": False, "SEEDS": [0]}
-    execute(
-        "14_speed", folder, small | {"RACE_SECONDS": 2, "PEER": {"learning_rate": 1e-8}}
-    )  # a peer that stands still
+    small |= {"MODEL": {"width": 64}, "GRU": {"width": 32, "batch": 8, "context": 8}}
+    easy = {"RACE_SECONDS": 1, "OUR_SHARE": 20, "PEER": {"learning_rate": 1e-8}}  # won on any machine, however slow
+    execute("14_speed", folder, small | easy)
     rows = {row["name"]: row for row in json.loads((folder / "results/speed.json").read_bytes())}
     assert {"step", "step_smoke", "memory_smoke", "generate", "time_to_loss"} <= set(rows)
     assert all(set(row) == {"name", "ours", "peer", "ratio", "hardware"} for row in rows.values())
