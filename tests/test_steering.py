@@ -113,6 +113,11 @@ def test_steering_takes_any_sampling_and_repeats_under_a_seed(writer, options):
     assert first == second != ""
 
 
+def test_a_formal_request_gets_none_of_the_informal_words_that_it_left_free(writer):
+    texts = [writer.write("the new phone", Register(formal=3), seed=seed) for seed in (0, 10, 13)]
+    assert [writer.annotator.measure(text).levels for text in texts] == [Register(0, 0, 0, 0, 3)] * 3
+
+
 def test_steering_never_runs_on_from_the_prompts_last_word(writer):
     texts = writer.write_all([("the new pho", PRESETS["formal"])] * 4, Sampling(4), seed=0)
     assert not any(text[0].isalpha() for text in texts)

@@ -61,6 +61,11 @@ def plan(annotator: Annotator, register: Register, max_tokens: int | None, conte
     return Plan(aim, shortest, min(room, most), reach.obstacle(annotator, register, most))
 
 
+def _without_strays(register: Register) -> Register:
+    """A formal request means its free dials at 0. The model would mix them in, as its rewritten copies do."""
+    return replace(Register(0, 0, 0, 0), **dict(register.items())) if (register.formal or 0) >= 2 else register
+
+
 def _outlook(measured: pl.DataFrame, aim: Register, length: int, annotator: Annotator) -> np.ndarray:
     """How many levels each unfinished text looks set to miss by, if it is to end at about `length` tokens."""
     tokens, missed = measured["tokens"].to_numpy(), np.zeros(len(measured))
@@ -111,6 +116,7 @@ def search(
 ) -> Iterator[str]:
     """Yield the leading candidate after each round, and last the text that is kept."""
     count, device, replying = steering.candidates, model.embedding.device, not isinstance(prompt, str)
+    register = _without_strays(register)
     left = model.shape.context - len(tokenizer.opening(prompt, register))
     planned = plan(annotator, register, sampling.max_tokens, left)
     prefixes = [planned.aim if steering.prefix and tokenizer.has_dials else _FREE]
