@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from helpers.files import read_json
+from helpers.models.folder import read_shape
 from helpers.report import figures
 from helpers.report.metrics import shown
 from helpers.text.annotator import Annotator
@@ -26,6 +27,7 @@ def links(page):
 def test_the_readmes_headline_numbers_are_the_stored_ones():
     card, readme = result("scorecard"), PAGES[0].read_text(encoding="utf-8")
     speed = {row["name"]: row["ratio"] for row in result("speed_details")["rows"]}
+    replies, gru = result("pretrained")["rce"], result("dialogue")["sources"]["topical-chat"]
     for name, label in {"held_out": "from held-out text", "grid": "960 settings"}.items():
         errors = (shown(card[name]["rows"][way]["rce"]["all"]) for way in ("plain", "steered"))
         assert f"{label} | {' | '.join(errors)} |" in readme
@@ -35,7 +37,10 @@ def test_the_readmes_headline_numbers_are_the_stored_ones():
         f"{card['held_out']['steered_seconds']:.2f} s",
         f"{speed['time_to_loss']:.1f} times as soon",
         f"{result('first_run')['minutes']:.0f} minutes and {result('first_run')['gigabytes']:.1f} GB",
-        f"{result('training')['parameters'] / 1e6:.1f}M parameters",
+        f"{read_shape(REFERENCE / 'model').parameters / 1e6:.1f}M parameters",
+        "plain error of {:.2f}, against {:.2f}".format(*(replies[way]["all"]["mean"] for way in ("plain", "in words"))),
+        f"needs {gru['bits_per_char']['mean']:.2f} bits a character",
+        f"{gru['ngram']['mean']:.2f} for a 6-gram",
     ):
         assert words in " ".join(readme.split())
     assert card["annotator"]["digest"] == Annotator.load(REFERENCE / "model/annotator").digest

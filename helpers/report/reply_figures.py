@@ -22,6 +22,7 @@ def replies(result: dict[str, Any]) -> Figure:
         axes.bar(places + 0.2 * number - 0.3, heights, 0.2, color=_WAYS[way], yerr=whiskers(own), label=way)
     axes.set_xticks(places, errors["plain"])
     axes.set_ylabel("mean distance in levels")
+    axes.margins(y=0.15)  # room for the legend
     axes.legend(frameon=False, ncols=4)
     return figure
 
