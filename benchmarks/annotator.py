@@ -18,15 +18,15 @@ import numpy as np
 import polars as pl
 from plain_annotator import PlainAnnotator
 
+from helpers.dials import fitting
+from helpers.dials.annotator import Annotator
+from helpers.dials.cringe import Setting, sample
+from helpers.dials.register import DIALS
+from helpers.dials.usage import CHAT, pinned_text, pinned_texts
 from helpers.files import write_json
-from helpers.text import ratings
-from helpers.text.annotator import Annotator
-from helpers.text.cringe import Setting, sample
-from helpers.text.downloads import pinned
-from helpers.text.readers import read
-from helpers.text.register import DIALS
-from helpers.text.usage import CHAT, pinned_text, pinned_texts
-from helpers.workspace import software
+from helpers.reading.downloads import pinned
+from helpers.reading.readers import read
+from helpers.run.folder import software
 
 HERE = Path(__file__).parent
 NOT_SLANG = (  # swearing and everyday reductions
@@ -52,7 +52,7 @@ def sentences(texts: Sequence[str] | pl.Series) -> list[str]:
 
 
 def formality() -> dict[str, Any]:
-    held_out = ratings.load_ratings().filter("held_out")
+    held_out = fitting.load_ratings().filter("held_out")
     abstracts = pinned_texts(["scitldr/test.jsonl.gz"])
     texts = {
         "held-out sentences": held_out["text"],
@@ -63,8 +63,8 @@ def formality() -> dict[str, Any]:
     }
     levels = {name: annotator.annotate(some)["formal"] for name, some in texts.items()}
     return {
-        "fitted": ratings.agreement(annotator, held_out),
-        "classic": ratings.agreement(Annotator.shipped(classic=True), held_out),
+        "fitted": fitting.agreement(annotator, held_out),
+        "classic": fitting.agreement(Annotator.shipped(classic=True), held_out),
         "level shares": {
             name: (np.bincount(of, minlength=4) / len(of)).round(3).tolist() for name, of in levels.items()
         },

@@ -9,13 +9,13 @@ from pathlib import Path
 import polars as pl
 import py3langid
 
+from helpers.corpus.repair import repair
+from helpers.corpus.scrubbing import scrub
+from helpers.corpus.sieve import preview
+from helpers.corpus.sources import pinned
 from helpers.files import write_json
-from helpers.text.cleaning import repair
-from helpers.text.readers import open_binary, read
-from helpers.text.scrubbing import scrub
-from helpers.text.sieve import preview
-from helpers.text.sources import pinned
-from helpers.workspace import software
+from helpers.reading.readers import open_binary, read
+from helpers.run.folder import software
 
 FOREIGN = ("arabic", "french", "german", "italian", "portuguese", "spanish")
 PRIVATE = ("EMAIL_ADDRESS", "PHONE_NUMBER", "CREDIT_CARD", "IBAN_CODE")

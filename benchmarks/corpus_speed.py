@@ -17,13 +17,13 @@ from pathlib import Path
 
 import psutil
 
+from helpers.corpus.sources import pinned
 from helpers.files import write_json
-from helpers.text.readers import read
-from helpers.text.sources import pinned
-from helpers.workspace import software
+from helpers.reading.readers import read
+from helpers.run.folder import software
 
 EMOJI = ("eyes", "face_with_tears_of_joy", "fire", "loudly_crying_face", "melting_face", "skull", "thinking_face")
-BUILD = """import sys; from helpers.text.corpus import build; from helpers.workspace import Run
+BUILD = """import sys; from helpers.corpus.build import build; from helpers.run.folder import Run
 build(Run.open(out=sys.argv[2], data=sys.argv[1]))"""
 CORES = os.cpu_count() or 1
 

@@ -15,12 +15,12 @@ import numpy as np
 import polars as pl
 
 from helpers import load
+from helpers.dials.register import DIALS
 from helpers.files import write_json
 from helpers.report import evaluation, scorecard
 from helpers.report.metrics import interval
-from helpers.series import run_series
-from helpers.text.register import DIALS
-from helpers.workspace import Run, software
+from helpers.run.folder import Run, software
+from helpers.run.series import run_series
 
 SMALL = {
     "documents": 100_000,

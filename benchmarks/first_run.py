@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 
 from helpers.files import read_json, write_json
-from helpers.workspace import software
+from helpers.run.folder import software
 
 with tempfile.TemporaryDirectory() as folder:
     started, peak = time.monotonic(), 0

@@ -10,16 +10,16 @@ scored on training windows that it has not reached, so the held-out text stays u
 import argparse
 from dataclasses import replace
 
-from helpers.config import settings_for
-from helpers.models.llama import Shape
-from helpers.text.loader import Loader
-from helpers.text.tokenizer import Tokenizer
+from helpers.llama.model import Shape
+from helpers.run.folder import Run
+from helpers.run.settings import settings_for
+from helpers.tokens.loader import Loader
+from helpers.tokens.tokenizer import Tokenizer
 from helpers.training import devices
 from helpers.training.learner import Learner
 from helpers.training.plan import make_plan
 from helpers.training.progress import learning_rate, plateau_steps
 from helpers.training.warm_start import token_vectors
-from helpers.workspace import Run
 
 RECIPES = {"peer": ("adamw", 0.037, 0.23), "ours": ("muon", 0.02, 0.6)}  # optimizer, warmup share, decay share
 SCORED_WINDOWS = 128

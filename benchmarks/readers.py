@@ -10,11 +10,11 @@ from pathlib import Path
 
 import polars as pl
 
+from helpers.corpus.sources import parts
 from helpers.errors import UserError, notice
 from helpers.files import write_json
-from helpers.text.readers import read
-from helpers.text.sources import parts
-from helpers.workspace import Run, software
+from helpers.reading.readers import read
+from helpers.run.folder import Run, software
 
 ROWS = 200_000
 

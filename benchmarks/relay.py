@@ -12,14 +12,14 @@ from statistics import median
 from unittest.mock import patch
 
 from helpers.files import write_json
-from helpers.relay import steering
+from helpers.relay import actions
 from helpers.relay.packing import pack_notebook
 from helpers.relay.platforms import open_platform
 from helpers.relay.session import work
 from helpers.relay.state import Relay
 from helpers.relay.stores import FolderStore
+from helpers.run.folder import Run, notebook_path, software
 from helpers.training import loop
-from helpers.workspace import Run, notebook_path, software
 
 ROOT = Path(__file__).parents[1]
 sys.path.append(str(ROOT / "tests"))
@@ -63,7 +63,7 @@ def slow_store(folder: Path) -> dict:
     """The training thread's time in saves, local writing included, while an upload outlasts the interval."""
     relay, waits, save = Relay(FolderStore(folder / "store")), [], loop._Training.save
     relay.store.create()
-    steering.start(relay, Run.open("smoke", folder / "run", overrides={"steps": 1000, "compile": "off"}))
+    actions.start(relay, Run.open("smoke", folder / "run", overrides={"steps": 1000, "compile": "off"}))
     upload = relay.store.upload
 
     def slow_upload(path: str, file: Path) -> None:
@@ -77,7 +77,7 @@ def slow_store(folder: Path) -> dict:
 
     with patch.object(relay.store, "upload", slow_upload), patch.object(loop._Training, "save", timed_save):
         work(relay, open_platform("local"))
-    stepping = steering.fetch(relay, folder / "fetched").result("training")["seconds"]
+    stepping = actions.fetch(relay, folder / "fetched").result("training")["seconds"]
     return {
         "checkpoints": len(waits),
         "seconds": stepping,

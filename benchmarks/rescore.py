@@ -6,8 +6,8 @@ python benchmarks/rescore.py outputs/rescored
 import shutil
 import sys
 
-from helpers.series import run_series
-from helpers.workspace import Run, shipped_folder
+from helpers.run.folder import Run, shipped_folder
+from helpers.run.series import run_series
 
 shipped, run = shipped_folder() / "model", Run.open("reference", sys.argv[1])
 if (run / "results/training.json").exists():

@@ -8,8 +8,8 @@ import sys
 from pathlib import Path
 
 from helpers.files import aside, files_under, write_text
-from helpers.models.export import card_at
-from helpers.workspace import Run
+from helpers.llama.export import card_at
+from helpers.run.folder import Run
 
 SHIPPED = Path(__file__).parents[1] / "outputs/reference"
 

@@ -12,10 +12,10 @@ from pathlib import Path
 import polars as pl
 
 from helpers import load
-from helpers.models.search import Steering
 from helpers.report import evaluation, quality, scorecard
 from helpers.report.metrics import shown
-from helpers.workspace import Run
+from helpers.run.folder import Run
+from helpers.writing.steering import Steering
 
 folder, count, *trials = sys.argv[1:]
 run, writer = Run.open(out=folder), load(folder)

@@ -1,5 +1,5 @@
-"""`python -m helpers` is the `regdial` command."""
+"""`python -m regdial` is the `regdial` command."""
 
-from helpers.cli import main
+from .cli import main
 
 raise SystemExit(main())

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from helpers.errors import UserError
+from .errors import UserError
 
 FORMAT = 1  # of every stored JSON file; Parquet, shards and weights are versioned by the JSON beside them
 

@@ -73,7 +73,7 @@ def prepared(tmp_path_factory):
 @cache
 def _straight(root):
     folder = shutil.copytree(_prepared(root), root / "relay-straight")
-    imports = "import sys; from helpers.training.loop import train; from helpers.workspace import Run"
+    imports = "import sys; from helpers.training.loop import train; from helpers.run.folder import Run"
     _python("-c", f"{imports}; train(Run.open(out=sys.argv[1]))", folder)
     return sha256(max(folder.glob("checkpoints/step_*")) / "weights.safetensors")
 

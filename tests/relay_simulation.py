@@ -18,7 +18,7 @@ from helpers.relay.hub import hub_failure
 from helpers.relay.lease import Lease
 from helpers.relay.platforms import Busy, Platform
 from helpers.relay.state import Relay, current_step, named_blobs, new_state
-from helpers.relay.stores import STATE_FILE, Snapshot, Unavailable
+from helpers.relay.stores import STATE_FILE, StoredState, Unavailable
 from helpers.relay.tick import tick
 
 LEASE, LAST_STEP, PLATEAU, STORMY_UNTIL, GIVE_UP = 1800, 6, 4, 30_000, 150_000
@@ -46,7 +46,7 @@ class Store:
         return result
 
     def read(self):
-        return self._call("read", lambda: Snapshot(str(self.world.head), self.world.text, set(self.world.paths)))
+        return self._call("read", lambda: StoredState(str(self.world.head), self.world.text, set(self.world.paths)))
 
     def upload(self, path, file):
         self.world.wait(self.world.dice.uniform(10, 400))

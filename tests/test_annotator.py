@@ -10,12 +10,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from helpers import Register, measure
+from helpers.corpus.repair import cap_runs
+from helpers.corpus.scrubbing import PLACEHOLDERS
+from helpers.dials.annotator import Annotator
+from helpers.dials.register import DIALS
+from helpers.dials.tally import Tallier
 from helpers.errors import UserError
 from helpers.report.evidence import evidence_html
-from helpers.text.annotator import Annotator
-from helpers.text.cleaning import cap_runs
-from helpers.text.register import DIALS, PLACEHOLDERS
-from helpers.text.tally import Tallier
 
 FORMAL = "The delivery was delayed; therefore, the department postponed the inspection."
 PIECES = [
@@ -85,7 +86,7 @@ def test_the_array_arithmetic_equals_a_plain_loop_and_its_evidence_adds_up(plain
 
 
 def test_tokens_remembered_from_earlier_batches_count_the_same(monkeypatch):
-    monkeypatch.setattr("helpers.text.tally._SLOTS", 16)  # so that tokens compete for slots
+    monkeypatch.setattr("helpers.dials.tally._SLOTS", 16)  # so that tokens compete for slots
     tallier = Tallier(Annotator.shipped().terms)
     texts = [f"{piece} no cap word{n % 7} Sooo" for n, piece in enumerate(PIECES[:-2] * 3)]
     batches = list(tallier.of_texts(pl.Series(texts), batch_bytes=200))

@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from helpers.config import Settings
-from helpers.text.cleaning import cap_runs, repair
-from helpers.text.filters import unsafe
-from helpers.text.scrubbing import scrub
-from helpers.text.sieve import preview
+from helpers.corpus.filters import unsafe
+from helpers.corpus.repair import cap_runs, repair
+from helpers.corpus.scrubbing import scrub
+from helpers.corpus.sieve import preview
+from helpers.run.settings import Settings
 
 
 def one(step, text):

@@ -13,11 +13,12 @@ import psutil
 import pytest
 import wordfreq
 
+from helpers.corpus import build as corpus
+from helpers.corpus import duplicates, sieve
+from helpers.corpus.routing import words_of
 from helpers.errors import UserError
 from helpers.files import content_digest
-from helpers.text import corpus, duplicates, sieve
-from helpers.text.routing import words_of
-from helpers.workspace import Run
+from helpers.run.folder import Run
 
 HINGLISH = "yaar ye movie bahut acchi thi"
 
@@ -151,7 +152,7 @@ def wait_for(condition):
 
 def test_a_killed_job_leaves_no_workers_and_resumes_to_the_same_bytes(three_files, tmp_path):
     data, result, digest = three_files
-    script = "import sys; from helpers.text.corpus import Run, build; build(Run.open(out=sys.argv[1]))"
+    script = "import sys; from helpers.corpus.build import Run, build; build(Run.open(out=sys.argv[1]))"
     Run.open(out=tmp_path, data=str(data), overrides={"workers": 2})
     job = psutil.Popen([sys.executable, "-c", script, tmp_path], stderr=subprocess.DEVNULL)
     wait_for(lambda: any(tmp_path.glob(".corpus-work/*/[0-9].parquet")))

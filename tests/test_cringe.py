@@ -5,10 +5,10 @@ import json
 import pytest
 
 from helpers.cli import main
-from helpers.text.annotator import Annotator
-from helpers.text.cringe import Setting
-from helpers.text.formality import CLASSIC
-from helpers.text.register import DIALS
+from helpers.dials.annotator import Annotator
+from helpers.dials.cringe import Setting
+from helpers.dials.formality import CLASSIC
+from helpers.dials.register import DIALS
 
 THINGS = "budget schedule proposal contract survey inspection agenda report invoice licence".split()
 OFFICE = [f"The {a} was reviewed by the committee in connection with the {b}." for a in THINGS for b in THINGS[:4]]

@@ -6,12 +6,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from helpers.config import PROFILES
+from helpers.corpus.conversations import SAMPLE
 from helpers.errors import UserError
+from helpers.gru import lanes, preparation
+from helpers.gru.alphabet import BOS, SYMBOLS, Turn, encode, spell, transliterate
+from helpers.reading import transcripts
 from helpers.report.baselines import Ngram, xz_bits
-from helpers.text import dialogue, lanes, transcripts
-from helpers.text.alphabet import BOS, SYMBOLS, Turn, encode, spell, transliterate
-from helpers.text.conversations import SAMPLE
+from helpers.run.settings import PROFILES
 
 SETTINGS = PROFILES["dialogue-smoke"]
 TALKS = list(transcripts.read(SAMPLE, Counter()))
@@ -19,7 +20,7 @@ TALKS = list(transcripts.read(SAMPLE, Counter()))
 
 def prepared(*extra, talks=TALKS, **changes):
     tally = Counter()
-    return dialogue.prepare({"log": [*talks, *extra]}, replace(SETTINGS, **changes), tally), +tally
+    return preparation.prepare({"log": [*talks, *extra]}, replace(SETTINGS, **changes), tally), +tally
 
 
 def test_a_ninth_speaker_takes_the_slot_idle_longest():
@@ -50,7 +51,7 @@ def test_every_change_has_a_counted_reason_and_no_name_reaches_the_ids():
 
 def test_speakers_names_leave_the_text_and_a_bot_of_two_stays():
     talk = [Turn("system", "be kind"), Turn("Bo Jones", "ask @Ann Lee"), Turn("Ann Lee", "Bo, I am here")]
-    talks = dialogue.wanted_turns([talk, [talk[0], Turn("user", "hi"), Turn("bot", "yo")]], SETTINGS, Counter())
+    talks = preparation.wanted_turns([talk, [talk[0], Turn("user", "hi"), Turn("bot", "yo")]], SETTINGS, Counter())
     assert [[turn.text for turn in turns] for turns in talks] == [["ask someone", "I am here"], ["hi", "yo"]]
 
 
@@ -88,7 +89,7 @@ def test_a_log_that_cannot_be_learned_from_says_why(talks, said):
 
 
 def test_each_lane_goes_on_where_it_stopped_and_gets_the_conversations_in_turn():
-    loader = lanes.Lanes([np.array([BOS, 10 + n, 10 + n]) for n in range(6)], lanes=2, span=3)
+    loader = lanes.LaneLoader([np.array([BOS, 10 + n, 10 + n]) for n in range(6)], lanes=2, span=3)
     batches = [loader.take(lanes.STAGE, 2) for _ in range(4)]
     assert [batch.inputs[:, 1].tolist() for batch in batches] == [[10, 11], [12, 13], [14, 15], [10, 11]]
     assert (batches[0].targets[:, :-1] == batches[0].inputs[:, 1:]).all()

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
+from helpers.dials.annotator import Annotator
 from helpers.files import read_json
-from helpers.models.folder import read_shape
+from helpers.llama.folder import read_shape
 from helpers.report import figures
 from helpers.report.metrics import shown
-from helpers.text.annotator import Annotator
 
 ROOT = Path(__file__).parents[1]
 PAGES, REFERENCE = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))], ROOT / "outputs/reference"

@@ -3,9 +3,9 @@ import polars as pl
 import pytest
 import tiny
 
-from helpers.models.writer import Writer
+from helpers.dials.annotator import Annotator
 from helpers.report import evaluation, metrics
-from helpers.text.annotator import Annotator
+from helpers.writing.writer import Writer
 
 
 def test_the_interval_agrees_with_the_normal_approximation():

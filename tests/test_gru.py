@@ -13,19 +13,20 @@ import torch
 import torch.nn.functional as F
 from relay_parts import ONE_THREAD
 
-from helpers.config import PROFILES
 from helpers.errors import UserError
 from helpers.files import read_json, sha256
-from helpers.models.gru import Gru, _dropped
-from helpers.models.gru_folder import GruShape, first_weights
+from helpers.gru import int8 as gru_int8
+from helpers.gru import lanes, trials
+from helpers.gru.folder import GruShape, first_weights
+from helpers.gru.model import Gru, _dropped
+from helpers.gru.track import gru_learner
 from helpers.report.dialogue import int8_costs, random_batch
-from helpers.text import lanes
-from helpers.text.loader import Batch
-from helpers.training import checkpoints, gru_int8, gru_trials
-from helpers.training.gru_track import gru_learner
+from helpers.run.folder import Run
+from helpers.run.settings import PROFILES
+from helpers.tokens.loader import Batch
+from helpers.training import checkpoints
 from helpers.training.loop import Control, train
 from helpers.training.progress import learning_rate, plateau_steps
-from helpers.workspace import Run
 
 SETTINGS = replace(PROFILES["dialogue-smoke"], dropout=False, device="cpu")
 
@@ -159,12 +160,12 @@ def test_int8_really_stores_less_and_rounds_each_weight_once_a_step(monkeypatch)
 
 def test_an_option_that_fails_its_gate_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(gru_int8, "int8_product", lambda a, b: -(a @ (b[0] * b[1])))
-    with pytest.raises(UserError, match=f"past {gru_trials.PARITY_LOSS}"):
+    with pytest.raises(UserError, match=f"past {trials.PARITY_LOSS}"):
         train(prepared(tmp_path, int8="backward"))
 
 
 def test_notebook_12_goes_from_a_users_log_to_a_model_that_chats(regdial, tmp_path):
-    from helpers.text.conversations import SAMPLE
+    from helpers.corpus.conversations import SAMPLE
 
     log = [f"1/2/24, 9:15 - {line}" for line in SAMPLE.read_text(encoding="utf-8").split("\n") if line]
     (tmp_path / "chat.txt").write_text("\n".join(log), encoding="utf-8")

@@ -7,10 +7,10 @@ import pytest
 import tiny
 import torch
 
-from helpers.config import PROFILES, settings_for
 from helpers.errors import UserError
-from helpers.models.llama import Shape
+from helpers.llama.model import Shape
 from helpers.report.speed import peak_bytes
+from helpers.run.settings import PROFILES, settings_for
 from helpers.training import devices, optimizers
 from helpers.training.learner import Learner
 from helpers.training.plan import Plan, make_plan, memory_needed

@@ -7,12 +7,12 @@ import tarfile
 import polars as pl
 import pytest
 
+from helpers.corpus.filters import objections
+from helpers.dials import fitting, lexicon_build, refresh, usage
+from helpers.dials.annotator import Annotator
+from helpers.dials.formality import CLASSIC
+from helpers.dials.lexicon import with_changes
 from helpers.errors import UserError
-from helpers.text import layers, ratings, refresh, usage
-from helpers.text.annotator import Annotator
-from helpers.text.filters import objections
-from helpers.text.formality import CLASSIC
-from helpers.text.lexicon import with_changes
 
 TERMS = Annotator.shipped().terms
 
@@ -23,9 +23,9 @@ def changed(tmp_path, text, encoding="utf-8"):
 
 
 def test_the_shipped_lexicon_is_built_from_todays_word_lists():
-    listed = {term[:5] for source in layers._OUR_LISTS for term in layers.word_list(source)}
+    listed = {term[:5] for source in lexicon_build._OUR_LISTS for term in lexicon_build.word_list(source)}
     shipped = {term[:5] for term in TERMS if term.source != "dumps"}
-    assert shipped <= listed, "run `python -m helpers.text.refresh`"
+    assert shipped <= listed, "run `python -m helpers.dials.refresh`"
     assert {row[0].lower() for row in listed} == {row[0].lower() for row in shipped}
 
 
@@ -85,10 +85,10 @@ def test_the_build_dates_terms_and_admits_only_listed_headwords(tmp_path, monkey
     }
     for name, text in files.items():
         (tmp_path / name).write_bytes(gzip.compress(text.encode()))
-    for module in (layers, usage):
+    for module in (lexicon_build, usage):
         monkeypatch.setattr(module, "pinned", lambda local: tmp_path / local.split("/")[-1])
-    monkeypatch.setattr(layers, "CHAT", {"2015": ["old.txt.gz"], "2023": ["new.txt.gz"]})
-    terms, funnel = layers.build_lexicon()
+    monkeypatch.setattr(lexicon_build, "CHAT", {"2015": ["old.txt.gz"], "2023": ["new.txt.gz"]})
+    terms, funnel = lexicon_build.build_lexicon()
     dated = {term.term: (term.first_seen, term.status) for term in terms}
     assert {term.term for term in terms if term.source == "dumps"} == {"yoink", "wywh"}
     assert funnel == {"headwords": 4, "single words": 4, "not ordinary": 3, "admitted": 1}
@@ -108,7 +108,7 @@ def test_without_the_data_the_shipped_lexicon_and_weights_stand_in(monkeypatch, 
 
 
 def test_tokenised_ratings_are_joined_before_fitting():
-    assert ratings.as_typed("I did n't , it 's gon na rain : )") == "I didn't, it's gonna rain :)"
+    assert fitting.as_typed("I did n't , it 's gon na rain : )") == "I didn't, it's gonna rain :)"
 
 
 def test_the_fit_recovers_planted_word_effects_and_not_shuffled_ones():
@@ -116,9 +116,9 @@ def test_the_fit_recovers_planted_word_effects_and_not_shuffled_ones():
     chosen = [rng.choices(list(effects), k=4) for _ in range(900)]
     scores = [0.5 + sum(map(effects.get, words)) + rng.gauss(0, 0.02) for words in chosen]
     rated = pl.DataFrame({"genre": ["a", "b"] * 450, "text": map(" ".join, chosen), "rating": scores})
-    fitted = Annotator([], ratings.fit(rated[:700], [], {}))
-    value, low, high = ratings.agreement(fitted, rated[700:])["mean"]
+    fitted = Annotator([], fitting.fit(rated[:700], [], {}))
+    value, low, high = fitting.agreement(fitted, rated[700:])["mean"]
     assert 0.9 < low <= value <= high
     assert fitted.weights.words["lemon"] > 200 and fitted.weights.words["melon"] < -200
     shuffled = rated[700:].with_columns(pl.col("rating").shuffle(0))
-    assert abs(ratings.agreement(fitted, shuffled)["mean"][0]) < 0.25
+    assert abs(fitting.agreement(fitted, shuffled)["mean"][0]) < 0.25

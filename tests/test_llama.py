@@ -6,10 +6,10 @@ import tiny
 import torch
 import torch.nn.functional as F
 
-from helpers.config import PROFILES
-from helpers.models import attention, checks, loss
-from helpers.models.llama import Llama, Shape
+from helpers.llama import attention, checks, loss
+from helpers.llama.model import Llama, Shape
 from helpers.report.peer import transformers_twin
+from helpers.run.settings import PROFILES
 
 PUBLISHED = {"125m": 125_851_392, "400m": 396_418_176, "1b": 1_255_245_824}
 

@@ -17,15 +17,15 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig, Llama
 from helpers import Register, load
 from helpers.errors import UserError
 from helpers.files import read_json
-from helpers.models.adapters import adapt, tuned_shape
-from helpers.models.chat import Chat
-from helpers.models.export import PRETRAINED_TOLERANCE, TOLERANCE, logit_gaps, passes
-from helpers.models.foreign import stored_tokenizer
+from helpers.llama.adapters import adapt, tuned_shape
+from helpers.llama.export import PRETRAINED_TOLERANCE, TOLERANCE, logit_gaps, passes
+from helpers.llama.foreign import stored_tokenizer
 from helpers.report import widgets
-from helpers.text.loader import NO_TARGET, Batch
-from helpers.text.tokenizer import Message, Tokenizer
+from helpers.run.folder import Run
+from helpers.tokens.loader import NO_TARGET, Batch
+from helpers.tokens.tokenizer import Message, Tokenizer
 from helpers.training import checkpoints
-from helpers.workspace import Run
+from helpers.writing.chat import Chat
 
 TEMPLATE = "{% for m in messages %}<s>{{ m.role }}: {{ m.content }}</s>{% endfor %}<s>assistant:"
 

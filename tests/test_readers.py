@@ -18,8 +18,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from helpers.errors import UserError
-from helpers.text.readers import open_binary, read
-from helpers.text.records import iso_date
+from helpers.reading.readers import open_binary, read
+from helpers.reading.records import iso_date
 
 TEXTS = ["hello, café friends", "that’s so good; really", 'he said "no" twice']
 CSV = 'id,text\n1,"hello, café friends"\n2,that’s so good; really\n3,"he said ""no"" twice"\n'

@@ -11,7 +11,7 @@ from relay_parts import Clock, begin, holder, publish
 from helpers.cli import main
 from helpers.errors import UserError
 from helpers.files import files_under, sha256
-from helpers.relay import steering
+from helpers.relay import actions
 from helpers.relay.bundles import Damaged, receive
 from helpers.relay.lease import Lease, LeaseRefused
 from helpers.relay.ledger import Quota, queued, reconcile, summary
@@ -20,7 +20,7 @@ from helpers.relay.platforms import Platform, Refused
 from helpers.relay.state import current_step
 from helpers.relay.stores import FolderStore, open_store
 from helpers.relay.tick import tick
-from helpers.workspace import notebook_path
+from helpers.run.folder import notebook_path
 
 
 class Cloud(Platform):
@@ -104,7 +104,7 @@ def test_three_sessions_that_end_on_one_step_halt_the_run_until_it_is_started_ag
     assert summary(relay.read(), clock.now)["state"] == "halted"
     with pytest.raises(UserError, match="relay start"):
         holder(relay)
-    steering.resume(relay, {"lease_seconds": "60"})
+    actions.resume(relay, {"lease_seconds": "60"})
     assert tick(relay, [cloud]).message.startswith("Dispatched")
 
 

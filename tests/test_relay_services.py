@@ -11,7 +11,7 @@ from fake_services import REPO, TOKEN, FakeHub, FakeKaggle, call, client_environ
 from relay_parts import straight_weights
 
 from helpers.relay.packing import pack_notebook, pack_session
-from helpers.workspace import notebook_path
+from helpers.run.folder import notebook_path
 
 HUB1 = os.environ.get("REGDIAL_HUB1", "") and str(Path(os.environ["REGDIAL_HUB1"]).resolve())
 NO_HUB1 = pytest.mark.skipif(not HUB1, reason="pip install --target DIR huggingface_hub==1.11.0; set REGDIAL_HUB1=DIR")

@@ -17,14 +17,14 @@ from relay_parts import ONE_THREAD, holder, prepared, straight_weights
 from helpers.cli import main
 from helpers.errors import UserError
 from helpers.files import read_json, sha256
-from helpers.relay import hold, steering
+from helpers.relay import actions, hold
 from helpers.relay.ledger import summary
 from helpers.relay.platforms import open_platform
 from helpers.relay.session import work
 from helpers.relay.state import Relay, current_step
 from helpers.relay.stores import FolderStore, StoreFull, Unavailable
-from helpers.series import execute
-from helpers.workspace import Run
+from helpers.run.folder import Run
+from helpers.run.series import execute
 
 LOCAL = open_platform("local")
 
@@ -38,7 +38,7 @@ def start(tmp_path, tmp_path_factory, monkeypatch):
     def begin(**overrides):
         relay = Relay(FolderStore(tmp_path / "store"))
         relay.store.create()
-        steering.start(relay, Run.open(out=prepared(tmp_path_factory), overrides=overrides | {"compile": "off"}))
+        actions.start(relay, Run.open(out=prepared(tmp_path_factory), overrides=overrides | {"compile": "off"}))
         return relay
 
     return begin
@@ -192,12 +192,12 @@ def test_finish_ends_early_and_a_branch_gives_a_second_ending_beside_the_first(s
     assert main(["relay", "start", "--store", relay.store.name, "--branch", "--set", "steps=30"]) == 0
     work(relay, LOCAL)
     assert (status(relay)["decay_start"], status(relay)["step"]) == (21, 30)
-    early, late = steering.fetch(relay, tmp_path / "early", ending=1), steering.fetch(relay, tmp_path / "late")
+    early, late = actions.fetch(relay, tmp_path / "early", ending=1), actions.fetch(relay, tmp_path / "late")
     assert (early.result("training")["step"], late.result("training")["step"]) == (4, 30)
     assert early.done("06") and late.done("06")
     assert sha256(early / "model/model.safetensors") != sha256(late / "model/model.safetensors")
     with pytest.raises(UserError, match="holds other files"):
-        steering.fetch(relay, tmp_path / "early")
+        actions.fetch(relay, tmp_path / "early")
 
 
 def test_a_watching_tick_runs_local_sessions_to_the_end_on_two_ranks(start, regdial, tmp_path):
@@ -207,17 +207,17 @@ def test_a_watching_tick_runs_local_sessions_to_the_end_on_two_ranks(start, regd
     watched = regdial("relay", "tick", "--store", relay.store.name, "--watch", 0.3, cwd=tmp_path)
     assert "The run is finished" in watched.stdout, watched.stderr
     assert json.loads(regdial("relay", "status", "--store", relay.store.name, "--json").stdout)["sessions"] == 1
-    assert steering.fetch(relay, tmp_path / "home").result("training")["plan"]["hardware"].startswith("2 x")
+    assert actions.fetch(relay, tmp_path / "home").result("training")["plan"]["hardware"].startswith("2 x")
 
 
 def test_a_run_passes_from_two_ranks_to_one_and_back(start, regdial, tmp_path):
     relay = start(steps=60, ranks=2)
     for ranks, seconds in ((2, 0.01), (1, 0.01), (2, 0)):  # a session with no time left still makes a step
-        steering.resume(relay, {"ranks": ranks})
+        actions.resume(relay, {"ranks": ranks})
         done = regdial("relay", "work", "--store", relay.store.name, "--seconds", seconds)
         assert done.returncode == 0, done.stderr
     assert [(line["first_step"], line["last_step"]) for line in relay.read()["sessions"]] == [(0, 1), (1, 2), (2, 60)]
-    assert steering.fetch(relay, tmp_path / "home").result("training")["plan"]["hardware"].startswith("2 x")
+    assert actions.fetch(relay, tmp_path / "home").result("training")["plan"]["hardware"].startswith("2 x")
 
 
 def test_notebook_10_kills_sessions_and_draws_their_timeline(tmp_path):

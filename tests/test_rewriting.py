@@ -3,11 +3,11 @@ import polars as pl
 import pytest
 
 from helpers import Register, measure
-from helpers.text.annotator import Annotator
-from helpers.text.lexicon import with_changes
-from helpers.text.register import DIALS
-from helpers.text.rewriting import Rewriter, copies
-from helpers.text.tokenizer import Tokenizer
+from helpers.dials.annotator import Annotator
+from helpers.dials.lexicon import with_changes
+from helpers.dials.register import DIALS
+from helpers.tokens.copies import Rewriter, copies
+from helpers.tokens.tokenizer import Tokenizer
 
 PLAIN = "I really love this song because it is so very good. You should hear it before tomorrow."
 

@@ -5,12 +5,12 @@ import tiny
 import torch
 
 from helpers import Register, load
+from helpers.dials.annotator import Annotator
 from helpers.errors import UserError
-from helpers.models import export as exporting
-from helpers.models.folder import save_model
-from helpers.models.sampling import Sampling, choose, steps
+from helpers.llama import export as exporting
+from helpers.llama.folder import save_model
 from helpers.report.peer import transformers_twin
-from helpers.text.annotator import Annotator
+from helpers.writing.sampling import Sampling, choose, steps
 
 GREEDY = Sampling(max_tokens=20, temperature=0)
 

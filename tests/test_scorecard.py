@@ -8,9 +8,9 @@ import pytest
 import torch
 
 from helpers import load
+from helpers.dials.annotator import Annotator
 from helpers.files import read_json
 from helpers.report import evaluation, figures, quality, scorecard
-from helpers.text.annotator import Annotator
 
 
 def test_the_cheat_gets_the_register_right_and_is_exposed(smoke):

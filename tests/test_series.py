@@ -16,9 +16,9 @@ import pytest
 from helpers import Register, load
 from helpers.errors import UserError
 from helpers.files import sha256
-from helpers.series import execute
+from helpers.run.folder import STAGES, Run
+from helpers.run.series import execute
 from helpers.training import checkpoints
-from helpers.workspace import STAGES, Run
 
 ROOT = Path(__file__).parents[1]
 
@@ -161,7 +161,7 @@ def test_say_writes_a_json_line_for_each_request_in_order(smoke, regdial):
 def test_an_installed_wheel_writes_with_no_training(smoke, tmp_path):
     site = smoke.parents[2] / "site"
     script = (
-        "import helpers.models.writer as w, helpers; print(w.find_model()); print(helpers.load().write('so', seed=0))"
+        "import helpers.writing.writer as w, helpers; print(w.find_model()); print(helpers.load().write('so', seed=0))"
     )
     done = subprocess.run(
         [sys.executable, "-c", script],

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from helpers.errors import UserError
 from helpers.files import read_json
-from helpers.text import mixture, shards
-from helpers.text.loader import NO_TARGET, Batch, Loader
+from helpers.tokens import mixture, shards
+from helpers.tokens.loader import NO_TARGET, Batch, Loader
 
 TOKENIZER = tiny.tokenizer()
 

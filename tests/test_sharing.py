@@ -13,7 +13,7 @@ import pytest
 from fake_services import REPO, TOKEN, FakeHub, call, client_environment
 
 from helpers import Register, load
-from helpers.text.register import PRESETS
+from helpers.dials.register import PRESETS
 
 
 @pytest.fixture

@@ -15,14 +15,14 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
+from helpers.corpus.sources import check, parts, pinned, sources_for
+from helpers.dials.annotator import Annotator
+from helpers.dials.register import LEVELS
 from helpers.errors import UserError
-from helpers.text import downloads, hub
-from helpers.text.annotator import Annotator
-from helpers.text.corpora import PARSERS
-from helpers.text.readers import open_binary
-from helpers.text.register import LEVELS
-from helpers.text.sources import check, parts, pinned, sources_for
-from helpers.workspace import Run
+from helpers.reading import downloads, hub
+from helpers.reading.corpora import PARSERS
+from helpers.reading.readers import open_binary
+from helpers.run.folder import Run
 
 
 @pytest.fixture

@@ -6,12 +6,12 @@ import pytest
 import tiny
 import torch
 
-from helpers.config import settings_for
-from helpers.models.llama import Shape
+from helpers.llama.model import Shape
 from helpers.report.peer import Peer
 from helpers.report.speed import peak_bytes, race
-from helpers.series import execute
-from helpers.text.loader import Loader
+from helpers.run.series import execute
+from helpers.run.settings import settings_for
+from helpers.tokens.loader import Loader
 from helpers.training.learner import Learner
 from helpers.training.plan import Plan
 

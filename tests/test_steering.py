@@ -8,14 +8,16 @@ import tiny
 import torch
 
 from helpers import Register, load
+from helpers.corpus import filters
+from helpers.corpus.scrubbing import PLACEHOLDERS
+from helpers.dials import reach
+from helpers.dials.annotator import Annotator
+from helpers.dials.register import PRESETS
 from helpers.files import files_under
-from helpers.models.sampling import Decoder, Sampling
-from helpers.models.search import Steering
-from helpers.models.writer import find_model
 from helpers.report.cheat import stuffed
-from helpers.text import filters, reach
-from helpers.text.annotator import Annotator
-from helpers.text.register import PLACEHOLDERS, PRESETS
+from helpers.writing.sampling import Decoder, Sampling
+from helpers.writing.steering import Steering
+from helpers.writing.writer import find_model
 
 
 @pytest.fixture(scope="module")

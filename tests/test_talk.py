@@ -9,14 +9,14 @@ import torch
 import torch.nn.functional as F
 
 from helpers import load_dialogue
+from helpers.corpus.conversations import SAMPLE
 from helpers.errors import UserError
-from helpers.models.finding import find_gru
-from helpers.models.gru import Gru
-from helpers.models.gru_folder import first_weights, load_gru
-from helpers.models.talk import Talker
-from helpers.text import transcripts
-from helpers.text.alphabet import Turn, encode
-from helpers.text.conversations import SAMPLE
+from helpers.gru.alphabet import Turn, encode
+from helpers.gru.folder import first_weights, load_gru
+from helpers.gru.model import Gru
+from helpers.gru.talk import Talker
+from helpers.llama.finding import find_gru
+from helpers.reading import transcripts
 
 TALKS = list(transcripts.read(SAMPLE, Counter()))[:5]
 

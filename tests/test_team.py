@@ -71,8 +71,8 @@ def test_one_dead_rank_ends_them_all_and_leaves_a_whole_checkpoint(tmp_path):
 
 
 if __name__ == "__main__":
+    from helpers.run.folder import Run
     from helpers.training import team
-    from helpers.workspace import Run
 
     with team.joined() as leading:
         for leg in sys.argv[1:] if leading else []:

@@ -4,9 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from helpers import Register
+from helpers.corpus.scrubbing import PLACEHOLDERS
+from helpers.dials.register import reachable_levels
 from helpers.errors import UserError
-from helpers.text.register import PLACEHOLDERS, reachable_levels
-from helpers.text.tokenizer import SPECIAL_TOKENS, Tokenizer, round_trip_gate
+from helpers.tokens.tokenizer import SPECIAL_TOKENS, Tokenizer, round_trip_gate
 
 TOKENIZER = tiny.tokenizer()
 

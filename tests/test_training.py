@@ -7,17 +7,17 @@ import safetensors.torch
 import tiny
 import torch
 
-from helpers.config import PROFILES
 from helpers.errors import UserError
 from helpers.files import read_json, sha256
-from helpers.models.llama import Shape
-from helpers.text.loader import Loader
+from helpers.llama.model import Shape
+from helpers.run.folder import Run
+from helpers.run.settings import PROFILES
+from helpers.tokens.loader import Loader
 from helpers.training import checkpoints, meter
 from helpers.training.learner import Learner
 from helpers.training.loop import Control, train
 from helpers.training.progress import Progress, learning_rate, plateau_steps
 from helpers.training.warm_start import token_vectors
-from helpers.workspace import Run
 
 
 class Steps(Control):

@@ -5,8 +5,8 @@ from collections import Counter
 import pytest
 
 from helpers.errors import UserError
-from helpers.text import transcripts
-from helpers.text.alphabet import Turn
+from helpers.gru.alphabet import Turn
+from helpers.reading import transcripts
 
 TALK = [Turn("Ann", "hi, are you there?"), Turn("Bo", "yes: at 10:30"), Turn("Ann", "good")]
 

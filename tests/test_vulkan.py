@@ -9,16 +9,16 @@ import numpy as np
 import pytest
 from test_gru import StopAt, assert_resumes_exactly, last_checkpoint, prepared
 
-from helpers.config import PROFILES
 from helpers.errors import UserError
 from helpers.files import read_json
-from helpers.models.gru_folder import GruShape, first_weights
-from helpers.models.talk import Talker
-from helpers.models.vulkan.device import shared_device
-from helpers.models.vulkan.products import TILES, Matrix, product
+from helpers.gru.alphabet import PAD
+from helpers.gru.folder import GruShape, first_weights
+from helpers.gru.talk import Talker
+from helpers.gru.track import gru_learner
+from helpers.gru.vulkan.device import shared_device
+from helpers.gru.vulkan.products import TILES, Matrix, product
 from helpers.report.dialogue import random_batch
-from helpers.text.alphabet import PAD
-from helpers.training.gru_track import gru_learner
+from helpers.run.settings import PROFILES
 from helpers.training.loop import train
 
 AWKWARD = replace(PROFILES["dialogue-smoke"], width=70, batch=6, context=13, dropout=False, device="cpu")
@@ -95,7 +95,7 @@ def test_clipping_the_clamp_and_the_row_caps_act_as_torchs():
 
 
 def test_with_dropout_the_gradient_is_the_slope_of_the_loss(monkeypatch):
-    monkeypatch.setattr("helpers.training.gru_recipe.SMOOTHING", 0.0)
+    monkeypatch.setattr("helpers.gru.recipe.SMOOTHING", 0.0)
     learner, batch = gru_learner(replace(AWKWARD, backend="vulkan", dropout=True, carry=False)), random_batch(AWKWARD)
     start, memory = learner.weights(), learner.memory()
     learner.backward(batch, seed=5)

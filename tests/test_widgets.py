@@ -9,13 +9,13 @@ import pytest
 from playwright.sync_api import expect
 
 from helpers import Register, load
-from helpers.config import PROFILES
+from helpers.dials.annotator import Annotator
 from helpers.files import read_json
 from helpers.report import views
 from helpers.report.rating import agreement, rating
 from helpers.report.widgets import dials, sample_html
-from helpers.text.annotator import Annotator
-from helpers.workspace import notebook_path
+from helpers.run.folder import notebook_path
+from helpers.run.settings import PROFILES
 
 needs_browser = pytest.mark.skipif(not lab.BROWSER, reason="needs chromium on PATH")
 expect.set_options(timeout=120_000)
@@ -93,7 +93,7 @@ def test_the_five_views_answer_their_controls_in_jupyterlab(smoke, tmp_path):
     ]
     names = f"""from pathlib import Path
 from helpers.report import views
-from helpers.workspace import Run
+from helpers.run.folder import Run
 run = Run.open(out=Path({str(smoke)!r}))
 classic, tokenizer = views.Annotator.shipped(), views.Tokenizer.load(run / "tokenizer.json")
 settings, generation = run.settings, run.result("evaluation")["generation"]"""

@@ -3,14 +3,14 @@
 import numpy as np
 import polars as pl
 
-from helpers.models.llama import Llama, Shape
-from helpers.text import mixture
-from helpers.text.annotator import Annotator
-from helpers.text.loader import Batch
-from helpers.text.register import DIALS, LEVELS
-from helpers.text.shards import pack, write_shards
-from helpers.text.tokenizer import Tokenizer
-from helpers.workspace import Run
+from helpers.dials.annotator import Annotator
+from helpers.dials.register import DIALS, LEVELS
+from helpers.llama.model import Llama, Shape
+from helpers.run.folder import Run
+from helpers.tokens import mixture
+from helpers.tokens.loader import Batch
+from helpers.tokens.shards import pack, write_shards
+from helpers.tokens.tokenizer import Tokenizer
 
 WORDS = "the soup train phone was is very so good late cold new ngl bussin 💀 however , . !".split()
 SETTINGS = {

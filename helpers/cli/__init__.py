@@ -8,8 +8,8 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from helpers import __version__
-from helpers.errors import UserError, notice
+from .. import __version__
+from ..errors import UserError, notice
 
 _MODULES = ("run", "say", "chat", "measure", "clean", "figures", "share", "relay")
 
@@ -28,7 +28,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--version", action="version", version=f"regdial {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name in _MODULES:
-        importlib.import_module(f"helpers.cli.{name}").add_commands(commands)
+        importlib.import_module(f".{name}", __name__).add_commands(commands)
     try:
         args = parser.parse_args(argv)
         code = args.handler(args) or 0

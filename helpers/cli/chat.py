@@ -11,12 +11,12 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from helpers.cli.options import Commands, add_dials, printable, spelt
-from helpers.errors import UserError, notice
-from helpers.text.register import DIALS, Register
+from ..dials.register import DIALS, Register
+from ..errors import UserError, notice
+from .options import Commands, add_dials, printable, spelt
 
 if TYPE_CHECKING:
-    from helpers.models.talk import Talker
+    from ..gru.talk import Talker
 
 _DIAL_HELP = "/slang 2 sets a dial and /slang frees it; /match answers in your register; /reset; /quit"
 _GRU_HELP = "An empty line lets it go on; /save FILE; /load FILE; /reset; /quit"
@@ -48,14 +48,14 @@ def add_commands(commands: Commands) -> None:
 
 
 def _talker(args: argparse.Namespace) -> Talker:
-    from helpers.models.finding import find_gru
-    from helpers.models.talk import Talker
+    from ..gru.talk import Talker
+    from ..llama.finding import find_gru
 
     return Talker.load(find_gru(args.model), args.backend, args.half)
 
 
 def _score(args: argparse.Namespace) -> None:
-    from helpers.text import transcripts
+    from ..reading import transcripts
 
     tally: Counter[str] = Counter()
     conversations = list(transcripts.read(args.file, tally))
@@ -103,8 +103,8 @@ def _with_gru(args: argparse.Namespace) -> Callable[[str], None]:
 
 
 def _with_dials(args: argparse.Namespace, register: Register) -> Callable[[str], None]:
-    from helpers import load
-    from helpers.models.chat import Chat
+    from .. import load
+    from ..writing.chat import Chat
 
     chat, match = Chat(load(args.model), args.seed), args.match
 
@@ -136,8 +136,8 @@ def _with_dials(args: argparse.Namespace, register: Register) -> Callable[[str],
 
 
 def _chat(args: argparse.Namespace) -> None:
-    from helpers.models.finding import find_model
-    from helpers.models.gru_folder import is_gru
+    from ..gru.folder import is_gru
+    from ..llama.finding import find_model
 
     register = Register(**{dial: getattr(args, dial) for dial in DIALS})
     if not 0 <= args.temperature < float("inf"):

@@ -3,9 +3,9 @@
 import argparse
 import json
 
-from helpers.cli.options import Commands
-from helpers.config import Settings
-from helpers.errors import notice
+from ..errors import notice
+from ..run.settings import Settings
+from .options import Commands
 
 _NAMED = 5  # bad rows named on standard error
 
@@ -21,8 +21,8 @@ def add_commands(commands: Commands) -> None:
 def _clean(args: argparse.Namespace) -> None:
     from collections import Counter
 
-    from helpers.text.readers import read
-    from helpers.text.sieve import clean
+    from ..corpus.sieve import clean
+    from ..reading.readers import read
 
     fates: Counter[str | None] = Counter()
     bad = 0

@@ -3,9 +3,9 @@
 import argparse
 from pathlib import Path
 
-from helpers.cli.options import Commands
-from helpers.errors import UserError
-from helpers.workspace import outputs_folder
+from ..errors import UserError
+from ..run.folder import outputs_folder
+from .options import Commands
 
 
 def add_commands(commands: Commands) -> None:
@@ -22,8 +22,8 @@ def _figures(args: argparse.Namespace) -> None:
         if not any(folder.glob("results/*.json")):
             raise UserError(f"{folder} holds no results; give the folder of a run, or make one with `regdial run`.")
 
-    from helpers.report import figures
-    from helpers.report.metrics import shown
+    from ..report import figures
+    from ..report.metrics import shown
 
     for folder in folders:
         print(*figures.redraw(folder), sep="\n")

@@ -10,13 +10,13 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from helpers.cli.options import Commands
-from helpers.errors import UserError, notice
-from helpers.text.register import DIALS
+from ..dials.register import DIALS
+from ..errors import UserError, notice
+from .options import Commands
 
 if TYPE_CHECKING:
-    from helpers.text.annotator import Annotator
-    from helpers.text.readers import Row
+    from ..dials.annotator import Annotator
+    from ..reading.readers import Row
 
 _MAX_CHARS = 1_000_000
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
@@ -41,9 +41,9 @@ def add_commands(commands: Commands) -> None:
 
 
 def _annotator(args: argparse.Namespace) -> Annotator:
-    from helpers.text.annotator import Annotator
-    from helpers.text.formality import CLASSIC
-    from helpers.text.lexicon import with_changes
+    from ..dials.annotator import Annotator
+    from ..dials.formality import CLASSIC
+    from ..dials.lexicon import with_changes
 
     folder = args.model and Path(args.model).expanduser() / "annotator"
     if folder and not folder.is_dir():
@@ -55,7 +55,7 @@ def _annotator(args: argparse.Namespace) -> Annotator:
 
 
 def _rows(file: str, column: str) -> Iterator[Row]:
-    from helpers.text.readers import read
+    from ..reading.readers import read
 
     for row in read(file, column, _MAX_CHARS):
         if row.problem:
@@ -65,7 +65,7 @@ def _rows(file: str, column: str) -> Iterator[Row]:
 
 def sample_of(file: str, column: str) -> list[str]:
     """The texts that a `--like` option stands for."""
-    from helpers.text.cringe import sample
+    from ..dials.cringe import sample
 
     return sample((row.text for row in _rows(file, column) if not row.problem and row.text.strip()), 20_000)
 
@@ -102,9 +102,9 @@ def _measure(args: argparse.Namespace) -> None:
 
 
 def _cringe(args: argparse.Namespace) -> None:
-    from helpers.files import write_text
-    from helpers.text.cringe import Setting
-    from helpers.text.usage import discover, terms_file
+    from ..dials.cringe import Setting
+    from ..dials.usage import discover, terms_file
+    from ..files import write_text
 
     if args.file == args.like == "-":
         raise UserError("standard input can be read only once; give a file for the drafts or for --like.")

@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from dataclasses import fields
 from typing import TypeAlias
 
-from helpers.config import DEFAULT_BASE, PROFILES, Settings, settings_for
-from helpers.errors import UserError
-from helpers.files import read_json
-from helpers.text.register import LEVELS
-from helpers.workspace import Run, run_folder
+from ..dials.register import LEVELS
+from ..errors import UserError
+from ..files import read_json
+from ..run.folder import Run, run_folder
+from ..run.settings import DEFAULT_BASE, PROFILES, Settings, settings_for
 
 Commands: TypeAlias = "argparse._SubParsersAction"
 

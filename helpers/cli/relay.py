@@ -10,12 +10,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from helpers.cli.options import Commands, add_run_options, open_run
-from helpers.errors import UserError, notice
-from helpers.files import write_text
+from ..errors import UserError, notice
+from ..files import write_text
+from .options import Commands, add_run_options, open_run
 
 if TYPE_CHECKING:
-    from helpers.relay.state import Relay
+    from ..relay.state import Relay
 
 
 def _seconds(text: str) -> float:
@@ -25,12 +25,12 @@ def _seconds(text: str) -> float:
 
 
 def add_commands(commands: Commands) -> None:
-    actions = commands.add_parser("relay", help="train over many sessions").add_subparsers(
+    parsers = commands.add_parser("relay", help="train over many sessions").add_subparsers(
         required=True, metavar="ACTION"
     )
 
     def action(handler: Callable[[Relay, argparse.Namespace], None], about: str) -> argparse.ArgumentParser:
-        parser = actions.add_parser(handler.__name__.lstrip("_"), help=about, description=about)
+        parser = parsers.add_parser(handler.__name__.lstrip("_"), help=about, description=about)
         parser.add_argument("--store", required=True, metavar="S", help="a Hub repo (OWNER/NAME) or a folder (./NAME)")
         parser.set_defaults(handler=lambda args: handler(_open(args), args))
         return parser
@@ -73,17 +73,17 @@ def add_commands(commands: Commands) -> None:
 
 
 def _open(args: argparse.Namespace) -> Relay:
-    from helpers.relay.state import Relay
-    from helpers.relay.stores import FREE_HUB_GIGABYTES, open_store
+    from ..relay.state import Relay
+    from ..relay.stores import FREE_HUB_GIGABYTES, open_store
 
     return Relay(open_store(args.store, getattr(args, "storage", None) or FREE_HUB_GIGABYTES))
 
 
 def _start(relay: Relay, args: argparse.Namespace) -> None:
-    from helpers.relay import steering
+    from ..relay import actions
 
     relay.patiently(relay.store.create)
-    if state := steering.stored_run(relay, replacing=bool(args.profile or args.data)):
+    if state := actions.stored_run(relay, replacing=bool(args.profile or args.data)):
         request = state["request"]
         same_data = not args.data or open_run(args).request["data"] == request["data"]
         if (
@@ -96,18 +96,18 @@ def _start(relay: Relay, args: argparse.Namespace) -> None:
             raise UserError("this run's corpus is prepared in sessions; `regdial relay work` runs one here.")
         overrides = {key: value for key, _, value in (pair.partition("=") for pair in args.set or [])}
         overrides |= {"base": args.base} if args.base else {}
-        state = steering.resume(relay, overrides, args.platform, args.branch)
+        state = actions.resume(relay, overrides, args.platform, args.branch)
     elif args.branch:
         raise UserError(f"{relay.store.name} holds no run to branch from; check --store.")
     else:
-        state = steering.start(relay, open_run(args), args.platform, args.prepare)
+        state = actions.start(relay, open_run(args), args.platform, args.prepare)
     action = "fetch" if "06" in state["stages"] else "work" if list(state["platforms"]) == ["local"] else "tick --watch"
     print(f"The run is in {relay.store.name}. Next: regdial relay {action} --store {shlex.quote(args.store)}")
 
 
 def _work(relay: Relay, args: argparse.Namespace) -> None:
-    from helpers.relay.platforms import open_platform
-    from helpers.relay.session import work
+    from ..relay.platforms import open_platform
+    from ..relay.session import work
 
     work(relay, open_platform(args.platform), args.session, args.seconds)
 
@@ -115,10 +115,10 @@ def _work(relay: Relay, args: argparse.Namespace) -> None:
 def _tick(relay: Relay, args: argparse.Namespace) -> None:
     from functools import cache
 
-    from helpers.relay.page import status_page
-    from helpers.relay.platforms import open_platform
-    from helpers.relay.stores import FolderStore, Unavailable
-    from helpers.relay.tick import tick
+    from ..relay.page import status_page
+    from ..relay.platforms import open_platform
+    from ..relay.stores import FolderStore, Unavailable
+    from ..relay.tick import tick
 
     watching, said = args.watch is not None, ""
     platform = cache(lambda name: open_platform(name, watching))  # an attached platform remembers its children
@@ -142,7 +142,7 @@ def _tick(relay: Relay, args: argparse.Namespace) -> None:
 
 
 def _status(relay: Relay, args: argparse.Namespace) -> None:
-    from helpers.relay.ledger import summary
+    from ..relay.ledger import summary
 
     glance = summary(relay.read(), relay.now())
     if args.json:
@@ -155,13 +155,13 @@ def _status(relay: Relay, args: argparse.Namespace) -> None:
 
 
 def _finish(relay: Relay, args: argparse.Namespace) -> None:
-    from helpers.relay.steering import finish
+    from ..relay.actions import finish
 
     print(finish(relay))
 
 
 def _fetch(relay: Relay, args: argparse.Namespace) -> None:
-    from helpers.relay.steering import fetch
+    from ..relay.actions import fetch
 
     run = fetch(relay, args.out, args.ending)
     folder = shlex.quote(str(run.folder))
@@ -173,9 +173,9 @@ def _fetch(relay: Relay, args: argparse.Namespace) -> None:
 
 
 def _pack(relay: Relay, args: argparse.Namespace) -> None:
-    from helpers.relay import packing
-    from helpers.relay.kaggle import Kaggle
-    from helpers.relay.platforms import open_platform
+    from ..relay import packing
+    from ..relay.kaggle import Kaggle
+    from ..relay.platforms import open_platform
 
     platform, store, state = open_platform(args.platform), relay.store.name, relay.read()
     if platform.name != "local" and not store.startswith("hf:"):

@@ -3,9 +3,9 @@
 import argparse
 from pathlib import Path
 
-from helpers.cli.options import Commands, add_run_options, open_run
-from helpers.errors import UserError
-from helpers.workspace import STAGES, STANDALONE, Run
+from ..errors import UserError
+from ..run.folder import STAGES, STANDALONE, Run
+from .options import Commands, add_run_options, open_run
 
 
 def add_commands(commands: Commands) -> None:
@@ -26,7 +26,7 @@ def _run(args: argparse.Namespace) -> None:
         raise UserError(f"--only {unknown[0]} is not a notebook; choose from {', '.join([*STAGES, *STANDALONE])}.")
     run = open_run(args, inherit=bool(only))
 
-    from helpers.series import run_series
+    from ..run.series import run_series
 
     run_series(run, only)
     print(f"The executed notebooks, figures and results are in {run.folder}.")
@@ -37,7 +37,7 @@ def _run(args: argparse.Namespace) -> None:
 
 
 def _train(args: argparse.Namespace) -> None:
-    from helpers.training import checkpoints, loop, team
+    from ..training import checkpoints, loop, team
 
     with team.joined() as leading:
         if leading:

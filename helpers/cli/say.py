@@ -9,13 +9,13 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from helpers.cli.measure import sample_of
-from helpers.cli.options import Commands, add_dials, printable, spelt
-from helpers.errors import UserError, notice
-from helpers.text.register import DIALS, Register
+from ..dials.register import DIALS, Register
+from ..errors import UserError, notice
+from .measure import sample_of
+from .options import Commands, add_dials, printable, spelt
 
 if TYPE_CHECKING:
-    from helpers.text.annotator import Annotator
+    from ..dials.annotator import Annotator
 
 _MOST_TEXTS = 100_000
 
@@ -72,9 +72,9 @@ def _say(args: argparse.Namespace) -> None:
     if not 1 <= args.n * len(registers) <= _MOST_TEXTS:
         raise UserError(f"-n {args.n} asks for {args.n * len(registers):,} texts; ask for 1 to {_MOST_TEXTS:,}.")
 
-    from helpers import load
-    from helpers.models.sampling import Sampling
-    from helpers.models.search import Steering
+    from .. import load
+    from ..writing.sampling import Sampling
+    from ..writing.steering import Steering
 
     sampling, writer = Sampling(args.max_tokens, args.temperature), load(args.model)
     if args.like:

@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
-from helpers.cli.options import Commands
-from helpers.errors import UserError
+from ..errors import UserError
+from .options import Commands
 
 
 def add_commands(commands: Commands) -> None:
@@ -20,9 +20,9 @@ def add_commands(commands: Commands) -> None:
 
 
 def _publish(args: argparse.Namespace) -> None:
-    from helpers.models.finding import find_llama
-    from helpers.models.publishing import publish
-    from helpers.workspace import Run
+    from ..llama.finding import find_llama
+    from ..llama.publishing import publish
+    from ..run.folder import Run
 
     folder = find_llama(args.model)
     if (folder.parent / "run.json").exists() and folder.name == "model":
@@ -36,8 +36,8 @@ def _gguf(args: argparse.Namespace) -> None:
     if args.file.suffix != ".gguf" or args.file.is_dir():
         raise UserError(f"{args.file} would be overwritten; give the name of a file that ends in .gguf.")
 
-    from helpers.models.finding import find_llama
-    from helpers.models.llama_cpp import write_gguf
+    from ..llama.finding import find_llama
+    from ..llama.llama_cpp import write_gguf
 
     write_gguf(find_llama(args.model), args.file)
     print(f"Wrote {args.file} ({args.file.stat().st_size / 1e6:.1f} MB).")

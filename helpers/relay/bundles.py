@@ -12,11 +12,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from helpers.errors import UserError
-from helpers.files import aside, files_under, sha256, write_json
-from helpers.relay.state import INTERMEDIATE, Relay, State
-from helpers.relay.stores import Blob
-from helpers.workspace import Run
+from ..errors import UserError
+from ..files import aside, files_under, sha256, write_json
+from ..run.folder import Run
+from .state import INTERMEDIATE, Relay, State
+from .stores import Blob
 
 
 class Damaged(UserError):

@@ -9,13 +9,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from helpers.errors import notice
-from helpers.files import files_under, remove, sha256
-from helpers.relay.bundles import bundled
-from helpers.relay.lease import Lease
-from helpers.relay.state import Checkpoint, State
-from helpers.relay.stores import Unavailable
-from helpers.training.progress import Progress
+from ..errors import notice
+from ..files import files_under, remove, sha256
+from ..training.progress import Progress
+from .bundles import bundled
+from .lease import Lease
+from .state import Checkpoint, State
+from .stores import Unavailable
 
 _LEAST_PATIENCE_SECONDS = 60.0
 _MARGIN_SECONDS = 900.0

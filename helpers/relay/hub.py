@@ -11,8 +11,8 @@ from typing import Any
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, get_session, get_token
 from huggingface_hub.utils import disable_progress_bars
 
-from helpers.errors import UserError
-from helpers.relay.stores import STATE_FILE, Blob, Snapshot, StoreFull, Unavailable
+from ..errors import UserError
+from .stores import STATE_FILE, Blob, StoredState, StoreFull, Unavailable
 
 _TIMEOUT_SECONDS = 120.0
 
@@ -88,16 +88,16 @@ class HubStore:
         info = self._api.model_info(self._repo)
         return str(info.sha), {file.rfilename for file in info.siblings or []}
 
-    def read(self) -> Snapshot:
+    def read(self) -> StoredState:
         with self._calling(), tempfile.TemporaryDirectory() as empty:
             head, paths = self._listing()
             if ".gitignore" in paths:
                 raise UserError(f"{self._repo} has a .gitignore, which drops files from commits silently; delete it.")
             if STATE_FILE not in paths:
-                return Snapshot(head, None, paths)
+                return StoredState(head, None, paths)
             # At the head's SHA and with no cache: at `main`, a failed request would give back an old copy.
             file = self._api.hf_hub_download(self._repo, STATE_FILE, revision=head, local_dir=empty)
-            return Snapshot(head, Path(file).read_text(encoding="utf-8", errors="replace"), paths)
+            return StoredState(head, Path(file).read_text(encoding="utf-8", errors="replace"), paths)
 
     def upload(self, path: str, file: Path) -> None:
         operation = CommitOperationAdd(path, str(file))

@@ -12,14 +12,14 @@ from datetime import UTC
 from pathlib import Path
 from typing import Any
 
-from helpers.errors import UserError, notice
-from helpers.files import write_text
-from helpers.relay.ledger import Quota
-from helpers.relay.packing import pack_session
-from helpers.relay.platforms import Busy, Platform, Refused, hub_token
-from helpers.relay.remote import TOKEN_FILE
-from helpers.relay.state import Relay, State
-from helpers.relay.stores import Unavailable
+from ..errors import UserError, notice
+from ..files import write_text
+from .ledger import Quota
+from .packing import pack_session
+from .platforms import Busy, Platform, Refused, hub_token
+from .remote import TOKEN_FILE
+from .state import Relay, State
+from .stores import Unavailable
 
 _TIMEOUT_SECONDS = 120
 _MACHINES = {  # machine shape, device, hours in a session, hours in a week

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from helpers.errors import UserError
-from helpers.relay.state import (
+from ..errors import UserError
+from .state import (
     Checkpoint,
     Job,
     Relay,
@@ -21,7 +21,7 @@ from helpers.relay.state import (
     next_job,
     record_stages,
 )
-from helpers.relay.stores import STATE_FILE, Blob, StoreFull, Unavailable
+from .stores import STATE_FILE, Blob, StoreFull, Unavailable
 
 _RETIRED_KEPT = 8  # purged once more each time, as a replaced holder's upload may arrive after its first purge
 _LOSSES_KEPT = 200

@@ -3,7 +3,7 @@
 import math
 from typing import Any, NamedTuple
 
-from helpers.relay.state import Session, State, current_step, live_holder, next_job
+from .state import Session, State, current_step, live_holder, next_job
 
 _WEEK_SECONDS = 7 * 24 * 3600
 _STALLED_SESSIONS = 3

@@ -14,11 +14,11 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from helpers.errors import UserError
-from helpers.files import files_under, write_text
-from helpers.relay.bundles import send
-from helpers.relay.state import Relay, State
-from helpers.workspace import STAGES, notebook_path, shipped_folder
+from ..errors import UserError
+from ..files import files_under, write_text
+from ..run.folder import STAGES, notebook_path, shipped_folder
+from .bundles import send
+from .state import Relay, State
 
 SESSION_NOTEBOOK = "session.ipynb"
 _LIMIT_BYTES = 900_000  # Kaggle refuses a source of 1 MB
@@ -44,7 +44,7 @@ def _notebooks() -> list[Path]:
 def _code() -> str:
     zipped = io.BytesIO()
     with zipfile.ZipFile(zipped, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
-        for file in sorted(_PACKAGE.rglob("*.py")):
+        for file in sorted([*_PACKAGE.rglob("*.py"), *_PACKAGE.glob("moved/*"), _PACKAGE.with_name("regdial.py")]):
             archive.write(file, file.relative_to(_PACKAGE.parent))
         for file in _notebooks():
             archive.write(file, f"helpers/notebooks/{file.name}")

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from html import escape
 
-from helpers.relay.ledger import summary
-from helpers.relay.tick import Report
+from .ledger import summary
+from .tick import Report
 
 _STYLE = (
     "body{font:15px/1.5 system-ui,sans-serif;max-width:52em;margin:2em auto;padding:0 1em}"

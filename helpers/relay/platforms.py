@@ -13,13 +13,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from helpers.errors import UserError, notice
-from helpers.files import write_text
-from helpers.relay.ledger import Quota
-from helpers.relay.packing import SESSION_NOTEBOOK, pack_session
-from helpers.relay.remote import TOKEN_FILE
-from helpers.relay.state import Job, Relay, State
-from helpers.relay.stores import Unavailable
+from ..errors import UserError, notice
+from ..files import write_text
+from .ledger import Quota
+from .packing import SESSION_NOTEBOOK, pack_session
+from .remote import TOKEN_FILE
+from .state import Job, Relay, State
+from .stores import Unavailable
 
 PLATFORMS = ("kaggle-gpu", "kaggle-tpu", "kaggle-cpu", "lightning", "colab", "local")
 _NEEDS_WATCH = "its sessions end with the tick that starts them; use `regdial relay tick --watch`"
@@ -85,7 +85,7 @@ class _Local(Platform):
     def launch(self, store: str, state: State, session: str, seconds: float) -> None:
         for child in self._children.values():
             child.poll()  # reap the earlier ones
-        command = [sys.executable, "-P", "-m", "helpers", "relay", "work", f"--store={store}", f"--session={session}"]
+        command = [sys.executable, "-P", "-m", "regdial", "relay", "work", f"--store={store}", f"--session={session}"]
         self._children[session] = subprocess.Popen([*command, f"--seconds={seconds}"])
 
     def ended(self, state: State, session: str) -> str | None:
@@ -207,7 +207,7 @@ class _Lightning(Platform):
 
 def open_platform(name: str, watching: bool = False) -> Platform:
     """`watching` says that this process stays, so that sessions may run attached to it."""
-    from helpers.relay.kaggle import Kaggle
+    from .kaggle import Kaggle
 
     if name not in PLATFORMS:
         raise UserError(f"'{name}' is not a platform; choose from {', '.join(PLATFORMS)}.")

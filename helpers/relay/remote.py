@@ -13,10 +13,10 @@ from importlib import invalidate_caches, metadata
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from helpers.errors import UserError
+from ..errors import UserError
 
 if TYPE_CHECKING:
-    from helpers.relay.state import Relay
+    from .state import Relay
 
 TOKEN_FILE = "regdial-hub-token.txt"
 _HOME = Path(__file__).parents[2]
@@ -70,9 +70,9 @@ def arrive(store: str, requirements: Sequence[str]) -> Relay:
         os.environ["HF_TOKEN"] = token
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, (str(_HOME), os.environ.get("PYTHONPATH"))))
 
-    from helpers.relay.bundles import receive
-    from helpers.relay.state import Relay
-    from helpers.relay.stores import open_store
+    from .bundles import receive
+    from .state import Relay
+    from .stores import open_store
 
     relay = Relay(open_store(store))
     receive(relay, relay.read()["assets"]["data"], _HOME)
@@ -81,7 +81,7 @@ def arrive(store: str, requirements: Sequence[str]) -> Relay:
 
 def run_session(relay: Relay, platform: str, session: str, seconds: float, began: float) -> None:
     """Run `regdial relay work` as a child of this kernel, with what is left of `seconds` since `began`."""
-    command = [sys.executable, "-P", "-m", "helpers", "relay", "work", f"--store={relay.store.name}"]
+    command = [sys.executable, "-P", "-m", "regdial", "relay", "work", f"--store={relay.store.name}"]
     command += [f"--platform={platform}", f"--session={session}"]
     if seconds:
         command.append(f"--seconds={max(1, seconds - (time.monotonic() - began))}")
@@ -95,9 +95,9 @@ def run_session(relay: Relay, platform: str, session: str, seconds: float, began
 
 def copy_run(relay: Relay, stage: str) -> str:
     """Copy the stored run to `./run`, with all that notebook `stage` reads, and return that folder."""
-    from helpers.relay.bundles import restore
-    from helpers.series import run_series
-    from helpers.workspace import STAGES
+    from ..run.folder import STAGES
+    from ..run.series import run_series
+    from .bundles import restore
 
     run = restore(relay, relay.read(), Path("run"), shards="shards" in STAGES[stage].reads)
     for path in STAGES[stage].reads:

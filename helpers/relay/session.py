@@ -16,17 +16,17 @@ from pathlib import Path
 import psutil
 from filelock import FileLock, Timeout
 
-from helpers.config import Settings
-from helpers.errors import UserError, notice
-from helpers.files import digest, remove
-from helpers.relay.bundles import Damaged, receive, restore, send_outputs
-from helpers.relay.hold import Hold
-from helpers.relay.lease import Lease, LeaseRefused
-from helpers.relay.platforms import Platform
-from helpers.relay.state import Relay, State, current_step, next_job, settings_of
-from helpers.relay.stores import StoreFull
-from helpers.training.progress import Progress
-from helpers.workspace import Run
+from ..errors import UserError, notice
+from ..files import digest, remove
+from ..run.folder import Run
+from ..run.settings import Settings
+from ..training.progress import Progress
+from .bundles import Damaged, receive, restore, send_outputs
+from .hold import Hold
+from .lease import Lease, LeaseRefused
+from .platforms import Platform
+from .state import Relay, State, current_step, next_job, settings_of
+from .stores import StoreFull
 
 _Check = Callable[[], str | None]
 _NOTEBOOKS = {"prepare": ("01", "02", "03", "04"), "export": ("07", "08")}
@@ -73,7 +73,7 @@ def _check_device(settings: Settings, promised: bool) -> None:
     """A push can land on a machine without its accelerator, or on one that this build of torch cannot drive."""
     import torch
 
-    from helpers.training import devices
+    from ..training import devices
 
     device = devices.choose(settings)
     if promised and device.torch.type == "xla" and "TPU" not in device.name:
@@ -87,7 +87,7 @@ def _check_device(settings: Settings, promised: bool) -> None:
 def _run_notebooks(hold: Hold, run: Run, stages: tuple[str, ...]) -> None:
     """Each runs in a child process, since a notebook cannot be asked to stop."""
     for stage in (stage for stage in stages if stage in run.stages and stage not in hold.state["stages"]):
-        command = [sys.executable, "-P", "-m", "helpers", "run", f"--out={run.folder}", "--only", stage]
+        command = [sys.executable, "-P", "-m", "regdial", "run", f"--out={run.folder}", "--only", stage]
         with subprocess.Popen(command, stdout=subprocess.DEVNULL) as child:
             while child.poll() is None and not hold.stop_reason():
                 with suppress(subprocess.TimeoutExpired):
@@ -102,7 +102,7 @@ def _run_notebooks(hold: Hold, run: Run, stages: tuple[str, ...]) -> None:
 
 
 def _train(hold: Hold, run: Run) -> None:
-    from helpers.training.loop import Control, train
+    from ..training.loop import Control, train
 
     relay, state = hold.lease.relay, hold.state
     for checkpoint in state["checkpoints"]:
@@ -190,7 +190,7 @@ def work(relay: Relay, platform: Platform, session: str = "", seconds: float = 0
             return print(over if "06" in state["stages"] else f"The run has no work for a {platform.name} session yet.")
         seconds = min(limit for limit in (seconds, settings.session_seconds, platform.limit_seconds) if limit)
 
-        from helpers.training import team
+        from ..training import team
 
         if job == "train" and "WORLD_SIZE" not in os.environ and (count := team.devices_wanted(settings)) > 1:
             options = {"store": relay.store.name, "platform": platform.name, "session": session, "seconds": seconds}

@@ -12,10 +12,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypedDict, TypeVar
 
-from helpers.config import Settings, settings_for
-from helpers.errors import UserError
-from helpers.files import FORMAT
-from helpers.relay.stores import STATE_FILE, Blob, Snapshot, Store, Unavailable
+from ..errors import UserError
+from ..files import FORMAT
+from ..run.settings import Settings, settings_for
+from .stores import STATE_FILE, Blob, Store, StoredState, Unavailable
 
 Job = Literal["prepare", "train", "export"]
 INTERMEDIATE = ("corpus", "corpus-hinglish", "lexicon", "annotated")  # needed only until the shards exist
@@ -170,7 +170,7 @@ class Relay:
                 self.sleep(min(error.wait_seconds, 300) or 0.1 * 3**attempt * self.dice.uniform(0.5, 1))
         return call()
 
-    def _parse(self, snapshot: Snapshot) -> State:
+    def _parse(self, snapshot: StoredState) -> State:
         name = self.store.name
         if snapshot.text is None:
             raise UserError(f"{name} holds no run; begin one with `regdial relay start`.")

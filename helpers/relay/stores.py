@@ -13,8 +13,8 @@ from typing import NamedTuple, Protocol, TypedDict
 
 from filelock import FileLock, Timeout
 
-from helpers.errors import UserError
-from helpers.files import aside, files_under, write_text
+from ..errors import UserError
+from ..files import aside, files_under, write_text
 
 STATE_FILE = "RUN_STATE.json"
 FREE_HUB_GIGABYTES = 100  # of private storage, for the whole account
@@ -28,7 +28,7 @@ class Blob(TypedDict):
     bytes: int
 
 
-class Snapshot(NamedTuple):
+class StoredState(NamedTuple):
     head: str  # the parent of the next commit
     text: str | None  # of the state file
     paths: Collection[str]
@@ -54,7 +54,7 @@ class Store(Protocol):
 
     def free_bytes(self) -> int: ...
 
-    def read(self) -> Snapshot: ...
+    def read(self) -> StoredState: ...
 
     def upload(self, path: str, file: Path) -> None:
         """Send the bytes ahead of the commit that adds `path`. The file may be deleted afterwards."""
@@ -94,9 +94,9 @@ class FolderStore:
             return "", None
         return hashlib.sha256(data).hexdigest(), data.decode(errors="replace")
 
-    def read(self) -> Snapshot:
+    def read(self) -> StoredState:
         head, text = self._state()
-        return Snapshot(
+        return StoredState(
             head, text, {f.relative_to(self._folder).as_posix() for f in files_under(self._folder / "relay")}
         )
 
@@ -142,7 +142,7 @@ def open_store(name: str, hub_gigabytes: int = FREE_HUB_GIGABYTES) -> Store:
         raise UserError(f"--store '{name}' is neither a folder nor a Hub repo; write ./FOLDER or OWNER/NAME.")
     looks_like_repo = re.fullmatch(r"(\w[\w-]*)/[\w.-]+", name)
     if name.startswith("hf:") or (looks_like_repo and not Path(looks_like_repo[1]).is_dir()):
-        from helpers.relay.hub import HubStore
+        from .hub import HubStore
 
         return HubStore(name.removeprefix("hf:"), hub_gigabytes * 10**9)
     return FolderStore(Path(name))

@@ -8,10 +8,10 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from helpers.relay.ledger import Account, queued, reconcile, stall
-from helpers.relay.platforms import Busy, Platform, Refused
-from helpers.relay.state import Relay, State, current_step, end_lease, live_holder, new_session, next_job, settings_of
-from helpers.relay.stores import Unavailable
+from .ledger import Account, queued, reconcile, stall
+from .platforms import Busy, Platform, Refused
+from .state import Relay, State, current_step, end_lease, live_holder, new_session, next_job, settings_of
+from .stores import Unavailable
 
 _SHORTEST_SESSION_HOURS = 0.5  # less would go on starting up and saving
 

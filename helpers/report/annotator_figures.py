@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from helpers.report.style import ACCENT, BASELINE, DIAL_COLOURS, RESULT, panels
+from .style import ACCENT, BASELINE, DIAL_COLOURS, RESULT, panels
 
 
 def _lexicon(result: dict[str, Any]) -> Figure:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from helpers.text.alphabet import SYMBOLS
+from ..gru.alphabet import SYMBOLS
 
 _SIZE = len(SYMBOLS)
 _MOST_CHARS = 30_000_000  # of training text; the n-gram's tables are sorted in memory

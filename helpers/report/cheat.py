@@ -3,9 +3,9 @@
 import math
 from functools import cache
 
-from helpers.text import reach
-from helpers.text.annotator import Annotator
-from helpers.text.register import MIN_TOKENS, RATE_EDGES, Register
+from ..dials import reach
+from ..dials.annotator import Annotator
+from ..dials.register import MIN_TOKENS, RATE_EDGES, Register
 
 _STUFFING = {"slang": "rizz", "abbrev": "tbh", "elong": "sooo", "emoji": "💀"}
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import ipywidgets as widgets
 
-from helpers.report.style import DIAL_COLOURS
-from helpers.text.register import LEVELS, Register
+from ..dials.register import LEVELS, Register
+from .style import DIAL_COLOURS
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from typing import Any
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from helpers.report.style import ACCENT, BASELINE, RESULT, panels
+from .style import ACCENT, BASELINE, RESULT, panels
 
 _MOST_SOURCES = 16
 

@@ -10,19 +10,19 @@ import numpy as np
 import psutil
 import torch
 
-from helpers.config import Settings
-from helpers.models.talk import Talker
-from helpers.report.baselines import Ngram, xz_bits
-from helpers.report.metrics import ratio
-from helpers.report.speed import in_turns
-from helpers.text import lanes
-from helpers.text.alphabet import FIRST_SPEAKER, SYMBOLS
-from helpers.text.dialogue import Record
-from helpers.text.loader import Batch
-from helpers.training import devices
-from helpers.training.gru_int8 import Int8Learner
-from helpers.training.gru_recipe import GruLearner
-from helpers.training.gru_track import gru_learner
+from ..gru import lanes
+from ..gru.alphabet import FIRST_SPEAKER, SYMBOLS
+from ..gru.int8 import Int8Learner
+from ..gru.preparation import Record
+from ..gru.recipe import GruLearner
+from ..gru.talk import Talker
+from ..gru.track import gru_learner
+from ..run.settings import Settings
+from ..tokens.loader import Batch
+from ..training import devices
+from .baselines import Ngram, xz_bits
+from .metrics import ratio
+from .speed import in_turns
 
 
 def _before_last(ids: np.ndarray) -> int:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from helpers.report.style import ACCENT, BASELINE, RESULT, panels, whiskers
+from .style import ACCENT, BASELINE, RESULT, panels, whiskers
 
 
 def dialogue_bits(result: dict[str, Any]) -> Figure:

@@ -11,11 +11,11 @@ import polars as pl
 import torch
 import torch.nn.functional as F
 
-from helpers.errors import UserError
-from helpers.models.sampling import PLAIN_TOKENS
-from helpers.models.writer import Writer
-from helpers.report.metrics import by_dial, floor_errors, interval, request_resamples, shuffled_errors
-from helpers.text.register import DIALS, LEVELS, PRESETS, Register
+from ..dials.register import DIALS, LEVELS, PRESETS, Register
+from ..errors import UserError
+from ..writing.sampling import PLAIN_TOKENS
+from ..writing.writer import Writer
+from .metrics import by_dial, floor_errors, interval, request_resamples, shuffled_errors
 
 LIKELIHOOD_DOCUMENTS = 1000
 
@@ -124,5 +124,5 @@ def one_message(writer: Writer, prompt: str, seed: int) -> list[dict[str, Any]]:
 
 def everyday_prompts(writer: Writer, seed: int) -> list[dict[str, Any]]:
     """Fifty model-written openings, each continued under the preset that suits it."""
-    lines = files("helpers.report").joinpath("prompts.tsv").read_text(encoding="utf-8").splitlines()
+    lines = files(__package__).joinpath("prompts.tsv").read_text(encoding="utf-8").splitlines()
     return _continue_all(writer, [(preset, prompt) for preset, prompt in (row.split("\t") for row in lines[1:])], seed)

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from helpers.report.metrics import Interval, shown
-from helpers.report.style import ACCENT, BASELINE, DIAL_COLOURS, RESULT, panels, whiskers
-from helpers.text.register import DIALS
+from ..dials.register import DIALS
+from .metrics import Interval, shown
+from .style import ACCENT, BASELINE, DIAL_COLOURS, RESULT, panels, whiskers
 
 
 def _grouped_bars(axes: Any, series: dict[str, tuple[dict[str, Interval], str | None]]) -> None:

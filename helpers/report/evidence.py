@@ -2,9 +2,9 @@
 
 from html import escape
 
-from helpers.report.style import DIAL_COLOURS
-from helpers.text.annotator import Measurement
-from helpers.text.register import DIALS, Register, reachable_levels
+from ..dials.annotator import Measurement
+from ..dials.register import DIALS, Register, reachable_levels
+from .style import DIAL_COLOURS
 
 _NOTICEABLE = 0.01  # of the formality score; nearly every word has some weight
 

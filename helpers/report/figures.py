@@ -6,9 +6,12 @@ import numpy as np
 from IPython.display import Image
 from matplotlib.figure import Figure
 
-from helpers.errors import UserError
-from helpers.files import aside, read_json
-from helpers.report import (
+from ..dials.annotator import Annotator
+from ..dials.register import DIALS
+from ..errors import UserError
+from ..files import aside, read_json
+from ..run.folder import Run
+from . import (
     annotator_figures,
     corpus_figures,
     dialogue_figures,
@@ -19,10 +22,7 @@ from helpers.report import (
     scorecard_figures,
     speed_figures,
 )
-from helpers.report.metrics import Interval, interval
-from helpers.text.annotator import Annotator
-from helpers.text.register import DIALS
-from helpers.workspace import Run
+from .metrics import Interval, interval
 
 # A figure's name, to the result it reads and the function that draws it.
 _CATALOGUE = {

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from helpers.text.register import DIALS, reachable_levels
+from ..dials.register import DIALS, reachable_levels
 
 _RESAMPLES = 2000
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from helpers.report.style import ACCENT, BASELINE, RESULT, panels
+from .style import ACCENT, BASELINE, RESULT, panels
 
 _STAGE_COLOURS = {"general": "#009e73", "ramp": RESULT, "anneal": ACCENT}
 

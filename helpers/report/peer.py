@@ -4,12 +4,12 @@ import torch
 import torch.nn.functional as F
 from transformers import LlamaConfig, LlamaForCausalLM
 
-from helpers.models.attention import document_mask
-from helpers.models.folder import transformers_config, transformers_weights
-from helpers.models.llama import Llama, Shape
-from helpers.text.loader import Batch
-from helpers.training import optimizers
-from helpers.training.devices import DTYPES
+from ..llama.attention import document_mask
+from ..llama.folder import transformers_config, transformers_weights
+from ..llama.model import Llama, Shape
+from ..tokens.loader import Batch
+from ..training import optimizers
+from ..training.devices import DTYPES
 
 
 def transformers_twin(model: Llama, attention: str = "sdpa") -> LlamaForCausalLM:

@@ -8,12 +8,12 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from helpers.errors import notice
-from helpers.files import files_under
-from helpers.report.metrics import Interval
-from helpers.text.register import PLACEHOLDERS
-from helpers.text.tokenizer import Tokenizer
-from helpers.text.words import repeated_pairs, word_pairs
+from ..corpus.scrubbing import PLACEHOLDERS
+from ..dials.words import repeated_pairs, word_pairs
+from ..errors import notice
+from ..files import files_under
+from ..tokens.tokenizer import Tokenizer
+from .metrics import Interval
 
 COPY_TOKENS = 10  # a text copies if this many of its tokens in a row are in the training shards
 _MOST_SEARCHED = 500_000_000  # tokens

@@ -9,13 +9,13 @@ from typing import Any
 import ipywidgets as widgets
 import polars as pl
 
-from helpers.errors import UserError
-from helpers.files import read_json, write_json
-from helpers.models.writer import Writer
-from helpers.report.controls import DialSliders, errors_shown
-from helpers.text import reach
-from helpers.text.annotator import Annotator
-from helpers.text.register import DIALS, Register
+from ..dials import reach
+from ..dials.annotator import Annotator
+from ..dials.register import DIALS, Register
+from ..errors import UserError
+from ..files import read_json, write_json
+from ..writing.writer import Writer
+from .controls import DialSliders, errors_shown
 
 
 def _stored(path: Path) -> list[dict[str, Any]]:

@@ -4,7 +4,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from helpers.report.style import ACCENT, BASELINE, RESULT, panels
+from .style import ACCENT, BASELINE, RESULT, panels
 
 
 def _timeline(result: dict[str, Any]) -> Figure:

@@ -11,12 +11,12 @@ import polars as pl
 import torch
 import torch.nn.functional as F
 
-from helpers.models.sampling import Sampling
-from helpers.models.writer import Writer
-from helpers.report.metrics import by_dial, ratio, request_resamples, shuffled_errors
-from helpers.text.annotator import Annotator
-from helpers.text.register import DIALS, LEVELS, Register
-from helpers.text.tokenizer import END, Message
+from ..dials.annotator import Annotator
+from ..dials.register import DIALS, LEVELS, Register
+from ..tokens.tokenizer import END, Message
+from ..writing.sampling import Sampling
+from ..writing.writer import Writer
+from .metrics import by_dial, ratio, request_resamples, shuffled_errors
 
 _EXAMPLES = 3
 _WORDS = {
@@ -82,7 +82,7 @@ def loss_change(before: Writer, after: Writer, texts: Sequence[str]) -> dict[str
 
 def facts(writer: Writer, register: Register) -> list[dict[str, Any]]:
     """Thirty simple questions, model-labelled, each with the greedy plain reply and whether the answer is in it."""
-    lines = files("helpers.report").joinpath("facts.tsv").read_text(encoding="utf-8").splitlines()[1:]
+    lines = files(__package__).joinpath("facts.tsv").read_text(encoding="utf-8").splitlines()[1:]
     questions, answers = zip(*(line.split("\t") for line in lines), strict=True)
     texts = writer.write_all([([Message(one)], register) for one in questions], Sampling(temperature=0), steering=None)
     return [

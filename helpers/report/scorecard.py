@@ -13,15 +13,16 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from helpers.models.sampling import Sampling
-from helpers.models.search import Steering
-from helpers.models.writer import Writer
-from helpers.report import quality
-from helpers.report.cheat import stuffed
-from helpers.report.evaluation import cut_to_limit, registers_of
-from helpers.report.metrics import by_dial, interval, request_resamples, shown, spread
-from helpers.text import filters, reach
-from helpers.text.register import DIALS, Register
+from ..corpus import filters
+from ..dials import reach
+from ..dials.register import DIALS, Register
+from ..writing.sampling import Sampling
+from ..writing.steering import Steering
+from ..writing.writer import Writer
+from . import quality
+from .cheat import stuffed
+from .evaluation import cut_to_limit, registers_of
+from .metrics import by_dial, interval, request_resamples, shown, spread
 
 WAYS: dict[str, Steering | None] = {"plain": None, "steered": Steering(), "no prefix": Steering(prefix=False)}
 _BASELINE_REQUESTS = 200  # the search with no prefix is as slow as steering, so it gets these many, and one seed

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from helpers.report.metrics import Interval
-from helpers.report.style import ACCENT, BASELINE, RESULT, panels, whiskers
+from .metrics import Interval
+from .style import ACCENT, BASELINE, RESULT, panels, whiskers
 
 _COLOURS = {"plain": "#9ecae1", "steered": RESULT, "no prefix": "#c9c9c9", "cheat": ACCENT, "real": BASELINE}
 

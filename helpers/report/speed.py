@@ -12,12 +12,12 @@ import numpy as np
 import polars as pl
 import torch
 
-from helpers.config import Settings
-from helpers.text.loader import Batch, Loader
-from helpers.text.register import DIALS, Register
-from helpers.text.shards import pack
-from helpers.text.tokenizer import Tokenizer
-from helpers.training.progress import learning_rate, plateau_steps
+from ..dials.register import DIALS, Register
+from ..run.settings import Settings
+from ..tokens.loader import Batch, Loader
+from ..tokens.shards import pack
+from ..tokens.tokenizer import Tokenizer
+from ..training.progress import learning_rate, plateau_steps
 
 _TICKS = 1_000_000  # a race follows the schedule by the clock, in this many parts
 

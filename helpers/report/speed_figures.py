@@ -4,7 +4,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from helpers.report.style import BASELINE, RESULT, panels
+from .style import BASELINE, RESULT, panels
 
 
 def _speed(result: dict[str, Any]) -> Figure:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from helpers.report.metrics import Interval
+from .metrics import Interval
 
 DIAL_COLOURS = {"slang": "#d55e00", "emoji": "#e69f00", "abbrev": "#0072b2", "elong": "#cc79a7", "formal": "#009e73"}
 RESULT, BASELINE, ACCENT = "#0072b2", "#9a9a9a", "#d55e00"

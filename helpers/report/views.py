@@ -12,15 +12,15 @@ import ipywidgets as widgets
 import numpy as np
 from matplotlib.figure import Figure
 
-from helpers.config import PROFILES, Settings
-from helpers.report.controls import DialSliders, errors_shown
-from helpers.report.evidence import evidence_html
-from helpers.report.metrics import shown
-from helpers.report.style import ACCENT, BASELINE, DIAL_COLOURS, RESULT, panels, whiskers
-from helpers.text.annotator import Annotator
-from helpers.text.register import DIALS, MIN_TOKENS, RATE_EDGES, Register
-from helpers.text.tokenizer import Tokenizer
-from helpers.training.progress import FINAL_RATE, learning_rate
+from ..dials.annotator import Annotator
+from ..dials.register import DIALS, MIN_TOKENS, RATE_EDGES, Register
+from ..run.settings import PROFILES, Settings
+from ..tokens.tokenizer import Tokenizer
+from ..training.progress import FINAL_RATE, learning_rate
+from .controls import DialSliders, errors_shown
+from .evidence import evidence_html
+from .metrics import shown
+from .style import ACCENT, BASELINE, DIAL_COLOURS, RESULT, panels, whiskers
 
 _SESSION_HOURS, _RESTART_HOURS, _RUN_HOURS = 12.0, 0.5, 30.0  # a restart is the wait for a tick and a machine
 

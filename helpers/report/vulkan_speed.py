@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from helpers.config import Settings
-from helpers.models.vulkan.device import Buffer, Dispatch, shared_device
-from helpers.models.vulkan.products import TILES, Matrix, product
-from helpers.report.dialogue import step_speeds
-from helpers.report.speed import in_turns
-from helpers.training.gru_track import gru_learner
+from ..gru.track import gru_learner
+from ..gru.vulkan.device import Buffer, Dispatch, shared_device
+from ..gru.vulkan.products import TILES, Matrix, product
+from ..run.settings import Settings
+from .dialogue import step_speeds
+from .speed import in_turns
 
 
 def _finish(command: Dispatch, result: Buffer, _: int) -> None:

@@ -6,12 +6,12 @@ from typing import Any
 
 import ipywidgets as widgets
 
-from helpers.models.chat import Chat
-from helpers.models.search import Steering
-from helpers.models.writer import Writer
-from helpers.report.controls import DialSliders, errors_shown
-from helpers.report.evidence import evidence_html
-from helpers.text.register import PRESETS, Register
+from ..dials.register import PRESETS, Register
+from ..writing.chat import Chat
+from ..writing.steering import Steering
+from ..writing.writer import Writer
+from .controls import DialSliders, errors_shown
+from .evidence import evidence_html
 
 _GRID = "display:grid;gap:1em;grid-template-columns:repeat(auto-fill,minmax(11em,1fr));line-height:1.4"
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from helpers.errors import UserError, notice
-from helpers.files import aside, read_json, remove, sha256, write_json
-from helpers.training.progress import WATCH_STEPS
-from helpers.workspace import Run
+from ..errors import UserError, notice
+from ..files import aside, read_json, remove, sha256, write_json
+from ..run.folder import Run
+from .progress import WATCH_STEPS
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -7,8 +7,8 @@ from importlib.util import find_spec
 
 import torch
 
-from helpers.config import Settings
-from helpers.errors import UserError
+from ..errors import UserError
+from ..run.settings import Settings
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 

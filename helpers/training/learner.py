@@ -12,13 +12,13 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
-from helpers.config import Settings
-from helpers.models.adapters import adapt
-from helpers.models.llama import Llama, Shape
-from helpers.text.loader import Batch
-from helpers.training import devices, optimizers
-from helpers.training.checkpoints import Snapshot
-from helpers.training.plan import Plan
+from ..llama.adapters import adapt
+from ..llama.model import Llama, Shape
+from ..run.settings import Settings
+from ..tokens.loader import Batch
+from . import devices, optimizers
+from .checkpoints import Snapshot
+from .plan import Plan
 
 _FIRST_SCALE, _SCALE_GROWS_AFTER = 2.0**16, 2000
 

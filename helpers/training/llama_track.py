@@ -5,19 +5,19 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from helpers.files import read_json
-from helpers.models.adapters import Adapted, tuned_shape
-from helpers.models.finding import find_llama
-from helpers.models.folder import read_shape, save_model
-from helpers.models.llama import Shape
-from helpers.text.loader import Loader
-from helpers.text.tokenizer import Tokenizer
-from helpers.training import devices, team
-from helpers.training.learner import Learner
-from helpers.training.plan import Plan, make_plan
-from helpers.training.progress import Progress, next_stage
-from helpers.training.warm_start import token_vectors
-from helpers.workspace import Run
+from ..files import read_json
+from ..llama.adapters import Adapted, tuned_shape
+from ..llama.finding import find_llama
+from ..llama.folder import read_shape, save_model
+from ..llama.model import Shape
+from ..run.folder import Run
+from ..tokens.loader import Loader
+from ..tokens.tokenizer import Tokenizer
+from . import devices, team
+from .learner import Learner
+from .plan import Plan, make_plan
+from .progress import Progress, next_stage
+from .warm_start import token_vectors
 
 _VALIDATION_BATCHES = 4  # of each stage
 

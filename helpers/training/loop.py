@@ -10,14 +10,14 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from statistics import median
 
-from helpers.errors import UserError, notice
-from helpers.files import aside, read_json
-from helpers.training import checkpoints
-from helpers.training import progress as schedule
-from helpers.training.meter import Meter
-from helpers.training.progress import Progress
-from helpers.training.track import open_track
-from helpers.workspace import Run
+from ..errors import UserError, notice
+from ..files import aside, read_json
+from ..run.folder import Run
+from . import checkpoints
+from . import progress as schedule
+from .meter import Meter
+from .progress import Progress
+from .track import open_track
 
 MAX_ROLLBACKS = 5
 

@@ -7,8 +7,8 @@ from datetime import timedelta
 
 from tqdm import tqdm
 
-from helpers.errors import notice
-from helpers.training.progress import Progress
+from ..errors import notice
+from .progress import Progress
 
 LINE_SECONDS = 60
 

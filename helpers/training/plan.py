@@ -6,11 +6,11 @@ from pathlib import Path
 import psutil
 import torch
 
-from helpers.config import Settings
-from helpers.errors import UserError
-from helpers.models.llama import Shape
-from helpers.models.loss import slice_rows
-from helpers.training.devices import DTYPES, Device
+from ..errors import UserError
+from ..llama.loss import slice_rows
+from ..llama.model import Shape
+from ..run.settings import Settings
+from .devices import DTYPES, Device
 
 _USABLE = 0.85  # of free memory; the rest is for the allocator's fragments and the libraries' workspaces
 _CPU_PASS_TOKENS = 4096  # a CPU gains nothing from larger passes

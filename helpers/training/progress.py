@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 from statistics import median
 
-from helpers.config import Settings
+from ..run.settings import Settings
 
 FINAL_RATE = 0.1  # of the peak, at the end of the decay
 DIALOGUE_WARMUP = 0.02  # of the GRU's run, unless warmup_steps is set

@@ -19,13 +19,13 @@ import psutil
 import torch
 import torch.distributed as dist
 
-from helpers.config import Settings
-from helpers.errors import UserError
-from helpers.models.llama import Shape
-from helpers.text.loader import Batch
-from helpers.training.checkpoints import Snapshot
-from helpers.training.learner import Learner
-from helpers.training.plan import Plan
+from ..errors import UserError
+from ..llama.model import Shape
+from ..run.settings import Settings
+from ..tokens.loader import Batch
+from .checkpoints import Snapshot
+from .learner import Learner
+from .plan import Plan
 
 _PATIENCE = timedelta(hours=2)  # for rank 0's longest download or upload
 _LAUNCHER = "REGDIAL_LAUNCHER_PID"
@@ -131,7 +131,7 @@ def launch(count: int, command: Sequence[str]) -> None:
     env = defaults | dict(os.environ) | {"PYTHONPATH": path, "PYTHONSAFEPATH": "1", _LAUNCHER: str(os.getpid())}
     cause = ""  # once a rank has named one, torchrun's report of the failure adds nothing
     with subprocess.Popen(
-        [*torchrun, "-m", "helpers", *command], env=env, stderr=subprocess.PIPE, encoding="utf-8", errors="replace"
+        [*torchrun, "-m", "regdial", *command], env=env, stderr=subprocess.PIPE, encoding="utf-8", errors="replace"
     ) as process:
         assert process.stderr is not None
         try:

@@ -4,14 +4,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Protocol
 
-from helpers.text.loader import Batch
-from helpers.training.checkpoints import Snapshot
-from helpers.training.plan import Plan
-from helpers.training.progress import Progress
-from helpers.workspace import Run
+from ..run.folder import Run
+from ..tokens.loader import Batch
+from .checkpoints import Snapshot
+from .plan import Plan
+from .progress import Progress
 
 
-class Source(Protocol):
+class Batches(Protocol):
     """Batches by stage. `cursor` is its whole position, and `windows` the size of an epoch."""
 
     cursor: dict[str, int]
@@ -37,7 +37,7 @@ class Track(Protocol):
     keeps_best: bool
 
     @property
-    def loader(self) -> Source: ...
+    def loader(self) -> Batches: ...
     def plan(self) -> Plan: ...
     def learner(self, plan: Plan) -> Learning: ...
     def stage(self, progress: Progress) -> str: ...
@@ -51,7 +51,7 @@ class Track(Protocol):
 
 def open_track(run: Run, fetch: Callable[[Path], None] = lambda path: None) -> Track:
     """`fetch` is called before a shard is read."""
-    from helpers.training.gru_track import GruTrack
-    from helpers.training.llama_track import LlamaTrack
+    from ..gru.track import GruTrack
+    from .llama_track import LlamaTrack
 
     return (GruTrack if run.settings.dialogue else LlamaTrack)(run, fetch)

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from helpers.models.llama import Shape
-from helpers.text.loader import NO_TARGET, Loader
+from ..llama.model import Shape
+from ..tokens.loader import NO_TARGET, Loader
 
 COUNTED_TOKENS = 4_000_000
 _SIZE = 0.1  # the embeddings' standard deviation

@@ -1,0 +1,1 @@
+"""The dials, and the annotator that measures a text on them."""

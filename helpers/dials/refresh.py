@@ -1,0 +1,70 @@
+"""Rebuild the lexicon and the weights where their data can be had, and fall back on the shipped ones where not.
+
+`python -m helpers.dials.refresh` rewrites the shipped ones.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import polars as pl
+
+from ..errors import UserError
+from ..files import read_json, write_json
+from . import fitting, formality, lexicon_build, usage
+from .annotator import Annotator
+from .lexicon import SHIPPED, Term, read_lexicon
+
+Findings = dict[str, Any]
+
+
+def _built_lexicon() -> tuple[list[Term], Findings]:
+    terms, funnel = lexicon_build.build_lexicon()
+    tweets = usage.dated_tweets()
+    earlier, later = (tweets.filter(pl.col("date").str.starts_with(year))["text"] for year in ("2019", "2020"))
+    rising = [found._asdict() for found in usage.discover(later, terms, baseline=earlier)[:15]]
+    return terms, {"funnel": funnel, "tweets": {"2019": len(earlier), "2020": len(later)}, "rising": rising}
+
+
+def _fitted_weights(terms: Sequence[Term]) -> tuple[formality.Weights, Findings]:
+    rated = fitting.load_ratings()
+    training, held_out = rated.filter(~pl.col("held_out")), rated.filter("held_out")
+    weights = fitting.fit(training, terms, fitting.word_leanings())
+    scored = {"fitted": weights, "classic": formality.CLASSIC}
+    agreement = {name: fitting.agreement(Annotator(terms, kind), held_out) for name, kind in scored.items()}
+    return weights, {"sentences": {"training": len(training), "held out": len(held_out)}, "agreement": agreement}
+
+
+def _stored(name: str, why: object) -> Findings:
+    print(f"Using the shipped {name} and the findings stored with it, because {why}")
+    return read_json(SHIPPED / "findings.json")[name]
+
+
+def lexicon(offline: bool = False) -> tuple[list[Term], Findings]:
+    """The terms, with the dumps' funnel and the words that rose in the dated tweets."""
+    try:
+        if offline:
+            raise UserError("this profile reads no outside data.")
+        return _built_lexicon()
+    except UserError as why:
+        return read_lexicon(SHIPPED), _stored("lexicon", why)
+
+
+def weights(terms: Sequence[Term], offline: bool = False) -> tuple[formality.Weights, Findings]:
+    """The fitted formality weights, with how they and the classic ones agree with held-out ratings."""
+    try:
+        if offline:
+            raise UserError("this profile reads no outside data.")
+        return _fitted_weights(terms)
+    except UserError as why:
+        return Annotator.shipped().weights, _stored("fit", why)
+
+
+if __name__ == "__main__":
+    try:
+        _terms, _about_lexicon = _built_lexicon()
+        _weights, _about_fit = _fitted_weights(_terms)
+    except UserError as error:
+        raise SystemExit(str(error)) from None
+    Annotator(_terms, _weights).save(SHIPPED)
+    write_json(SHIPPED / "findings.json", {"lexicon": _about_lexicon, "fit": _about_fit})
+    print(f"Wrote {len(_terms):,} terms and {len(_weights.words):,} word weights to {SHIPPED}.")

@@ -1,0 +1,1 @@
+"""The dialogue track: a character-level GRU with its data, recipe and back ends."""

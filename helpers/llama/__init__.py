@@ -1,0 +1,1 @@
+"""The Llama: the network, its fast kernels, its folder, LoRA and export."""

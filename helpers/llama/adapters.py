@@ -1,0 +1,145 @@
+"""Dials on a pretrained Llama, by LoRA: its weights stay frozen, and each matrix learns a correction of low rank.
+
+The control tokens' rows learn too. `merged` folds all of it into a plain Llama, so no reader needs to know.
+"""
+
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ..dials.register import DIALS, LEVELS
+from ..tokens.tokenizer import END, MODEL, PAD, PERSON, Tokenizer
+from .folder import load_model, read_shape
+from .foreign import ForeignTokenizer, has_dials, stored_tokenizer
+from .model import Block, Llama, Shape, rope_table
+
+RANK = 16
+_MATRICES = ("qkv", "out", "gate_up", "down")
+_HINTS = {  # a new token starts as the mean of words that the base knows
+    "slang": " slang bro dude vibe",
+    "emoji": " emoji😂😭",
+    "abbrev": " lol omg u",
+    "elong": " sooo ahhh",
+    "formal": " therefore moreover formal",
+    PERSON: "user Question",
+    MODEL: "assistant Answer",
+}
+
+
+def tuned_shape(folder: Path, context: int) -> Shape:
+    """The base's shape once it has the control tokens, for training windows of `context`."""
+    return replace(read_shape(folder), vocab_size=Tokenizer.extending(stored_tokenizer(folder)).size, context=context)
+
+
+class _AdaptedBlock(Block):
+    def __init__(self, block: Block, generator: torch.Generator) -> None:
+        with torch.device("meta"):
+            super().__init__(block.shape)
+        self.load_state_dict(block.state_dict(), assign=True)
+        self.requires_grad_(False)
+        sizes = {name: getattr(block, name).shape for name in _MATRICES}
+        drawn = {name: torch.randn(RANK, size[1], generator=generator) / size[1] ** 0.5 for name, size in sizes.items()}
+        self.narrow = nn.ParameterDict(drawn)
+        self.widen = nn.ParameterDict({name: torch.zeros(size[0], RANK) for name, size in sizes.items()})
+
+    def product(self, x: Tensor, matrix: str, norm: Tensor | None = None) -> Tensor:
+        if norm is not None:
+            x = F.rms_norm(x, norm.shape, norm, self.shape.norm_eps)
+        elif matrix == "down":
+            gate, up = x.chunk(2, dim=-1)
+            x = F.silu(gate) * up
+        return F.linear(x, getattr(self, matrix)) + F.linear(F.linear(x, self.narrow[matrix]), self.widen[matrix])
+
+
+class Adapted(Llama):
+    head_rows: range
+    sharing: Tensor
+
+    def __init__(self, base: Llama, rows: range, sharing: Tensor, seed: int) -> None:
+        """`rows` are the ids that learn. Each learns a shift of its own, and by `sharing` some that others take too."""
+        with torch.device("meta"):
+            super().__init__(base.shape)
+        self.load_state_dict(base.state_dict(), assign=True)
+        self.requires_grad_(False)
+        generator = torch.Generator().manual_seed(seed)
+        self.blocks = nn.ModuleList(_AdaptedBlock(block, generator) for block in self.blocks)  # type: ignore[arg-type]
+        self.rope, self.head_rows = base.rope, rows
+        self.register_buffer("sharing", sharing, persistent=False)
+        self.shifts = nn.Parameter(torch.zeros(1 if base.shape.tied else 2, sharing.shape[1], base.shape.width))
+
+    def _shifted(self, table: Tensor, shifts: Tensor) -> Tensor:
+        rows = torch.arange(self.head_rows.start, self.head_rows.stop, device=table.device)
+        return table.index_add(0, rows, (self.sharing @ shifts).to(table.dtype))
+
+    def embed(self, ids: Tensor) -> Tensor:
+        places = (ids - self.head_rows.start).clamp(-1, len(self.head_rows)) + 1  # other ids land on a row of zeros
+        return F.embedding(ids, self.embedding) + F.embedding(
+            places, F.pad(self.sharing @ self.shifts[0], (0, 0, 1, 1))
+        )
+
+    @property
+    def head(self) -> Tensor:
+        return self._shifted(super().head, self.shifts[-1])
+
+    @torch.no_grad()
+    def merged(self, context: int) -> Llama:
+        """A plain Llama on the CPU that computes the same, for texts of up to `context` tokens."""
+        with torch.device("meta"):
+            plain = Llama(replace(self.shape, context=context))
+        own, weights = self.state_dict(), {}
+        for name in plain.state_dict():
+            block, _, matrix = name.rpartition(".")
+            learned = own[f"{block}.widen.{matrix}"] @ own[f"{block}.narrow.{matrix}"] if matrix in _MATRICES else 0
+            weights[name] = (own[name] + learned).cpu()
+        weights["embedding"] = self._shifted(self.embedding, self.shifts[0]).cpu()
+        plain.load_state_dict(weights if self.shape.tied else weights | {"untied_head": self.head.cpu()}, assign=True)
+        plain.rope = rope_table(plain.shape)
+        return plain
+
+
+def _level_of(token: str) -> tuple[str, float] | None:
+    """A level token's dial, and how far up it is, from 0 to 1."""
+    dial, _, level = token.strip("<|>").partition("_")
+    return (dial, int(level) / (LEVELS[dial] - 1)) if dial in LEVELS else None
+
+
+def _with_new_rows(table: Tensor, old: ForeignTokenizer, new: Tokenizer) -> Tensor:
+    """A level starts between the mean of all tokens and its dial's hint, and an end of text as the base's own."""
+    table, generator = table[: old.size], torch.Generator().manual_seed(0)
+    mean, rows = table.mean(0), []
+    noise = 0.3 * (table - mean).std()
+    for token in sorted((token for token, id_ in new.ids.items() if id_ >= old.size), key=new.ids.__getitem__):
+        name, height = _level_of(token) or (token, 1.0)
+        row = mean.lerp(table[old.encode(_HINTS[name])].mean(0), height) if name in _HINTS else mean
+        rows.append(table[old.end] if token == END else row + noise * torch.randn(len(row), generator=generator))
+    return torch.cat([table, torch.stack(rows)])
+
+
+def extended(folder: Path, shape: Shape) -> Llama:
+    """The base in `folder` with rows for the control tokens. `shape` is its `tuned_shape`."""
+    weights = load_model(folder).state_dict()
+    if not has_dials(folder):
+        old, new = ForeignTokenizer(folder), Tokenizer.extending(stored_tokenizer(folder))
+        weights |= {
+            name: _with_new_rows(weights[name], old, new) for name in {"embedding", "untied_head"} & weights.keys()
+        }
+    with torch.device("meta"):
+        model = Llama(shape)
+    model.load_state_dict(weights, assign=True)
+    model.rope = rope_table(shape)
+    return model
+
+
+def adapt(folder: Path, shape: Shape, seed: int) -> Adapted:
+    """The levels of a dial share a direction, each by its height, so an example of one level teaches them all."""
+    ids = Tokenizer.extending(stored_tokenizer(folder)).ids
+    own = [id_ for token, id_ in ids.items() if token not in (END, PAD)]
+    rows = range(min(own) if has_dials(folder) else ForeignTokenizer(folder).size, max(own) + 1)
+    heights = torch.zeros(len(rows), len(DIALS))
+    for token, id_ in ids.items():
+        if level := _level_of(token):
+            heights[rows.index(id_), DIALS.index(level[0])] = 2 * level[1] - 1
+    return Adapted(extended(folder, shape), rows, torch.cat([torch.eye(len(rows)), heights], dim=1), seed)

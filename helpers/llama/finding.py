@@ -1,0 +1,69 @@
+"""From what a user calls a model to its folder: a run, an export, one that ships, or a repo on the Hub."""
+
+import json
+from pathlib import Path
+
+from ..errors import UserError
+from ..gru.folder import is_gru
+from ..run.folder import is_hub_name, local_model
+
+_CONFIGS = ["config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json", "chat_template.jinja"]
+_WEIGHTS = ["model*.safetensors", "model.safetensors.index.json", "annotator/*"]
+
+
+def find_model(name: str | Path | None = None, revision: str | None = None, weights: bool = True) -> Path:
+    """With no name, the shipped Llama. A repo is downloaded once, into the Hub client's own cache."""
+    if folder := local_model(name or "reference"):
+        return folder
+    if not (name and is_hub_name(name)):
+        raise UserError(
+            f"{name} holds no model; give the folder of a finished run or an export, or OWNER/NAME on the Hub."
+        )
+    from huggingface_hub import snapshot_download
+    from huggingface_hub.utils import disable_progress_bars
+
+    disable_progress_bars()
+    try:
+        folder = Path(snapshot_download(str(name), revision=revision, allow_patterns=_CONFIGS + _WEIGHTS * weights))
+    except Exception as error:  # the client's errors share no base class across its versions
+        raise UserError(
+            f"{name} holds no model here, and the Hub did not give one ({type(error).__name__}); "
+            "check the name, the connection and HF_TOKEN."
+        ) from None
+    if not (folder / "config.json").exists():
+        raise UserError(f"{name} on the Hub has no config.json; choose a repo that transformers can load.")
+    return folder
+
+
+def find_llama(name: str | Path | None = None, revision: str | None = None) -> Path:
+    """An architecture that we do not implement is refused before its weights are downloaded."""
+    from .folder import read_shape
+
+    if is_gru(folder := find_model(name, revision, weights=False)):
+        raise UserError(
+            f"{name} is the dialogue GRU, which has no dials; use `regdial chat`, `score` or `load_dialogue`."
+        )
+    read_shape(folder)
+    if not any((folder := find_model(name, revision)).glob("*.safetensors")):
+        raise UserError(f"{name} has no safetensors weights; save them with transformers, as pickles are not read.")
+    return folder
+
+
+def check_base(name: str) -> None:
+    """Refuse, before any work is done, a base that could not be tuned or exported."""
+    from ..tokens.tokenizer import Tokenizer
+    from .foreign import stored_tokenizer
+
+    stored = stored_tokenizer(find_llama(name))
+    if (json.loads(stored).get("decoder") or {}).get("type") != "ByteLevel":
+        raise UserError(
+            f"{name} has a tokenizer other than byte-level BPE, so it cannot be tuned; choose another base."
+        )
+    if (size := Tokenizer.extending(stored).size) > 2**16:
+        raise UserError(f"{name} would have {size:,} tokens, and the shards hold 65,536; choose another base.")
+
+
+def find_gru(name: str | Path) -> Path:
+    if not is_gru(find_model(name, weights=False)):
+        raise UserError(f"{name} is not a dialogue GRU; give `dialogue`, or a folder that notebook 12 wrote.")
+    return find_model(name)

@@ -1,0 +1,75 @@
+"""A block's two products that follow element-wise work, with their gradients written out.
+
+Autograd would keep every step between the input and the product, which is half of a block's memory. Here only the input
+is kept, and the steps are worked out again. No matrix product is repeated.
+"""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from .products import linear
+
+
+def _by_hand() -> bool:
+    return torch.is_grad_enabled() and not torch.compiler.is_compiling()  # the compiler does this by itself
+
+
+def _product_gradients(gradient: Tensor, x: Tensor, matrix: Tensor) -> tuple[Tensor, Tensor]:
+    """Of `x @ matrix.T`, by `x` and by `matrix`, in the precision that the product had."""
+    by_matrix = gradient.flatten(0, -2).T @ x.flatten(0, -2).to(gradient.dtype)
+    return (gradient @ matrix.to(gradient.dtype)).to(x.dtype), by_matrix
+
+
+class _Normed(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, eps: float, matrix: Tensor) -> Tensor:
+        scale = (torch.linalg.vector_norm(x, dim=-1, keepdim=True).square_() / x.shape[-1] + eps).rsqrt_()
+        ctx.save_for_backward(x, weight, scale, matrix)
+        return F.linear((x * scale).mul_(weight), matrix)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None, Tensor]:
+        x, weight, scale, matrix = ctx.saved_tensors
+        unit = x * scale
+        gradient, by_matrix = _product_gradients(gradient, unit * weight, matrix)
+        along = gradient * unit
+        pull = (along @ weight)[..., None] / x.shape[-1]  # through the scale, which depends on all of x
+        by_x = gradient.mul_(weight).addcmul_(unit, pull, value=-1).mul_(scale)
+        return by_x, along.flatten(0, -2).sum(0), None, by_matrix
+
+
+class _Gated(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, gate_up: Tensor, matrix: Tensor) -> Tensor:
+        ctx.save_for_backward(gate_up, matrix)
+        gate, up = gate_up.chunk(2, dim=-1)
+        return F.linear(F.silu(gate).mul_(up), matrix)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
+        gate_up, matrix = ctx.saved_tensors
+        result = torch.empty_like(gate_up)
+        (gate, up), (by_gate, by_up) = gate_up.chunk(2, dim=-1), result.chunk(2, dim=-1)
+        opened = F.silu(gate)
+        gradient, by_matrix = _product_gradients(gradient, opened * up, matrix)
+        torch.mul(gradient, opened, out=by_up)
+        torch.ops.aten.silu_backward(gradient.mul_(up), gate, grad_input=by_gate)
+        return result, by_matrix
+
+
+def normed_product(x: Tensor, weight: Tensor, eps: float, matrix: Tensor) -> Tensor:
+    """RMSNorm (`x` over its root mean square, times `weight`), then `matrix`."""
+    if _by_hand():
+        return _Normed.apply(x, weight, eps, matrix)
+    return linear(F.rms_norm(x, weight.shape, weight, eps), matrix)
+
+
+def gated_product(gate_up: Tensor, matrix: Tensor) -> Tensor:
+    """SwiGLU (the SiLU of the first half, times the second), then `matrix`."""
+    if _by_hand():
+        return _Gated.apply(gate_up, matrix)
+    gate, up = gate_up.chunk(2, dim=-1)
+    return linear(F.silu(gate) * up, matrix)

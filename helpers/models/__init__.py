@@ -1,1 +1,0 @@
-"""The networks, and how to sample from them and export them."""

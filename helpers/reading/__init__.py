@@ -1,0 +1,1 @@
+"""Any file in, messages out."""

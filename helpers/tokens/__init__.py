@@ -1,0 +1,1 @@
+"""From measured documents to batches: the tokenizer, the mixture, the shards and their loader."""

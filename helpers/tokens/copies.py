@@ -1,0 +1,198 @@
+"""Rewritten copies of training documents, for the settings that real text leaves empty.
+
+A copy is aimed at a register and then measured again, so its prefix is true even where the aim was off. The swaps know
+no grammar: a copy reads worse than real text, so copies are made only for levels that real text seldom has.
+"""
+
+import math
+import re
+from random import Random
+
+import numpy as np
+import polars as pl
+
+from ..corpus.filters import unsafe_rows
+from ..corpus.markers import word_lists
+from ..dials.annotator import Annotator
+from ..dials.register import DIALS, LEVELS, MIN_TOKENS, RATE_EDGES, Register
+from ..dials.words import emoji_pattern, token_pattern
+
+MOST_SOURCES = 1_000_000  # documents that copies are made from; rewriting is plain Python, and would take hours on all
+_FLIPPED_SHARE = 0.1  # of the copies only gain or lose their emoji, which parts emoji from the era of the text
+_TURNED_SHARE = 0.55  # have one dial turned up and are otherwise as they were written; the rest aim at the whole grid
+_TURNS = {  # how often each turn is made. Slang has the most levels to tell apart, and a high aim often falls short.
+    **{Register(slang=level): weight for level, weight in {1: 20, 2: 20, 3: 18, 4: 26}.items()},
+    **{Register(abbrev=level): 3 for level in (1, 2, 3)},
+    **{Register(elong=level): 3 for level in (1, 2)},
+}
+_TRIES = 2  # copies aimed for each one kept
+LONG_TOKENS = (51, 70)  # tokens: the least that allows emoji 1, and the most that is worth spending on it
+_SHORT = 22  # tokens; with its changes a copy then stays under the floor of 30, and within a plain sample's length
+_SENTENCE_END = re.compile(r"(?<=[a-z]{2}[.!?]) +")
+_OPENING = re.compile(  # only before words that are never names, so that they can lose their capital
+    r"(?:^|(?<=[a-z]{2}[.!?] )|(?<=\|> ))(?:i|im|it|its|the|this|that|there|these|we|you|they|he|she|my|our|your"
+    r"|in|if|a|why|what|how|who|when|where|not|no|just|is|are|do|did|can|all|some|people|one|now|me)\b",
+    re.I,
+)
+_FRAME = r"^(?:\s*<\|\w+\|>)+\s*|(?:\s*<\|\w+\|>)+\s*$"  # the handles before a post and the links after it
+_CLOSING = re.compile(r"(?<=[A-Za-z]{2})(?=[.!?,]+(?:\s|$)|$| ?[\U0001f300-\U0001faff])")
+_LAST_LETTER = re.compile(r"(?<=[a-z]{2})[aeoyswnm](?=[.!?,]|$| [\U0001f300-\U0001faff])")
+_EMOJI_PLACE = re.compile(r"(?<=[a-z]{2}[.!?])(?=\s)|$")
+
+
+class Rewriter:
+    """Moves a text towards a register. `emoji` is the stock that a text without any of its own draws from."""
+
+    def __init__(self, annotator: Annotator, emoji: list[str], seed: int = 0) -> None:
+        self._random, self._emoji, lists = Random(seed), emoji or ["🙂"], word_lists("rewrites")
+
+        def counted(phrases: list[str], dial: str) -> list[str]:
+            found = {phrase: annotator.measure(f"ngl {phrase}") for phrase in phrases}  # "ngl" makes r and n count
+            return [
+                phrase
+                for phrase, one in found.items()
+                if any(at.dial == dial and at.start for at in one.evidence)
+                and all(term.status != "dead" for term in one.terms.values())
+            ]
+
+        self._swaps, self._asides = {}, {}
+        kinds = {"abbrev swaps": "abbrev", "slang swaps": "slang", "faint slang swaps": "slang", "stretched": "elong"}
+        for name, dial in kinds.items():
+            pairs = (entry.split("=") for entry in lists[name])
+            table = {plain: usable for plain, others in pairs if (usable := counted(others.split("|"), dial))}
+            words = "|".join(map(re.escape, sorted(table, key=len, reverse=True))) or "(?!)"
+            self._swaps[name] = re.compile(rf"(?<![\w'’#|/-])(?:{words})(?![\w'’/-])", re.I | re.A), table
+        for kind in ("abbrev", "slang", "faint slang"):
+            dial = kind.split()[-1]
+            self._asides[kind] = [counted(lists[f"{kind} {side}"], dial) for side in ("openers", "closers")]
+
+    def _apply(self, text: str, edits: list[tuple[int, int, str]], count: int) -> str:
+        """`text` after the first `count` edits that each bring something new at a place of their own."""
+        chosen: dict[int, tuple[int, str]] = {}
+        for start, end, new in edits:
+            if len(chosen) < count and all(new != other for _, other in chosen.values()):
+                chosen.setdefault(start, (end, new))
+        for start, (end, new) in sorted(chosen.items(), reverse=True):
+            text = text[:start] + new + text[end:]
+        return text
+
+    def _shuffled(self, edits: list[tuple[int, int, str]]) -> list[tuple[int, int, str]]:
+        return self._random.sample(edits, len(edits))
+
+    def _swapped(self, text: str, name: str) -> list[tuple[int, int, str]]:
+        pattern, table = self._swaps[name]
+        found = [(at, self._random.choice(table[at[0].lower()])) for at in pattern.finditer(text)]
+        return self._shuffled([(*at.span(), new.capitalize() if at[0].istitle() else new) for at, new in found])
+
+    def _with_terms(self, text: str, kind: str, count: int) -> str:
+        """Swaps count double against asides, which go only where a clause opens or closes."""
+        (openers, closers), pick = self._asides[kind], self._random.choice
+        edits = [(*at.span(), f" {pick(closers)}") for at in _CLOSING.finditer(text) if closers]
+        for at in _OPENING.finditer(text) if openers else ():
+            opener = pick(openers).capitalize() if at[0][0].isupper() else pick(openers)
+            edits.append((*at.span(), f"{opener} {at[0] if at[0] == 'I' else at[0].lower()}"))
+        return self._apply(text, self._shuffled(2 * self._swapped(text, f"{kind} swaps") + edits), count)
+
+    def _stretched(self, text: str, count: int) -> str:
+        endings = [(*at.span(), at[0] * self._random.randint(3, 4)) for at in _LAST_LETTER.finditer(text)]
+        return self._apply(text, self._swapped(text, "stretched") + self._shuffled(endings), count)
+
+    def with_emoji(self, text: str, count: int) -> str:
+        """`text` with exactly `count` emoji, its own if it has any, each at the end of a sentence."""
+        stock = emoji_pattern().findall(text) or self._random.choices(self._emoji, k=2)
+        text = re.sub(r" +(?=[ .,!?])", "", emoji_pattern().sub(" ", text)).strip()
+        places = [at.end() for at in _EMOJI_PLACE.finditer(text)]
+        drawn = self._random.choices(places, k=count)
+        for place in sorted(set(drawn), reverse=True):
+            text = f"{text[:place]} {''.join(self._random.choices(stock, k=drawn.count(place)))}{text[place:]}"
+        return text
+
+    def towards(self, text: str, register: Register, hits: dict[str, float] | None = None) -> str:
+        """`text` with enough added to reach each rate that `register` sets; `hits` is what it holds already."""
+        tokens, wanted = len(token_pattern().findall(text)), {}
+        for dial, level in register.items():
+            edge = (0, *RATE_EDGES.get(dial, ()))[level] if dial in RATE_EDGES else 0
+            wanted[dial] = math.ceil(edge * max(tokens + 2 * level, MIN_TOKENS) / 100 - (hits or {}).get(dial, 0))
+        if register.slang == 1 and tokens < LONG_TOKENS[0]:  # only an ambiguous term is faint enough for a short text
+            text = self._with_terms(text, "faint slang", wanted.pop("slang"))
+        for dial in ("slang", "abbrev"):
+            if wanted.get(dial, 0) > 0:
+                text = self._with_terms(text, dial, wanted[dial])
+        if wanted.get("elong", 0) > 0:
+            text = self._stretched(text, wanted["elong"])
+        return text if register.emoji is None else self.with_emoji(text, wanted["emoji"])
+
+
+def excerpt(text: str, tokens: int, start: float) -> str:
+    """As many whole sentences as fit in `tokens`, and at least one, from `start` (0 to 1) of the way in."""
+    sentences = _SENTENCE_END.split(text[:2000])
+    sentences = sentences[int(start * len(sentences)) :]
+    lengths = np.cumsum([len(token_pattern().findall(sentence)) for sentence in sentences[:8]])
+    return " ".join(sentences[: max(1, (lengths <= tokens).sum())])
+
+
+def _hits(source: dict) -> dict[str, float]:
+    return {dial: source[f"{dial}_raw"] * max(source["tokens"], MIN_TOKENS) / 100 for dial in RATE_EDGES}
+
+
+def _turned(documents: pl.DataFrame, count: int, rewriter: Rewriter, random: np.random.RandomState) -> pl.DataFrame:
+    """Copies of short community texts with one dial turned up: they show the model what that dial alone does."""
+    suited = documents.filter(pl.col("tokens").is_between(5, _SHORT), pl.col("stage") != "general", slang=0)
+    pool, turns, weights = suited if len(suited) else documents, list(_TURNS), np.array(list(_TURNS.values()))
+    sources, aims = (
+        pool[random.randint(len(pool), size=count)],
+        random.choice(len(turns), count, p=weights / weights.sum()),
+    )
+    rows = zip(sources.iter_rows(named=True), aims, strict=True)
+    texts = [rewriter.towards(source["text"], turns[aim], _hits(source)) for source, aim in rows]
+    return sources.with_columns(text=pl.Series(texts, dtype=pl.String)).filter(pl.col("text") != sources["text"])
+
+
+def _aimed(documents: pl.DataFrame, count: int, rewriter: Rewriter, random: np.random.RandomState) -> pl.DataFrame:
+    """Copies aimed evenly at the rates. Swaps only lower formality, so their sources lean to the most formal."""
+    aims = np.stack([random.randint(LEVELS[dial], size=count) for dial in RATE_EDGES], axis=1)
+    tokens, formal = documents["tokens"].to_numpy(), (documents["formal"] + (documents["formal_raw"] > 0.8)).to_numpy()
+    long, rows = (aims[:, 1] == 1) & (tokens >= LONG_TOKENS[0]).any(), np.zeros(count, int)
+    for chosen, fits in ((long, tokens >= LONG_TOKENS[0]), (~long, (tokens >= 8) | (tokens < 8).all())):
+        if chosen.any():
+            weights = fits / np.bincount(formal, fits).clip(1)[formal]
+            rows[chosen] = random.choice(len(documents), chosen.sum(), p=weights / weights.sum())
+    sources, texts = documents[rows], []
+    for source, aim, is_long in zip(sources.iter_rows(named=True), aims.tolist(), long, strict=True):
+        text, most, hits = source["text"], LONG_TOKENS[1] if is_long else _SHORT, _hits(source)
+        if source["tokens"] > most:
+            text, hits = excerpt(text, most, 0 if is_long else random.random_sample()), {}
+        texts.append(rewriter.towards(text, Register(*aim), hits | {"emoji": 0}))
+    return sources.with_columns(text=pl.Series(texts, dtype=pl.String))
+
+
+def copies(documents: pl.DataFrame, share: float, annotator: Annotator, seed: int) -> pl.DataFrame:
+    """About `share` as many rewritten copies as there are annotated `documents`, in the same columns."""
+    count, random = round(share * len(documents)), np.random.RandomState(seed)
+    if not count:
+        return documents.clear()
+    some = documents["text"].gather_every(1 + len(documents) // 40_000)
+    stock = [found[0] for text in some if (found := emoji_pattern().search(text))]
+    rewriter, flips, turns = (
+        Rewriter(annotator, stock, seed),
+        round(_FLIPPED_SHARE * count),
+        round(_TURNED_SHARE * count),
+    )
+    polite = documents.filter(~unsafe_rows(documents["text"], profanity=False))  # copies must not multiply the swearing
+    documents = (polite if len(polite) else documents).with_columns(pl.col("text").str.replace_all(_FRAME, ""))
+    rest = count - flips - turns
+
+    def measured(frame: pl.DataFrame) -> pl.DataFrame:
+        levels = annotator.annotate(frame["text"])
+        return frame.with_columns(levels).filter(pl.col("tokens") > 0)
+
+    flipped = documents[random.randint(len(documents), size=flips)]
+    texts = [rewriter.with_emoji(text, 0 if emoji_pattern().search(text) else 1) for text in flipped["text"]]
+    flipped = measured(flipped.with_columns(text=pl.Series(texts, dtype=pl.String)))
+    turned = measured(_turned(documents, turns, rewriter, random))
+    aimed = measured(_aimed(documents, _TRIES * rest, rewriter, random))
+    # Fill the emptiest settings first, as water would: a copy's depth is how many documents its setting has before it.
+    real = documents.group_by(DIALS).len("real")
+    depth = pl.col("real").fill_null(0) + pl.int_range(pl.len()).over(DIALS)
+    aimed = aimed.join(real, on=DIALS, how="left", maintain_order="left").sort(depth, maintain_order=True)
+    return pl.concat([flipped, turned, aimed.drop("real").head(rest)]).with_columns(stage=pl.lit("anneal"))

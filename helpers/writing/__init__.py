@@ -1,0 +1,1 @@
+"""From a model to text: decoding, sampling, steering, chat and rewriting."""

@@ -1,0 +1,178 @@
+"""Steering: several continuations grow side by side, and the annotator decides which go on and which one is kept.
+
+The model writes every token and nothing is edited. The price is some twenty times the arithmetic of a plain sample.
+"""
+
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+import torch
+from torch import Tensor
+
+from ..corpus import filters
+from ..dials import reach
+from ..dials.annotator import Annotator
+from ..dials.register import MIN_TOKENS, RATE_EDGES, Register
+from ..dials.words import repeated_pairs
+from ..llama.model import Llama
+from ..tokens.tokenizer import Prompt, Tokenizer
+from .sampling import PLAIN_TOKENS, Decoder, Sampling, choose
+
+_FREE = Register()
+_SYMBOLS = re.compile(r"[\W_]{5,}")
+
+
+@dataclass(frozen=True)
+class Steering:
+    """The defaults were tuned on requests from training documents."""
+
+    candidates: int = 12
+    guidance: float = 2.75  # 1 is the model's own prediction; more pushes it further from the prefix-free one
+    prefix: bool = True  # False leaves the search alone, as a baseline
+    round_tokens: int = 4  # between two looks by the annotator
+    level_nats: float = 20.0  # the likelihood that a candidate may give up to come one level closer
+    end_chance: float = 0.1  # a text may end where the model gives the end at least this
+    enough: int = 2  # endings on target, among which likelihood then chooses
+    length: int = 23  # tokens before a text may end, give or take seven
+    rarity: float = 0.85  # nats for each e-fold of a token's rank, as likelihood alone ends in small talk
+    whim: float = 0.65  # nats of random liking for each token, drawn once a text, so that no phrase always wins
+    wear: float = 0.1  # nats that a token loses with each use, besides those two, or a liked one would loop
+
+
+@dataclass(frozen=True)
+class Goal:
+    """What a search aims at. Lengths are in the annotator's tokens, and `room` in the model's."""
+
+    aim: Register
+    shortest: int
+    room: int
+    obstacle: str
+
+
+def plan(annotator: Annotator, register: Register, max_tokens: int | None, context_left: int) -> Goal:
+    """Pick a length at which `register` can be met, or else the nearest register that can."""
+    most = max(1, min(max_tokens or context_left, context_left))
+    aim = reach.nearest_possible(annotator, register, most)
+    shortest = reach.shortest_length(aim)
+    room = max_tokens or max(PLAIN_TOKENS, round(1.75 * shortest))
+    return Goal(aim, shortest, min(room, most), reach.obstacle(annotator, register, most))
+
+
+def _without_strays(register: Register) -> Register:
+    """A formal request means its free dials at 0. The model would mix them in, as its rewritten copies do."""
+    return replace(Register(0, 0, 0, 0), **dict(register.items())) if (register.formal or 0) >= 2 else register
+
+
+def _outlook(measured: pl.DataFrame, aim: Register, length: int, annotator: Annotator) -> np.ndarray:
+    """How many levels each unfinished text looks set to miss by, if it is to end at about `length` tokens."""
+    tokens, missed = measured["tokens"].to_numpy(), np.zeros(len(measured))
+    for dial, level in aim.items():
+        raw = measured[f"{dial}_raw"].to_numpy()
+        low, high = (0, *RATE_EDGES.get(dial, annotator.formal_edges), math.inf)[level : level + 2]
+        if dial == "formal":  # a few words say little, and a level is about 0.15 wide
+            missed += np.maximum(np.maximum(low - raw, raw - high), 0) / 0.15 * np.minimum(tokens / 12, 1)
+            continue
+        rate = raw * np.maximum(tokens, MIN_TOKENS) / np.maximum(tokens, max(length, MIN_TOKENS))
+        missed += np.where(rate >= high, np.minimum(rate / high, 3), 0)  # a word once written stays
+        if level:  # one that is still missing may yet come
+            missed += level * np.maximum(np.minimum(tokens / length, 1) ** 2 - rate / low, 0)
+    return missed
+
+
+def _padding(text: str) -> float:
+    """Repeats, rows of symbols and hashtags: they are likely, and they lengthen a text while saying nothing."""
+    return (
+        repeated_pairs(text) + sum(len(row) - 3 for row in _SYMBOLS.findall(text.replace(" ", ""))) + text.count("#")
+    ) / 2
+
+
+def _guided(chances: Tensor, steering: Steering) -> Tensor:
+    """From log-probabilities with the prefix and, in any further rows, without it."""
+    own, free = chances[: steering.candidates], chances[steering.candidates :]
+    return torch.lerp(free, own, steering.guidance) if len(free) else own
+
+
+def _bonus(tokenizer: Tokenizer, size: int, steering: Steering, generator: torch.Generator) -> Tensor:
+    """Nats added to each id. BPE numbers its merges from the commonest, so an id is a rank; the bytes get nothing."""
+    bonus = steering.rarity * (torch.arange(size) / 300).clamp(min=1).log()
+    bonus += steering.whim * torch.randn(size, generator=generator)
+    bonus[[*tokenizer.ids.values(), *tokenizer.never_written]] = -math.inf  # placeholders too; the end is weighed apart
+    return bonus
+
+
+@torch.inference_mode()
+def search(
+    model: Llama,
+    tokenizer: Tokenizer,
+    annotator: Annotator,
+    prompt: Prompt,
+    register: Register,
+    sampling: Sampling,
+    steering: Steering,
+    generator: torch.Generator,
+) -> Iterator[str]:
+    """Yield the leading candidate after each round, and last the text that is kept."""
+    count, device, replying = steering.candidates, model.embedding.device, not isinstance(prompt, str)
+    register = _without_strays(register)
+    left = model.shape.context - len(tokenizer.opening(prompt, register))
+    planned = plan(annotator, register, sampling.max_tokens, left)
+    prefixes = [planned.aim if steering.prefix and tokenizer.has_dials else _FREE]
+    prefixes += [_FREE] * (prefixes[0] != _FREE and steering.guidance != 1)
+    decoder = Decoder(model, [tokenizer.opening(prompt, one) for one in prefixes], planned.room)
+    # Left alone, the search would settle for the first few common words that meet the request. A reply may.
+    steering = replace(steering, rarity=0, whim=0, wear=0) if replying else steering
+    bonus = _bonus(tokenizer, model.shape.vocab_size, steering, generator).to(device).repeat(count, 1)
+    wanted = 1 if replying else int(torch.randint(steering.length - 7, steering.length + 7, (), generator=generator))
+    least = max(planned.shortest, min(wanted, planned.room // 2))
+    begun = prompt.rstrip(" ") if isinstance(prompt, str) else ""
+    tail = begun[-40:].encode(errors="replace").decode()  # a listed term may span the border
+    lead_in = "" if filters.unsafe(tail, profanity=False) else tail
+
+    logits, rows = decoder.logits(), torch.arange(len(prefixes), device=device).repeat_interleave(count)
+    decoder.keep(rows)
+    logits, written, nats = logits[rows], np.zeros((count, 0), int), np.zeros(count)
+    ended: list[tuple[np.ndarray, float]] = []  # since the last round: ids, and log-probability for each token
+    best, on_target = (-math.inf, ""), 0
+    for step in range(1, decoder.room + 1):
+        chances = logits.log_softmax(-1)
+        end = chances[:count, tokenizer.ends].logsumexp(-1).cpu().numpy()
+        if step > least:
+            ended += [
+                (written[i], (nats[i] + end[i]) / step) for i in np.flatnonzero(np.exp(end) >= steering.end_chance)
+            ]
+        scores = _guided(chances, steering) + bonus
+        if step == 1 and begun[-1:].isalnum():  # the prompt's last word is whole
+            scores[:, tokenizer.word_tails] = -math.inf
+        ids = choose(scores, sampling, generator)
+        chosen = torch.arange(count, device=device), ids
+        nats = nats + (chances[chosen] + bonus[chosen]).cpu().numpy()
+        bonus[chosen] = bonus[chosen].clamp(max=0) - steering.wear
+        written, decoder.unread = np.column_stack([written, ids.cpu().numpy()]), ids.repeat(len(prefixes))[:, None]
+
+        if step % steering.round_tokens == 0 or step == decoder.room:
+            if step == decoder.room:  # cut off in mid-sentence, which counts against them
+                ended += [(row, total / step - 2) for row, total in zip(written, nats, strict=True)]
+            texts = [tokenizer.readable(row.tolist()) for row in (*written, *(row for row, _ in ended))]
+            measured = annotator.annotate_few(texts)
+            barred = filters.unsafe_rows(pl.Series([lead_in + text for text in texts]), profanity=False).to_numpy()
+            faults = np.where(barred, np.inf, [_padding(text) for text in texts])
+            for row, (_, likelihood) in enumerate(ended, count):
+                levels = Register(*measured.row(row)[:5])
+                missed = reach.distance(register, levels)
+                if not barred[row]:
+                    best = max(best, (likelihood - faults[row] - 10 * missed, texts[row]))
+                on_target += faults[row] < 1 and missed <= reach.distance(register, planned.aim)
+            if on_target >= steering.enough or step == decoder.room:
+                break
+            outlook = _outlook(measured[:count], planned.aim, max(least + 4, 20), annotator) + faults[:count]
+            order = np.argsort(steering.level_nats * outlook - nats, kind="stable")
+            yield "" if barred[order[0]] else texts[order[0]]
+            kept = np.resize(order[: max(count // 2, 1)], count)  # the better half goes on, and forks
+            decoder.keep(torch.from_numpy(np.concatenate([kept + count * i for i in range(len(prefixes))])).to(device))
+            written, nats, bonus, ended = written[kept], nats[kept], bonus[kept.tolist()], []
+        logits = decoder.logits()
+    yield best[1]
