@@ -14,10 +14,10 @@ from ..dials.register import DIALS, LEVELS
 from ..tokens.tokenizer import END, MODEL, PAD, PERSON, Tokenizer
 from .folder import load_model, read_shape
 from .foreign import ForeignTokenizer, has_dials, stored_tokenizer
-from .model import Block, Llama, Shape, rope_table
+from .lora import MATRICES, Lora
+from .model import Llama, Shape, rope_table
 
 RANK = 16
-_MATRICES = ("qkv", "out", "gate_up", "down")
 _HINTS = {  # a new token starts as the mean of words that the base knows
     "slang": " slang bro dude vibe",
     "emoji": " emoji😂😭",
@@ -34,39 +34,14 @@ def tuned_shape(folder: Path, context: int) -> Shape:
     return replace(read_shape(folder), vocab_size=Tokenizer.extending(stored_tokenizer(folder)).size, context=context)
 
 
-class _AdaptedBlock(Block):
-    def __init__(self, block: Block, generator: torch.Generator) -> None:
-        with torch.device("meta"):
-            super().__init__(block.shape)
-        self.load_state_dict(block.state_dict(), assign=True)
-        self.requires_grad_(False)
-        sizes = {name: getattr(block, name).shape for name in _MATRICES}
-        drawn = {name: torch.randn(RANK, size[1], generator=generator) / size[1] ** 0.5 for name, size in sizes.items()}
-        self.narrow = nn.ParameterDict(drawn)
-        self.widen = nn.ParameterDict({name: torch.zeros(size[0], RANK) for name, size in sizes.items()})
-
-    def product(self, x: Tensor, matrix: str, norm: Tensor | None = None) -> Tensor:
-        if norm is not None:
-            x = F.rms_norm(x, norm.shape, norm, self.shape.norm_eps)
-        elif matrix == "down":
-            gate, up = x.chunk(2, dim=-1)
-            x = F.silu(gate) * up
-        return F.linear(x, getattr(self, matrix)) + F.linear(F.linear(x, self.narrow[matrix]), self.widen[matrix])
-
-
-class Adapted(Llama):
+class Adapted(Lora):
     head_rows: range
     sharing: Tensor
 
     def __init__(self, base: Llama, rows: range, sharing: Tensor, seed: int) -> None:
         """`rows` are the ids that learn. Each learns a shift of its own, and by `sharing` some that others take too."""
-        with torch.device("meta"):
-            super().__init__(base.shape)
-        self.load_state_dict(base.state_dict(), assign=True)
-        self.requires_grad_(False)
-        generator = torch.Generator().manual_seed(seed)
-        self.blocks = nn.ModuleList(_AdaptedBlock(block, generator) for block in self.blocks)  # type: ignore[arg-type]
-        self.rope, self.head_rows = base.rope, rows
+        super().__init__(base, RANK, seed)
+        self.head_rows = rows
         self.register_buffer("sharing", sharing, persistent=False)
         self.shifts = nn.Parameter(torch.zeros(1 if base.shape.tied else 2, sharing.shape[1], base.shape.width))
 
@@ -92,7 +67,7 @@ class Adapted(Llama):
         own, weights = self.state_dict(), {}
         for name in plain.state_dict():
             block, _, matrix = name.rpartition(".")
-            learned = own[f"{block}.widen.{matrix}"] @ own[f"{block}.narrow.{matrix}"] if matrix in _MATRICES else 0
+            learned = own[f"{block}.widen.{matrix}"] @ own[f"{block}.narrow.{matrix}"] if matrix in MATRICES else 0
             weights[name] = (own[name] + learned).cpu()
         weights["embedding"] = self._shifted(self.embedding, self.shifts[0]).cpu()
         plain.load_state_dict(weights if self.shape.tied else weights | {"untied_head": self.head.cpu()}, assign=True)

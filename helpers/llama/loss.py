@@ -41,7 +41,8 @@ class _HeadLoss(torch.autograd.Function):
         piece = max(16, 2**19 // len(head)) if device.type == "cpu" else rows  # whose fp32 copy fits a core's cache
         sums = torch.zeros(2, device=device)
         if learning:
-            ctx.by_hidden, ctx.by_head = torch.empty_like(hidden[: len(targets)]), torch.zeros_like(head)
+            ctx.by_hidden = torch.empty_like(hidden[: len(targets)])
+            ctx.by_head = torch.zeros_like(head) if head.requires_grad else None
         for at in range(0, len(hidden), rows):
             part, wanted = hidden[at : at + rows], targets[at : at + rows]
             logits = part @ weights.T  # the padding's are 0, which is also their gradient
@@ -49,6 +50,7 @@ class _HeadLoss(torch.autograd.Function):
                 sums += _terms(some, theirs)
             if learning:
                 ctx.by_hidden[at : at + rows] = (logits @ weights)[: len(wanted)]
+            if learning and head.requires_grad:
                 for first in learning[::8192]:  # in strips, so the head's size is never allocated twice
                     words = slice(first, min(first + 8192, learning.stop))
                     ctx.by_head[words] += logits[:, words].T @ part
@@ -58,15 +60,15 @@ class _HeadLoss(torch.autograd.Function):
         return sums.sum(), entropy
 
     @staticmethod
-    def backward(ctx: Any, scale: Tensor, _: Tensor) -> tuple[Tensor, Tensor, None, None]:
+    def backward(ctx: Any, scale: Tensor, _: Tensor) -> tuple[Tensor, Tensor | None, None, None]:
         by_hidden, by_head = ctx.by_hidden, ctx.by_head
         del ctx.by_hidden, ctx.by_head
-        return by_hidden.float() * scale, by_head.mul_(scale), None, None
+        return by_hidden.float() * scale, None if by_head is None else by_head.mul_(scale), None, None
 
 
 def head_loss(hidden: Tensor, head: Tensor, targets: Tensor, rows: range | None = None) -> tuple[Tensor, Tensor]:
     """Over (positions, width) and their targets: the summed loss to minimise, and the cross-entropy alone.
 
-    With `rows`, only those rows of the head get a gradient.
+    With `rows`, only those rows of the head get a gradient. A frozen head gets none.
     """
     return _HeadLoss.apply(hidden, head, targets, (rows or range(len(head))) if torch.is_grad_enabled() else None)

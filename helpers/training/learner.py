@@ -30,7 +30,7 @@ class Learner:
         """With `base`, the folder of a pretrained Llama, it trains adapters on that one."""
         devices.set_deterministic(settings.deterministic)
         self.plan, self.device = plan, devices.choose(settings)
-        self.model = (adapt(base, shape, settings.seed) if base else Llama(shape, settings.seed)).to(self.device.torch)
+        self.model = self.build(shape, settings, base).to(self.device.torch)
         self.model.recompute = settings.recompute
         self._names: dict[Tensor, str] = {
             weight: name for name, weight in self.model.named_parameters() if weight.requires_grad
@@ -48,6 +48,9 @@ class Learner:
             self._shared = DistributedDataParallel(
                 self.model, gradient_as_bucket_view=True, find_unused_parameters=self._ranks > 2
             )
+
+    def build(self, shape: Shape, settings: Settings, base: Path | None) -> Llama:
+        return adapt(base, shape, settings.seed) if base else Llama(shape, settings.seed)
 
     def _compile(self) -> None:
         ids = np.zeros((self.plan.micro_batch, self.model.shape.context), dtype=np.int64)
