@@ -55,9 +55,12 @@ def document_mask(starts: Tensor) -> Tensor:
     return (document[:, :, None] == document[:, None, :]).tril()[:, None]
 
 
-def masked(starts: Tensor) -> Attend:
-    """The definition that `packed` must equal. It pays for the whole window, but its shapes never change."""
-    mask = document_mask(starts)
+def masked(starts: Tensor, allowed: Tensor | None = None) -> Attend:
+    """The definition that `packed` must equal. It pays for the whole window, but its shapes never change.
+
+    `allowed` (windows, time, time) narrows what a position may look at still further.
+    """
+    mask = document_mask(starts) if allowed is None else document_mask(starts) & allowed[:, None]
 
     def attend(qkv: Tensor, heads: int) -> Tensor:
         q, k, v = _split(qkv, heads)
