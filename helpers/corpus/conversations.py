@@ -3,18 +3,18 @@
 import re
 import tomllib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from fnmatch import fnmatch
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..errors import UserError
-from ..gru.alphabet import Turn
 from ..reading import hub, transcripts
-from ..reading.chat_logs import Conversation, from_lines
+from ..reading.chat_logs import from_lines
 from ..reading.corpora import chat_posts
 from ..reading.downloads import nltk_corpus, pinned
+from ..reading.records import Conversation, Turn
 from ..run.folder import Run
 
 MOST_CHARS = 500_000_000  # all conversations are held in memory
@@ -23,22 +23,32 @@ SAMPLE = _DATA / "sample_conversations.txt"  # model-written
 _HUB_CONVERSATIONS = 50_000  # from each dataset, unless the `documents` setting says otherwise
 
 
-def sources_of(run: Run) -> dict[str, dict[str, Any]]:
-    """By name, with a licence and a credit each: what the GRU trains on, or else what replies are learned from."""
-    settings = run.settings
-    own = run.data if settings.dialogue else [run.chats["path"]] if run.chats else []
-    if own:
+class Selection(NamedTuple):
+    """The user's `paths` or, if there are none, the entries of `conversations.toml` that name `listed` under `use`."""
+
+    paths: Sequence[str]
+    use: str
+    listed: str
+    column: str = ""
+    most: int = 0  # conversations in all, shared evenly among the sources; 0 is no limit
+
+    def sources(self) -> dict[str, dict[str, Any]]:
+        """By name, with a licence and a credit each."""
+        if not self.paths:
+            entries = tomllib.loads((_DATA / "conversations.toml").read_text(encoding="utf-8"))
+            return {name: entry for name, entry in entries.items() if self.listed in entry.get(self.use, ())}
         facts = {"licence": "the owner's", "credit": "The owner's own conversations"}
-        hubs = {path: facts | {"datasets": [path]} for path in own if path.startswith("hf:")}
-        files = [path for path in own if path not in hubs]  # numbered, as an export is named after whom it is with
+        hubs = {path: facts | {"datasets": [path]} for path in self.paths if path.startswith("hf:")}
+        files = [path for path in self.paths if path not in hubs]  # numbered, as an export's name tells whom it is with
         return hubs | {f"log {number}": facts | {"files": [path]} for number, path in enumerate(files, 1)}
-    use, chosen = ("dialogue", settings.sources) if settings.dialogue else ("chats", settings.chats)
-    listed = tomllib.loads((_DATA / "conversations.toml").read_text(encoding="utf-8"))
-    return {name: entry for name, entry in listed.items() if chosen in entry.get(use, ())}
+
+    def credits(self) -> list[str]:
+        return [f"{entry['credit']}. Licence: {entry['licence']}" for entry in self.sources().values()]
 
 
-def credits(run: Run) -> list[str]:
-    return [f"{entry['credit']}. Licence: {entry['licence']}" for entry in sources_of(run).values()]
+def chats_of(run: Run) -> Selection:
+    """The conversations that a run's Llama learns to reply from."""
+    return Selection([run.chats["path"]] if run.chats else [], "chats", run.settings.chats)
 
 
 def _nltk(spelling: str, tally: Counter) -> Iterator[Conversation]:
@@ -57,7 +67,7 @@ def _molweni(said: str) -> str:
     return re.sub(r" (?=[,.?!:;)])|(?<=\() ", "", re.sub(r"`` | ''", '"', said))
 
 
-def _read(name: str, entry: dict[str, Any], run: Run, tally: Counter, most: int) -> Iterator[Conversation]:
+def _read(name: str, entry: dict[str, Any], run: Run, tally: Counter, column: str, most: int) -> Iterator[Conversation]:
     for spelling in entry.get("datasets", ()):
         dataset = hub.pin(hub.Dataset.spelled(spelling), run / "hub_revisions.json")
         records = chain.from_iterable(hub.piece_records(dataset, n) for n in range(hub.count_pieces(dataset)))
@@ -65,19 +75,19 @@ def _read(name: str, entry: dict[str, Any], run: Run, tally: Counter, most: int)
     for spelling in entry.get("corpora", ()):
         yield from _nltk(spelling, tally)
     for path in entry.get("files", ()):
-        yield from transcripts.read(path, tally, run.column if run.settings.dialogue else "")
+        yield from transcripts.read(path, tally, column)
     for path in (*(_DATA / file for file in entry.get("packaged", ())), *map(pinned, entry.get("pinned", ()))):
         for turns in transcripts.read(path, tally):
             yield [Turn(speaker, _molweni(said)) for speaker, said in turns] if name == "molweni" else turns
 
 
-def read_all(run: Run, tally: Counter[str]) -> dict[str, list[Conversation]]:
-    """The conversations of each source. A `documents` setting is shared out evenly."""
-    sources, found, chars = sources_of(run), dict[str, list[Conversation]](), 0
-    most = -(-run.settings.documents // len(sources)) if run.settings.dialogue else 0
+def read(selection: Selection, run: Run, tally: Counter[str]) -> dict[str, list[Conversation]]:
+    """The conversations of each source. `run` keeps the revision of each Hub dataset."""
+    sources, found, chars = selection.sources(), dict[str, list[Conversation]](), 0
+    most = -(-selection.most // len(sources))
     for name, entry in sources.items():
         found[name] = []
-        for turns in islice(filter(None, _read(name, entry, run, tally, most)), most or None):
+        for turns in islice(filter(None, _read(name, entry, run, tally, selection.column, most)), most or None):
             found[name].append(turns)
             if (chars := chars + sum(len(turn.text) for turn in turns)) > MOST_CHARS:
                 raise UserError(f"the conversations pass {MOST_CHARS:,} characters; give fewer, or set documents=N.")
@@ -85,3 +95,21 @@ def read_all(run: Run, tally: Counter[str]) -> dict[str, list[Conversation]]:
             name = Path(entry["files"][0]).name if "files" in entry else name
             raise UserError(f"{name} holds no conversation; give lines such as `Name: text`, or see docs/dialogue.md.")
     return found
+
+
+def _selection(run: Run) -> Selection:
+    if not run.settings.dialogue:
+        return chats_of(run)
+    return Selection(run.data, "dialogue", run.settings.sources, run.column, run.settings.documents)
+
+
+def sources_of(run: Run) -> dict[str, dict[str, Any]]:
+    return _selection(run).sources()
+
+
+def credits(run: Run) -> list[str]:
+    return _selection(run).credits()
+
+
+def read_all(run: Run, tally: Counter[str]) -> dict[str, list[Conversation]]:
+    return read(_selection(run), run, tally)

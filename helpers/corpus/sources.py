@@ -86,7 +86,7 @@ def credits(run: Run) -> list[str]:
     if run.base:
         name = Path(run.base).name if Path(run.base).is_absolute() else run.base
         lines.insert(0, f"The pretrained model `{name}`, whose own licence and training text also apply.")
-    return lines + (conversations.credits(run) if run.settings.chats else [])
+    return lines + (conversations.chats_of(run).credits() if run.settings.chats else [])
 
 
 def check(sources: Iterable[Source]) -> None:

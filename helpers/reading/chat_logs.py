@@ -5,9 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import chain, groupby, islice
 
-from ..gru.alphabet import Turn
-
-Conversation = list[Turn]
+from .records import Conversation, Turn
 
 _JUDGED_LINES = 5000  # the style of a log is told from these
 _DAY = r"\d{1,4}[./-] ?\d{1,2}(?:[./-] ?\d{1,4})?\.?"

@@ -37,6 +37,16 @@ class Row(NamedTuple):
     bot: bool = False
 
 
+class Turn(NamedTuple):
+    """One message of a conversation."""
+
+    speaker: str
+    text: str
+
+
+Conversation = list[Turn]
+
+
 class Bad(NamedTuple):
     """What a parser yields in place of a record that it could not read."""
 

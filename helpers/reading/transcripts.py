@@ -12,11 +12,10 @@ from pathlib import Path
 from typing import IO, Any
 
 from ..errors import UserError
-from ..gru.alphabet import Turn
-from .chat_logs import Conversation, from_lines, is_labelled, log_style
+from .chat_logs import from_lines, is_labelled, log_style
 from .json_records import json_kind, line_records
 from .readers import data_files, parse_files
-from .records import Bad, names_text, plain_name
+from .records import Bad, Conversation, Turn, names_text, plain_name
 from .streams import decoded, lines, suffix_of
 from .tables import layout_of, table_records
 

@@ -1,0 +1,62 @@
+"""Which turns of a conversation a model may learn from. Every change is counted under its reason."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from itertools import groupby, islice
+
+import polars as pl
+
+from ..reading.records import Conversation, Turn, is_bot
+from ..run.settings import Settings
+from .filters import unsafe_rows
+
+_NOT_SPEECH = ("system", "developer", "tool", "function")
+_FULL_NAME = re.compile(r"[^\W\da-z][^\W\d]+(?:[ -][^\W\da-z][^\W\d]+)+")
+_ADDRESS = re.compile(r"@?([^\s:,]{2,40})[:,] +(?=\S)")
+
+
+def wanted_turns(conversations: Sequence[Conversation], settings: Settings, tally: Counter[str]) -> list[Conversation]:
+    """Without system prompts, bots, and turns that are too long or unsafe; and without the speakers' names."""
+    texts = [
+        turn.text[: settings.max_chars].encode(errors="replace").decode() for turns in conversations for turn in turns
+    ]
+    checked = settings.safety and texts
+    unsafe = iter(unsafe_rows(pl.Series(texts), settings.profanity) if checked else [False] * len(texts))
+    kept: list[Conversation] = []
+    for turns in conversations:
+        speakers = {turn.speaker for turn in turns if turn.speaker.lower() not in _NOT_SPEECH}
+        names = {name.casefold() for speaker in speakers for name in (speaker, *speaker.split()[:1])}
+        full = sorted(filter(_FULL_NAME.fullmatch, speakers), key=len, reverse=True)
+        mention = re.compile(rf"@?\b(?:{'|'.join(map(re.escape, full))})\b") if full else None
+        kept.append([])
+        for (speaker, text), is_unsafe in zip(turns, islice(unsafe, len(turns)), strict=True):
+            faults = {
+                "system prompt": speaker not in speakers,
+                "bot": len(speakers) > 2 and is_bot(speaker[:100]),  # one of two speakers is the point of the log
+                "too long": len(text) > settings.max_chars,
+                "unsafe": is_unsafe,
+            }
+            if fault := next((name for name, found in faults.items() if found), None):
+                tally[f"turn dropped: {fault}"] += 1
+                continue
+            if (address := _ADDRESS.match(text)) and address[1].casefold() in names:
+                tally["turn: opening name removed"] += 1
+                text = text[address.end() :]
+            if mention and mention.search(text):
+                tally["turn: a speaker's full name hidden"] += 1
+                text = mention.sub("someone", text)
+            kept[-1].append(Turn(speaker, text))
+    return kept
+
+
+def merged(turns: Conversation, tally: Counter[str]) -> Conversation:
+    """One speaker's messages in a row are one turn, a line each; one that only repeats the last is dropped."""
+    joined = []
+    for speaker, own in groupby(turns, lambda turn: turn.speaker):
+        texts = [turn.text for turn in own]
+        distinct = [text for text, _ in groupby(texts)]
+        tally["turn dropped: said twice"] += len(texts) - len(distinct)
+        tally["turn: merged into the one before"] += len(distinct) - 1
+        joined.append(Turn(speaker, "\n".join(distinct)))
+    return joined
