@@ -22,6 +22,10 @@ _ORIGIN = "https://raw.githubusercontent.com"
 _TIMEOUT_SECONDS = 15
 
 
+class Unavailable(UserError):
+    """A pinned file is in no mirror, and cannot be downloaded."""
+
+
 @cache
 def _pins() -> dict[str, dict[str, Any]]:
     """Repository, commit, path, size and SHA-256 by local name. A file made from its origin has no path."""
@@ -46,7 +50,7 @@ def pinned(local: str) -> Path:
             raise UserError(f"{local} in REGDIAL_MIRROR does not match its SHA-256; replace it or delete it.")
         return path
     if "path" not in pin:
-        raise UserError(f"{local} has no byte-equal origin; set REGDIAL_MIRROR to a folder that holds it.")
+        raise Unavailable(f"{local} has no byte-equal origin; set REGDIAL_MIRROR to a folder that holds it.")
     home = os.environ.get("REGDIAL_CACHE") or Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "regdial"
     path = Path(home).expanduser() / local.removesuffix(".gz")
     if not _matches(path, pin):
@@ -67,7 +71,7 @@ def _download(local: str, pin: dict[str, Any], path: Path) -> None:
             (Path(scratch) / path.name).write_bytes(content)
             (Path(scratch) / path.name).replace(path)
     except (OSError, HTTPException) as error:
-        raise UserError(f"{local} could not be downloaded ({getattr(error, 'reason', error)}); {cure}.") from None
+        raise Unavailable(f"{local} could not be downloaded ({getattr(error, 'reason', error)}); {cure}.") from None
 
 
 def _nltk_homes() -> list[Path]:
