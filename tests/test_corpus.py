@@ -1,5 +1,6 @@
 """The corpus as a whole: repeats, the split, resuming, workers, and `regdial clean`."""
 
+import io
 import json
 import random
 import subprocess
@@ -13,6 +14,7 @@ import psutil
 import pytest
 import wordfreq
 
+from helpers.cli import main
 from helpers.corpus import build as corpus
 from helpers.corpus import duplicates, sieve
 from helpers.corpus.routing import words_of
@@ -150,6 +152,7 @@ def wait_for(condition):
         time.sleep(0.01)
 
 
+@pytest.mark.slow
 def test_a_killed_job_leaves_no_workers_and_resumes_to_the_same_bytes(three_files, tmp_path):
     data, result, digest = three_files
     script = "import sys; from helpers.corpus.build import Run, build; build(Run.open(out=sys.argv[1]))"
@@ -197,6 +200,7 @@ def test_finished_work_is_reused_unless_its_file_or_the_settings_changed(tmp_pat
     assert attempt(profanity=False) == [200, 201]
 
 
+@pytest.mark.slow
 def test_a_dask_cluster_writes_the_same_bytes(three_files, tmp_path):
     from distributed import LocalCluster
 
@@ -208,6 +212,7 @@ def test_a_dask_cluster_writes_the_same_bytes(three_files, tmp_path):
     assert content_digest(tmp_path / "run/corpus") == digest
 
 
+@pytest.mark.slow
 def test_clean_gives_a_json_line_per_document_in_order_without_torch(regdial, tmp_path):
     file = write(tmp_path / "chat.jsonl", ["hi @kim\nok 💀", "on se retrouve demain devant la gare", "hi @sam\nok 💀"])
     file.write_text(file.read_text(encoding="utf-8") + "{broken\n", encoding="utf-8")
@@ -221,12 +226,15 @@ def test_clean_gives_a_json_line_per_document_in_order_without_torch(regdial, tm
     assert "polars" in done.stderr and "torch" not in done.stderr and "chat.jsonl line 4" in done.stderr
 
 
-def test_clean_reads_standard_input_and_keeps_escape_codes_off_the_terminal(regdial):
-    done = regdial("clean", "-", stdin="ok \x1b[2Jlol\nso real\nso real\n")
-    assert [line.split()[:2] for line in done.stdout.splitlines()] == [["en", "kept"]] * 2 + [["en", "duplicate"]]
-    assert "\x1b" not in done.stdout and "Kept 2 of 3" in done.stderr
+def test_clean_reads_standard_input_and_keeps_escape_codes_off_the_terminal(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"ok \x1b[2Jlol\nso real\nso real\n"), "utf-8"))
+    main(["clean", "-"])
+    out, err = capsys.readouterr()
+    assert [line.split()[:2] for line in out.splitlines()] == [["en", "kept"]] * 2 + [["en", "duplicate"]]
+    assert "\x1b" not in out and "Kept 2 of 3" in err
 
 
+@pytest.mark.slow
 def test_notebook_01_builds_the_same_corpus_with_workers_started_in_its_kernel(regdial, three_files, tmp_path):
     data, _, digest = three_files
     done = regdial("run", "--only", "01", "--data", data, "--out", tmp_path, "--set", "workers=2")

@@ -18,8 +18,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from helpers.errors import UserError
-from helpers.reading.readers import open_binary, read
+from helpers.reading.readers import read
 from helpers.reading.records import iso_date
+from helpers.reading.streams import open_binary
 
 TEXTS = ["hello, café friends", "that’s so good; really", 'he said "no" twice']
 CSV = 'id,text\n1,"hello, café friends"\n2,that’s so good; really\n3,"he said ""no"" twice"\n'
@@ -69,6 +70,7 @@ SAME_DOCUMENTS = {
     "plain.csv": CSV,
     "bom.csv": CSV.encode("utf-8-sig"),
     "utf16-no-mark.csv": CSV.encode("utf-16-be"),
+    "utf16-little-no-mark.csv": CSV.encode("utf-16-le"),
     "utf32.csv": CSV.encode("utf-32"),
     "windows.csv": CSV.replace("\n", "\r\n").encode("cp1252"),
     "semicolons.csv": SEMICOLONS,
@@ -115,6 +117,8 @@ SAME_DOCUMENTS = {
     "packed.zip": zipped({"d/chat.csv": CSV, "__MACOSX/d/._chat.csv": b"\0\5\26\7", "README.txt": "About this"}),
     "packed.tar.gz": tarred("./d/chat.csv.gz", gzip.compress(CSV.encode())),
     "no-suffix": CSV,
+    "strings-no-suffix": json.dumps(TEXTS),
+    "records-no-suffix": json.dumps(RECORDS, indent=1),
 }
 
 
@@ -139,6 +143,8 @@ def test_standard_input_is_told_by_its_content(monkeypatch, name):
         ["great, post", "fine, thanks"],
         ['"quoted" start', '"never closed', "end"],
         ["{not json}", "ok"],
+        ['["hi"] she said', "ok"],
+        ['"a", "b"', "ok"],
         ["message", "me later"],
         ["see you", "comments", "ok|fine"],
     ],
@@ -190,7 +196,7 @@ def test_nan_is_read_wherever_a_block_of_a_big_json_file_ends(rows):
     "name, shape", [("a.txt", "{}"), ("a.csv", "1,{}"), ("a.jsonl", '{{"text": "{}"}}')], ids=["txt", "csv", "jsonl"]
 )
 def test_a_giant_line_is_counted_without_being_held(tmp_path, name, shape):
-    texts = ["a" * 100, "b" * 101, "c" * 60_000_000, "end"]
+    texts = ["a" * 100, "b" * 101, "c" * 30_000_000, "end"]
     header = "id,text\n" if name == "a.csv" else ""
     path = tmp_path / f"{name}.gz"
     path.write_bytes(gzip.compress((header + "\n".join(map(shape.format, texts))).encode(), 1))
@@ -246,6 +252,7 @@ REFUSED = {
     "book.xlsx": (zipped({"[Content_Types].xml": "<a/>"}), "save it as CSV"),
     "book.xls": (b"\xd0\xcf\x11\xe0" + bytes(99), "save it as CSV"),
     "photo.txt": (b"\x89PNG\r\n\x1a\n" + bytes(range(256)), "is not text"),
+    "film.txt": (b"\0\0\0\x18ftypmp42" + bytes(range(32, 256)), "is not text"),
     "page.html": ("<p>hello</p>", "is markup"),
     "cut.csv.gz": (gzip.compress(CSV.encode())[:-12], "cannot be read"),
     "cut.zip": (zipped({"a.csv": CSV})[:-30], "cannot be read"),
@@ -294,7 +301,7 @@ def test_open_binary_undoes_compression(rows, tmp_path, name):
 
 def test_reading_loads_neither_torch_nor_datasets():
     script = (
-        "import sys; from helpers.text import readers, sources\n"
+        "import sys; from helpers.corpus import sources; from helpers.reading import readers\n"
         "print(len(list(readers.read('-'))), {'torch', 'datasets', 'nltk'} & set(sys.modules))"
     )
     done = subprocess.run([sys.executable, "-c", script], input=parquet(RECORDS), capture_output=True)

@@ -3,6 +3,7 @@ import hashlib
 import io
 import json
 import pickle
+import re
 import socket
 import threading
 import zipfile
@@ -10,34 +11,56 @@ from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from types import SimpleNamespace
+from urllib.parse import parse_qs
 
 import pyarrow
 import pyarrow.parquet
 import pytest
 
-from helpers.corpus.sources import check, parts, pinned, sources_for
+from helpers.corpus.sources import check, parts, sources_for
 from helpers.dials.annotator import Annotator
 from helpers.dials.register import LEVELS
 from helpers.errors import UserError
 from helpers.reading import downloads, hub
 from helpers.reading.corpora import PARSERS
-from helpers.reading.readers import open_binary
+from helpers.reading.downloads import pinned
+from helpers.reading.records import UnclearColumn
+from helpers.reading.streams import open_binary
 from helpers.run.folder import Run
+
+COMMIT = "c0" * 20
 
 
 @pytest.fixture
 def server():
-    """A loopback server for the bytes in `.files`, which lists what it was asked for."""
-    state = SimpleNamespace(files={}, asked=[])
+    """A loopback server for the bytes in `.files`, which lists what it was asked for.
+
+    The next `.drops` replies to a range past a file's start are cut off halfway.
+    """
+    state = SimpleNamespace(files={}, asked=[], drops=0)
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             state.asked.append(self.path)
-            body = state.files.get(self.path.partition("?")[0])
-            self.send_response(404 if body is None else 200)
-            self.send_header("Content-Length", str(len(body or b"")))
+            form = parse_qs(self.rfile.read(int(self.headers.get("Content-Length", 0))).decode())
+            found = state.files.get("/".join([self.path.partition("?")[0], *form.get("paths", ())]))
+            body, status, first = found or b"", 404 if found is None else 200, 0
+            if found and (span := re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))):
+                first = int(span[1])
+                body, status = body[first : int(span[2]) + 1], 206
+            self.send_response(status)
+            self.send_header("Content-Length", str(len(body)))
+            self.send_header("X-Repo-Commit", COMMIT)
+            self.send_header("ETag", hashlib.sha256(body).hexdigest())
+            if found is None:
+                self.send_header("X-Error-Code", "EntryNotFound")
             self.end_headers()
-            self.wfile.write(body or b"")
+            if first and state.drops:
+                state.drops, body = state.drops - 1, body[: len(body) // 2]
+            if self.command != "HEAD":
+                self.wfile.write(body)
+
+        do_HEAD = do_POST = do_GET
 
         def log_message(self, *_):
             pass
@@ -94,8 +117,9 @@ def test_a_key_changes_only_with_its_own_content_or_share(tmp_path):
 def test_check_finds_a_wrong_column_in_the_last_file(tmp_path, content, column, message):
     write(tmp_path / "d/a.csv", "text\nhello\n")
     write(tmp_path / "d/z.csv", content)
-    with pytest.raises(UserError, match=message):
+    with pytest.raises(UnclearColumn, match=message) as raised:
         check(sources_for(Run.open("smoke", tmp_path / "run", [str(tmp_path / "d")], column)))
+    assert str(pickle.loads(pickle.dumps(raised.value))) == str(raised.value)
 
 
 TWEET = {"text": "RT @a: so go…", "retweeted_status": {"text": "so good", "created_at": "Thu Apr 30 21:34:06 2015"}}
@@ -153,7 +177,7 @@ def test_prose_is_cut_into_whole_sentences_and_none_is_lost():
 def test_a_corpus_that_cannot_be_had_gets_one_line(tmp_path, monkeypatch, server):
     monkeypatch.setenv("NLTK_DATA", str(tmp_path))
     monkeypatch.setattr("nltk.downloader.Downloader.DEFAULT_URL", f"{server.url}/index.xml")
-    with pytest.raises(UserError, match="no_such corpus is not installed and could not be downloaded"):
+    with pytest.raises(UserError, match="no_such corpus is not installed and could not be.*conda install.*nltk_data"):
         downloads.nltk_corpus("no_such")
 
 
@@ -163,7 +187,7 @@ def test_a_missing_corpus_is_asked_of_the_downloader_with_a_timeout(tmp_path, mo
         yield write(Path(home) / f"corpora/{corpus}.zip", corpus_zip(corpus))
 
     monkeypatch.setenv("NLTK_DATA", str(tmp_path))
-    monkeypatch.setattr(downloads, "_nltk_homes", lambda: [tmp_path])
+    monkeypatch.setattr("nltk.data.path", [])
     monkeypatch.setattr("nltk.downloader.Downloader.incr_download", download)
     assert (downloads.nltk_corpus("abc") / "rural.txt").read_bytes() == NLTK_FILES["abc"]["rural.txt"].encode()
     assert socket.getdefaulttimeout() is None
@@ -192,11 +216,16 @@ def test_a_failed_download_leaves_nothing(origin, tmp_path, served, message):
     origin.files["/o/r/c0/d/a%20b.txt"] = served
     with pytest.raises(UserError, match=message):
         pinned("s/a.txt.gz")
-    assert not (tmp_path / "cache").exists()
+    assert not [path for path in (tmp_path / "cache").rglob("*") if path.is_file()]
+
+
+def test_a_cache_that_the_release_filled_spares_the_network(origin, tmp_path):
+    kept = write(tmp_path / "cache/s/a.txt", "hello\n")
+    assert pinned("s/a.txt.gz").samefile(kept) and origin.asked == []
 
 
 def test_a_mirror_is_checked_and_spares_the_network(origin, tmp_path):
-    with pytest.raises(UserError, match="no byte-equal origin"):
+    with pytest.raises(downloads.Unavailable, match="no byte-equal origin"):
         pinned("s/made.gz")
     write(tmp_path / "mirror/s/a.txt.gz", gzip.compress(b"hello\n"))
     with open_binary(pinned("s/a.txt.gz")) as file:
@@ -247,6 +276,7 @@ def local_hub(tmp_path, monkeypatch):
     return lay_out
 
 
+@pytest.mark.slow
 def test_a_hub_dataset_streams_a_part_for_each_shard(local_hub, tmp_path):
     chat = "<|im_start|>system\nBe kind<|im_end|>\n<|im_start|>user\nhi<|im_end|>\n<|im_start|>assistant\nyo<|im_end|>"
     shards = [[{"body": text, "created_utc": 1600000000} for text in shard] for shard in (["a", "[deleted]"], [chat])]
@@ -261,6 +291,7 @@ def test_a_hub_dataset_streams_a_part_for_each_shard(local_hub, tmp_path):
         check(sources_for(Run.open("smoke", tmp_path / "run", ["hf:chat"])))
 
 
+@pytest.mark.slow
 def test_the_hub_list_is_mixed_by_its_weights_and_checked_by_its_columns(local_hub, tmp_path):
     run = Run.open("30m", tmp_path / "run", overrides={"documents": 200})
     listed = sources_for(run)
@@ -276,12 +307,79 @@ def test_the_hub_list_is_mixed_by_its_weights_and_checked_by_its_columns(local_h
         check(listed)
 
 
-def test_a_run_keeps_the_revision_it_started_with(server, tmp_path, monkeypatch):
-    monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", server.url)
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY", True)
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
+@pytest.fixture
+def served_hub(server, tmp_path, monkeypatch):
+    """The real clients, pointed at `server`. The function that this gives puts a dataset of one file there."""
+    look_up = socket.getaddrinfo
 
+    def only_loopback(host, *args, **options):
+        assert host == "127.0.0.1"
+        return look_up(host, *args, **options)
+
+    monkeypatch.setattr(socket, "getaddrinfo", only_loopback)
+    files_url = server.url + "/{repo_id}/resolve/{revision}/{filename}"
+    for name, value in {
+        "datasets.config.HF_ENDPOINT": server.url,
+        "datasets.config.HF_DATASETS_CACHE": tmp_path / "hf",
+        "datasets.config.HF_HUB_OFFLINE": False,
+        "datasets.config.HF_UPDATE_DOWNLOAD_COUNTS": False,
+        "datasets.config.USE_PARQUET_EXPORT": False,
+        "huggingface_hub.constants.ENDPOINT": server.url,
+        "huggingface_hub.constants.HUGGINGFACE_CO_URL_TEMPLATE": files_url,
+        "huggingface_hub.constants.HF_HUB_CACHE": str(tmp_path / "hf"),
+        "huggingface_hub.constants.HF_HUB_OFFLINE": False,
+        "huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY": True,
+        "huggingface_hub.constants.HF_HUB_DISABLE_IMPLICIT_TOKEN": True,
+    }.items():
+        monkeypatch.setattr(name, value)
+    hub._stream.cache_clear()
+
+    def serve(repo, name, content):
+        api, entry = f"/api/datasets/{repo}", [{"type": "file", "path": name, "size": len(content), "oid": COMMIT}]
+        about = {"id": repo, "sha": COMMIT, "siblings": [{"rfilename": name}]}
+        replies = {api: about, f"{api}/revision/{COMMIT}": about, f"{api}/tree/{COMMIT}": entry}
+        replies[f"{api}/paths-info/{COMMIT}/{name}"] = entry
+        server.files |= {path: json.dumps(reply).encode() for path, reply in replies.items()}
+        server.files[f"/datasets/{repo}/resolve/{COMMIT}/{name}"] = content.encode()
+        return [f"hf:{repo}"]
+
+    return serve
+
+
+SAID = ["so good, café", "yaar kya baat hai"]
+PAIRS = [{"translation": {"en": "x", "hi_ng": text}} for text in SAID]
+SERVED = {
+    "comments.csv": ("CommentText", "CommentText,PublishedAt\n" + "".join(f'"{text}",2025-01-02\n' for text in SAID)),
+    "pairs.jsonl": ("translation.hi_ng", "\n".join(map(json.dumps, PAIRS))),
+    "pairs.json": ("translation.hi_ng", json.dumps(PAIRS)),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", SERVED)
+def test_csv_and_json_stream_from_the_hub(served_hub, tmp_path, name):
+    column, content = SERVED[name]
+    run = Run.open("smoke", tmp_path / "run", served_hub(f"me/{name.replace('.', '-')}", name, content), column)
+    check(sources_for(run))
+    assert texts(run) == SAID
+
+
+@pytest.mark.slow
+def test_a_stream_that_breaks_gives_each_row_once_or_one_line(served_hub, server, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("datasets.config.STREAMING_READ_MAX_RETRIES", 1)
+    monkeypatch.setattr("datasets.config.STREAMING_READ_RETRY_INTERVAL", 0)
+    monkeypatch.setattr("huggingface_hub.utils._http.time.sleep", lambda seconds: None)
+    said = [f"{n} {'x' * 450}" for n in range(13_000)]  # pandas gives 10,000 rows before the second 5 MB are fetched
+    run = Run.open("smoke", tmp_path / "run", served_hub("me/long", "a.csv", "\n".join(["text", *said])))
+    server.drops = 7
+    assert texts(run) == said and "broke off" in capsys.readouterr().err
+    server.drops = 1000
+    with pytest.raises(UserError, match="hf:me/long cannot be read"):
+        texts(run)
+
+
+@pytest.mark.slow
+def test_a_run_keeps_the_revision_it_started_with(served_hub, server, tmp_path):
     def revision(head, run):
         server.files["/api/datasets/me/chat"] = json.dumps({"id": "me/chat", "sha": head}).encode()
         return hub.pin(hub.Dataset.spelled("hf:me/chat"), tmp_path / run / "revisions.json").revision

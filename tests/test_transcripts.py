@@ -5,8 +5,8 @@ from collections import Counter
 import pytest
 
 from helpers.errors import UserError
-from helpers.gru.alphabet import Turn
 from helpers.reading import transcripts
+from helpers.reading.records import Turn
 
 TALK = [Turn("Ann", "hi, are you there?"), Turn("Bo", "yes: at 10:30"), Turn("Ann", "good")]
 

@@ -1,10 +1,8 @@
 """Which conversations a run reads: the user's, or a list in `data/conversations.toml`."""
 
 import re
-import tomllib
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from fnmatch import fnmatch
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,13 +11,13 @@ from ..errors import UserError
 from ..reading import hub, transcripts
 from ..reading.chat_logs import from_lines
 from ..reading.corpora import chat_posts
-from ..reading.downloads import nltk_corpus, pinned
+from ..reading.downloads import nltk_files, pinned
 from ..reading.records import Conversation, Turn
 from ..run.folder import Run
+from .markers import DATA, table
 
 MOST_CHARS = 500_000_000  # all conversations are held in memory
-_DATA = Path(__file__).parent / "data"
-SAMPLE = _DATA / "sample_conversations.txt"  # model-written
+SAMPLE = DATA / "sample_conversations.txt"  # model-written
 _HUB_CONVERSATIONS = 50_000  # from each dataset, unless the `documents` setting says otherwise
 
 
@@ -35,7 +33,7 @@ class Selection(NamedTuple):
     def sources(self) -> dict[str, dict[str, Any]]:
         """By name, with a licence and a credit each."""
         if not self.paths:
-            entries = tomllib.loads((_DATA / "conversations.toml").read_text(encoding="utf-8"))
+            entries = table("conversations")
             return {name: entry for name, entry in entries.items() if self.listed in entry.get(self.use, ())}
         facts = {"licence": "the owner's", "credit": "The owner's own conversations"}
         hubs = {path: facts | {"datasets": [path]} for path in self.paths if path.startswith("hf:")}
@@ -52,9 +50,8 @@ def chats_of(run: Run) -> Selection:
 
 
 def _nltk(spelling: str, tally: Counter) -> Iterator[Conversation]:
-    corpus, _, pattern = spelling.partition("/")
-    for name in sorted(file.name for file in nltk_corpus(corpus).iterdir() if fnmatch(file.name, pattern)):
-        with (nltk_corpus(corpus) / name).open(encoding="utf-8") as text:
+    for file, name in nltk_files(spelling):
+        with file.open(encoding="utf-8") as text:
             if name.endswith(".xml"):
                 yield [Turn(*post) for post in chat_posts(text)]
             else:  # Switchboard numbers its turns, as in `A.17:`
@@ -76,7 +73,7 @@ def _read(name: str, entry: dict[str, Any], run: Run, tally: Counter, column: st
         yield from _nltk(spelling, tally)
     for path in entry.get("files", ()):
         yield from transcripts.read(path, tally, column)
-    for path in (*(_DATA / file for file in entry.get("packaged", ())), *map(pinned, entry.get("pinned", ()))):
+    for path in (*(DATA / file for file in entry.get("packaged", ())), *map(pinned, entry.get("pinned", ()))):
         for turns in transcripts.read(path, tally):
             yield [Turn(speaker, _molweni(said)) for speaker, said in turns] if name == "molweni" else turns
 

@@ -6,34 +6,13 @@ from operator import or_
 
 import polars as pl
 
-from .markers import word_lists
+from .markers import PATTERNS, word_lists
 from .repair import EDGE
 
 _ARTICLE = 150  # words; a text this long may quote a bot or an advert without being one
 _LOOK_ALIKES = {"a": "[a@4*]", "e": "[e3*]", "i": "[i1!*]", "o": "[o0*]", "u": "[u*]", "s": "[s$]", " ": "[ -]"}
 _EMPTY = r"^(?:[\s\p{Cf}\p{Mn}]|<\|(?:user|url|email|phone|ip|account)\|>)*$"
-_BOT = (
-    r"i(?: am|'m) (?:just )?a bot(?:[,.!*^)]|$| and )|action was performed automatically|beep,? boop.{0,40}bot"
-    r"|this is an auto(?:mated|matic|-generated) (?:message|reply|response|e-?mail)|automatically checked by"
-    r"|your (?:post|comment|submission) (?:has been|was) (?:automatically )?removed"
-    r"|^(?:\[deleted\]|\[removed\]|<media omitted>|this message was deleted\.?|you deleted this message\.?)$"
-    r"|^(?:===|\*\*\*|-!-|-->|<--) .*(?:has (?:joined|left|quit)|is now known as)|has (?:joined|left|quit) #"
-    r"|^![a-z]+(?: \S+)?$|^i (?:liked|added) a (?:<\|user\|> video|video to)|^just posted a (?:photo|video)"
-    r"|[0-9]+ (?:new )?followers?,? (?:and )?(?:[0-9]+|no) unfollowers?"
-)
-_SPAM = (
-    r"follow (?:4|for) follow|#(?:f4f|follow4follow|teamfollowback|like4like)|sub ?4 ?sub"
-    r"|(?:buy|cheap|get free|get [0-9,k]+ free) (?:[0-9,k]+ )?(?:real )?(?:followers|viewers|subscribers)"
-    r"|(?:rt|retweet|follow) (?:and|&|\+) (?:rt|retweet|follow|like).{0,40}(?:to win|to enter|giveaway)"
-    r"|claim your (?:free|prize|reward|bonus)|(?:txt|text|reply) stop to|(?:cheap|buy|generic) (?:viagra|cialis)"
-    r"|(?:earn|make) \$[0-9,k]+\+? ?(?:a |per |/|every )?(?:day|week|hour|daily).{0,30}(?:home|online|<\|url\|>)"
-)
-_PITCH = (  # any one is ordinary speech; three make an advert
-    r"click (?:here|the link|this link|below|now)|(?:buy|order|shop|act|call|join|sign up|subscribe) now|giveaway"
-    r"|link in (?:my )?bio|(?:promo|discount|coupon|use) code|limited time|[0-9]+% (?:off|free|guaranteed)|airdrop"
-    r"|free (?:money|gift|entry|bitcoin|crypto|iphone|shipping)|check out my|dm (?:me|us) (?:for|now|to)|to claim"
-    r"|work from home|casino bonus|you(?:'ve| have) (?:won|been selected)|cash prize|gift card|<\|(?:url|phone)\|>"
-)
+_BOT, _SPAM, _PITCH = ("|".join(PATTERNS[kind]) for kind in ("bot", "spam", "pitch"))
 
 
 def _spellings(term: str) -> str:

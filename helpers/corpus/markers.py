@@ -1,14 +1,25 @@
-"""The model-labelled word lists that routing and the filters read."""
+"""What `data/` holds: the model-labelled word lists, the patterns, and the lists of sources."""
 
+import tomllib
 from functools import cache
 from pathlib import Path
+from typing import Any
+
+DATA = Path(__file__).parent / "data"
+
+
+def table(name: str) -> dict[str, Any]:
+    return tomllib.loads((DATA / f"{name}.toml").read_text(encoding="utf-8"))
+
+
+PATTERNS = table("patterns")
 
 
 @cache
 def word_lists(name: str) -> dict[str, list[str]]:
     """The comma-separated terms under each `[heading]` of `data/<name>.txt`."""
     lists: dict[str, list[str]] = {}
-    for line in (Path(__file__).parent / "data" / f"{name}.txt").read_text(encoding="utf-8").splitlines():
+    for line in (DATA / f"{name}.txt").read_text(encoding="utf-8").splitlines():
         if line.startswith("["):
             terms = lists.setdefault(line.strip("[]"), [])
         elif line and not line.startswith("#"):

@@ -11,8 +11,9 @@ from html.entities import html5
 import ftfy
 import polars as pl
 
-EDGE = r"(?-u:\b)"  # a word border; the Unicode one would put Polars on its slow regex engine
+from .markers import PATTERNS
 
+EDGE: str = PATTERNS["parts"]["EDGE"]  # a word border
 _LONGEST_KEPT = 4  # letters in a run; the annotator counts a stretch from three
 
 _ENTITY = r"&(?:[A-Za-z][A-Za-z0-9]{1,30}|#[0-9]{1,7}|#[xX][0-9A-Fa-f]{1,6});"
@@ -21,18 +22,6 @@ _MOJIBAKE = "[Â-ô][\x80-¿ŒœŠšŸŽžƒˆ˜–—‘-„†-•…‰‹›
 _CODE = re.compile(r"""[A-Za-z]:\\[^n]|[A-Z]:\\n[a-z]|\\\\|["'`]\\n["'`]|\\n["']\)|\\[a-z]+[{_^]""")  # paths, code, TeX
 _RUN = re.compile(r"([^\W\d_])\1{2,}", re.IGNORECASE)
 _MAYBE_RUN = "|".join(letter * 3 for letter in "abcdefghijklmnopqrstuvwxyzáàâãäåæçéèêëíìîïñóòôõöøúùûü")
-_REWRITES = (
-    (r"\r\n?|[\x0b\x0c\u2028\u2029]|<br ?/?>", "\n"),
-    # Joiners, variation selectors and tag characters are not listed: emoji sequences are made of them.
-    (r"[\x00-\x08\x0e-\x1f\x7f-\x9f\xad\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff\ufffc\ufffd\p{Co}]", ""),
-    ("[‘’ʼ]", "'"),
-    (r"<unk>|<UNK>|\[UNK\]|\[RELIGION\]|<#>|<DECIMAL>|<TIME>", ""),  # other people's stand-ins that have none of ours
-    (r" @([-,.])@ ", "$1"),  # WikiText's mark for a split word or number
-    (r"[\t\p{Zs}]{2,}|[\t\p{Zs}--[ ]]", " "),
-    (r" \n ?|\n ", "\n"),
-    (r"\n{3,}", "\n\n"),
-    (r" (n't|'(?:s|re|ve|ll|d|m))( |$)", "$1$2"),  # pre-tokenised text: did n't
-)
 
 
 def mend(texts: pl.Series, suspect: str, fix: Callable[[str], str]) -> pl.Series:
@@ -63,7 +52,7 @@ def repair(texts: pl.Series) -> pl.Series:
     """Decode entities, escapes and mojibake; remove control characters; straighten apostrophes and spacing."""
     texts = mend(texts, rf'{_ENTITY}|{_ESCAPE}|\\[n"]', _decoded)
     texts = mend(texts, _MOJIBAKE, ftfy.fix_encoding)
-    for pattern, replacement in _REWRITES:
+    for pattern, replacement in PATTERNS["repairs"]:
         texts = texts.str.replace_all(pattern, replacement)
     return texts.str.strip_chars()
 

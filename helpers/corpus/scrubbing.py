@@ -9,38 +9,16 @@ import re
 
 import polars as pl
 
-from .repair import EDGE, mend
+from .markers import PATTERNS
+from .repair import mend
 
 PLACEHOLDERS = ("<|user|>", "<|url|>", "<|email|>", "<|phone|>", "<|ip|>", "<|account|>")
-_USER, _URL, _EMAIL, _PHONE, _IP, _ACCOUNT = PLACEHOLDERS
+_PHONE, _IP, _ACCOUNT = PLACEHOLDERS[3:]
 
-_BRACKETED = r"\([^\s<>()]*\)"
-_TAIL = rf"""(?:[^\s<>"(){{}}\[\]\p{{So}}]|{_BRACKETED})*(?:[^\s<>"(){{}}\[\]\p{{So}}.,;:!?'*”]|{_BRACKETED})"""
-_AT, _DOT = r" ?[\[({]at[\])}] ?", r"(?: ?[\[({]dot[\])}] ?| dot )"
-_NAME = r"[\p{L}\p{N}_]"
-# In order: a link may hold an email, and an email holds what looks like a handle.
-_PATTERNS = (
-    (rf"(?i)(?:https?|ftps?)://{_TAIL}|{EDGE}www\.[a-z0-9-]+\.{_TAIL}", _URL),
-    (r"(?-u:\B)@[A-Za-z0-9_]+@[a-z0-9-]+(?:\.[a-z0-9-]+)+|<@[!&]?[0-9]+>", _USER),  # Mastodon, Discord
-    (rf"(?:mailto:)?{_NAME}(?:{_NAME}|[.%+-]|'{_NAME})*@(?:[\p{{L}}\p{{N}}-]+\.)+\p{{L}}{{2,}}", _EMAIL),
-    (rf"(?i)[a-z0-9_.+-]+{_AT}[a-z0-9-]+(?:(?:\.|{_DOT})[a-z]+)+", _EMAIL),
-    (rf"(?i)[a-z0-9_.+-]+(?:(?:@| at )[a-z0-9-]{{4,}}{_DOT}| @ [a-z0-9-]+\.)(?:com|org|net|edu){EDGE}", _EMAIL),
-    (rf"{EDGE}(?:[A-Za-z0-9-]+\.)+(?:com|org|net|edu|gov|io|co|ly|gl|be|gg|tv|me|uk)/{_TAIL}", _URL),
-    # Links that a quotation cut short, and other people's placeholders.
-    (rf"{EDGE}http(?:/URL|s?:/+…?|s?:?…|( [#@<]|\.*$))|\[URL\]|<URL>|<url>|HTTPURL", _URL + "$1"),
-    (r"\[NAME\]|\[USER\]|<USER>|<user>|<NAME>", _USER),
-    (r"\[EMAIL\]|<EMAIL>", _EMAIL),
-    # "@5pm" and "issue#1234" are no handles: their signs step aside as control characters, which repair has removed.
-    (rf"@([0-9]{{1,3}}(?i:[ap]m|ish)?|[0-9]{{1,2}}[:.][0-9]{{2}}(?i:[ap]m)){EDGE}", "\x01$1"),
-    (r"(?i)(issue|bug|order|ticket|case|room|unit|item|apt)#", "$1\x02"),
-    (rf"(?-u:\B)[@＠]{_NAME}+(?:[@-]{_NAME}+|\.[a-z0-9_]+)*", _USER),
-    (r"([A-Za-z0-9_]{2})(?:@[A-Za-z0-9_]{3,})+", "$1" + _USER),  # run into a word, unlike b@tch and sh@t
-    (r"(^|[^A-Za-z0-9/])/?u/[A-Za-z0-9_-]{3,}", "$1" + _USER),  # Reddit
-    (r"[A-Za-z][A-Za-z0-9_.]{2,}#[0-9]{4}" + EDGE, _USER),
-    ("\x01", "@"),
-    ("\x02", "#"),
-)
-
+_ADDRESSES = [
+    (re.sub(r"\{([A-Z]{2,})\}", lambda name: PATTERNS["parts"][name[1]], pattern), placeholder)
+    for pattern, placeholder in PATTERNS["addresses"]
+]
 _MAYBE_NUMBER = (
     r"(?:[0-9][ ()./–-]{0,3}){7}|[0-9](?:\.[0-9]+){3}|::|(?:[0-9A-Fa-f]+:){7}|[0-9]{2} ?[A-Za-z]{4} ?[0-9A-Z]{4}"
 )
@@ -136,18 +114,14 @@ def _replacement(match: re.Match[str]) -> str:
     # Too many digits may be two things side by side: a card and its expiry date, or two phones.
     for gap in reversed([gap.start() for gap in re.finditer(" ", number)]):
         head = number[:gap]
-        if (
-            len(number) > 17
-            and re.match(r"[+0]|\d{5}|[3-6]\d{3}", head)
-            and len(head) >= 10
-            and (kind := _kind(head, before))
-        ):
+        likely = len(number) > 17 and len(head) >= 10 and re.match(r"[+0]|\d{5}|[3-6]\d{3}", head)
+        if likely and (kind := _kind(head, before)):
             return kind + _NUMBER.sub(_replacement, text[gap:])
     return text
 
 
 def scrub(texts: pl.Series) -> pl.Series:
     """Turn links, emails, handles, phone numbers, IP addresses and account numbers into one placeholder each."""
-    for pattern, replacement in _PATTERNS:
+    for pattern, replacement in _ADDRESSES:
         texts = texts.str.replace_all(pattern, replacement)
     return mend(texts, _MAYBE_NUMBER, lambda text: _NUMBER.sub(_replacement, text))

@@ -1,29 +1,25 @@
 """What a run reads: the user's data or a source list, cut into parts that can be read anywhere, in any order."""
 
-import hashlib
-import tomllib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from fnmatch import fnmatch
 from functools import partial
 from itertools import accumulate, islice, pairwise
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from ..errors import UserError
-from ..files import digest
+from ..files import digest, sha256
 from ..reading import hub
 from ..reading.corpora import PARSERS
-from ..reading.downloads import nltk_corpus, pinned
-from ..reading.readers import Row, data_files, open_binary, read_files
-from ..reading.records import rows_of
+from ..reading.downloads import nltk_files, pinned
+from ..reading.readers import data_files, parse_files, read_files
+from ..reading.records import Row, UnclearColumn, rows_of
 from ..reading.streams import decoded
 from ..run.folder import Run
 from . import conversations
+from .markers import DATA, table
 
-__all__ = ["Part", "Source", "check", "credits", "parts", "pinned", "sources_for"]
-
-_DATA = Path(__file__).parent / "data"
+_Files = Callable[[], list[tuple[Any, str]]]  # a call, since a file in a zip cannot be sent to a worker
 _USERS_CREDIT = "given with --data"
 
 
@@ -71,8 +67,7 @@ def sources_for(run: Run) -> list[Source]:
         for entry in entries:  # files weigh by size; a Hub dataset, of unknown size, as the mean file does
             entry["weight"] = entry["weight"] * len(sizes) / max(sum(sizes), 1) if "files" in entry else 1.0
     else:
-        listed = tomllib.loads((_DATA / "sources.toml").read_text(encoding="utf-8"))
-        chosen = run.settings.sources
+        listed, chosen = table("sources"), run.settings.sources
         entries = [{"name": name, **entry, **entry[chosen]} for name, entry in listed.items() if chosen in entry]
     facts = ("name", "stage", "weight", "years", "licence", "credit")
     pieces = partial(_pieces, max_chars=run.settings.max_chars, record=run / "hub_revisions.json")
@@ -94,11 +89,11 @@ def check(sources: Iterable[Source]) -> None:
     for source in sources:
         try:
             starts = [list(islice(piece.rows(), 100)) for piece in source._pieces() if piece.checked]
-        except UserError as error:
+        except UnclearColumn as error:
             if source.credit == _USERS_CREDIT:
                 raise
-            cure = "mend its entry in helpers/corpus/data/sources.toml, or use --data. Its columns are"
-            raise UserError(str(error).replace("choose with --column from", cure)) from None
+            cure = "mend its entry in helpers/corpus/data/sources.toml, or use --data"
+            raise UserError(f"{error.cause}; {cure}. Its columns are {error.listed}.") from None
         if not any(starts):
             raise UserError(f"{source.name} holds no text; give a file with at least one document.")
         rows = [row for start in starts for row in start]
@@ -141,49 +136,33 @@ def _pieces(entry: dict[str, Any], max_chars: int, record: Path) -> list[_Piece]
         for index in range(count := hub.count_pieces(dataset)):
             rows = partial(hub.piece_rows, dataset, index, column, max_chars)
             found.append(_Piece(f"{spelling} {index}", partial(digest, [recipe, dataset, count]), 1, rows, index == 0))
-    files = entry.get("files", []) + [(_DATA / name, name) for name in entry.get("packaged", ())]
-    for file, name in files + [(pinned(name), name) for name in entry.get("pinned", ())]:
-        if "parser" in entry:
-            rows = partial(_parsed, partial(open_binary, file), name, entry["parser"], entry.get("every", 1), max_chars)
-        else:
-            rows = partial(read_files, [(file, name)], column, max_chars)
-        content = partial(
-            _content, recipe, [partial(open_binary, file) if "pinned" in entry else partial(file.open, "rb")]
-        )
-        found.append(_Piece(name, content, 1 if "pinned" in entry else file.stat().st_size, rows))
-    for corpus, _, pattern in (name.partition("/") for name in entry.get("corpora", ())):
-        names = sorted(file.name for file in nltk_corpus(corpus).iterdir() if fnmatch(file.name, pattern))
-        if not names:
-            raise UserError(f"NLTK's {corpus} corpus has no {pattern}; delete that corpus and install it again.")
-        content = partial(_content, recipe, [partial(_open_nltk, corpus, name) for name in names])
-        rows = partial(_nltk_rows, corpus, names, entry["parser"], entry.get("every", 1), max_chars)
-        found.append(_Piece(f"{corpus}/{pattern}", content, 1, rows))
+
+    def add(name: str, size: int, files: _Files) -> None:
+        rows = partial(_rows, files, column, max_chars, entry.get("parser"), entry.get("every", 1))
+        found.append(_Piece(name, partial(_content, recipe, files), size, rows))
+
+    for file, name in entry.get("files", []) + [(DATA / name, name) for name in entry.get("packaged", ())]:
+        add(name, file.stat().st_size, partial(list, [(file, name)]))
+    for name in entry.get("pinned", ()):
+        add(name, 1, partial(list, [(pinned(name), name)]))
+    for name in entry.get("corpora", ()):
+        add(name, 1, partial(nltk_files, name))
     return found
 
 
-def _content(recipe: str, openers: list[Callable[[], Any]]) -> list[str]:
-    hashes = [recipe]
-    for opener in openers:
-        with opener() as stream:
-            hashes.append(hashlib.file_digest(stream, "sha256").hexdigest())
-    return hashes
+def _content(recipe: str, files: _Files) -> list[str]:
+    return [recipe, *(sha256(file) for file, _ in files())]
 
 
-def _open_nltk(corpus: str, name: str) -> IO[bytes]:
-    return (nltk_corpus(corpus) / name).open("rb")
+def _rows(files: _Files, column: str, max_chars: int, parser: str | None, every: int) -> Iterator[Row]:
+    """A corpus with a parser of its own gives every `every`-th document of each file."""
 
-
-def _nltk_rows(corpus: str, names: list[str], parser: str, every: int, max_chars: int) -> Iterator[Row]:
-    for name in names:
-        yield from _parsed(partial(_open_nltk, corpus, name), name, parser, every, max_chars)
-
-
-def _parsed(opener: Callable[[], IO[bytes]], name: str, parser: str, every: int, max_chars: int) -> Iterator[Row]:
-    """Every `every`-th document that a corpus's own parser finds in a file."""
-    try:
-        with opener() as stream:
-            documents = islice(PARSERS[parser](decoded(stream, b"", name)[1], name), 0, None, every)
-            records = ((f"{name} item {n}", {"text": t, "date": date}) for n, (t, date) in enumerate(documents, 1))
+    def parse(stream: IO[bytes], head: bytes, name: str) -> Iterator[Row]:
+        documents = islice(PARSERS[str(parser)](decoded(stream, head, name)[1], name), 0, None, every)
+        records = ((f"{name} item {n}", {"text": text, "date": date}) for n, (text, date) in enumerate(documents, 1))
+        try:
             yield from rows_of(records, "text", max_chars, name)
-    except (ValueError, KeyError, SyntaxError, OSError):
-        raise UserError(f"{name} is damaged; delete its corpus and install it again.") from None
+        except (ValueError, KeyError, SyntaxError):
+            raise UserError(f"{name} is damaged; delete its corpus and install it again.") from None
+
+    return parse_files(files(), parse) if parser else read_files(files(), column, max_chars)

@@ -3,17 +3,17 @@
 import hashlib
 import os
 import socket
-import sys
-import tempfile
 import tomllib
-import urllib.request
 import zipfile
 import zlib
+from fnmatch import fnmatch
 from functools import cache
 from http.client import HTTPException
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
+
+import pooch
 
 from ..errors import UserError, notice
 from .streams import open_binary
@@ -52,38 +52,19 @@ def pinned(local: str) -> Path:
     if "path" not in pin:
         raise Unavailable(f"{local} has no byte-equal origin; set REGDIAL_MIRROR to a folder that holds it.")
     home = os.environ.get("REGDIAL_CACHE") or Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "regdial"
-    path = Path(home).expanduser() / local.removesuffix(".gz")
-    if not _matches(path, pin):
-        _download(local, pin, path)
-    return path
-
-
-def _download(local: str, pin: dict[str, Any], path: Path) -> None:
     url = f"{_ORIGIN}/{pin['repo']}/{pin['commit']}/{quote(pin['path'])}"
+    downloader = pooch.HTTPDownloader(timeout=_TIMEOUT_SECONDS)
     cure = "try again, or set REGDIAL_MIRROR to a folder that holds it"
     try:
-        with urllib.request.urlopen(url, timeout=_TIMEOUT_SECONDS) as reply:
-            content = reply.read(pin["bytes"] + 1)  # none is larger than a few megabytes
-        if hashlib.sha256(content).hexdigest() != pin["sha256"]:
-            raise UserError(f"{local} came from its origin with the wrong SHA-256; {cure}.")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:  # several runs may share the cache
-            (Path(scratch) / path.name).write_bytes(content)
-            (Path(scratch) / path.name).replace(path)
-    except (OSError, HTTPException) as error:
-        raise Unavailable(f"{local} could not be downloaded ({getattr(error, 'reason', error)}); {cure}.") from None
+        return Path(pooch.retrieve(url, pin["sha256"], local.removesuffix(".gz"), home, downloader=downloader))
+    except OSError as error:
+        raise Unavailable(f"{local} could not be downloaded ({str(error)[:200]}); {cure}.") from None
+    except ValueError:
+        raise UserError(f"{local} came from its origin with the wrong SHA-256; {cure}.") from None
 
 
-def _nltk_homes() -> list[Path]:
-    homes = [*os.environ.get("NLTK_DATA", "").split(os.pathsep)]
-    homes += [f"{sys.prefix}/{folder}nltk_data" for folder in ("", "share/", "lib/")] + ["~/nltk_data"]
-    homes += [f"{os.environ['APPDATA']}/nltk_data"] if "APPDATA" in os.environ else []
-    homes += [f"/usr/{folder}/nltk_data" for folder in ("share", "local/share", "lib", "local/lib")]
-    return [Path(home).expanduser() for home in homes if home]
-
-
-def _installed(corpus: str) -> Path | zipfile.Path | None:
-    for home in _nltk_homes():
+def _installed(corpus: str, homes: list[str]) -> Path | zipfile.Path | None:
+    for home in map(Path, homes):
         if zipfile.is_zipfile(packed := home / f"corpora/{corpus}.zip"):  # first, as unpacking may have been cut short
             return zipfile.Path(packed, f"{corpus}/")
         if (home / "corpora" / corpus).is_dir():
@@ -93,24 +74,35 @@ def _installed(corpus: str) -> Path | zipfile.Path | None:
 
 def nltk_corpus(corpus: str) -> Path | zipfile.Path:
     """The folder of one of NLTK's corpora, zipped or not, downloaded if it is nowhere on this machine."""
-    if found := _installed(corpus):
-        return found
+    from nltk.data import path as known_homes
     from nltk.downloader import Downloader, ErrorMessage
 
+    asked = [os.path.expanduser(home) for home in os.environ.get("NLTK_DATA", "").split(os.pathsep) if home]
+    homes = asked + known_homes  # NLTK reads the variable only when it is imported
+    if found := _installed(corpus, homes):
+        return found
     notice(f"Downloading NLTK's {corpus} corpus.")
-    home = _nltk_homes()[0] if os.environ.get("NLTK_DATA") else Path.home() / "nltk_data"
     before = socket.getdefaulttimeout()
     socket.setdefaulttimeout(_TIMEOUT_SECONDS)  # the downloader sets none of its own
     try:
-        messages = Downloader().incr_download(corpus, str(home))
+        messages = Downloader().incr_download(corpus, homes[0])
         cause = "; ".join(str(message.message) for message in messages if isinstance(message, ErrorMessage))
     except (OSError, ValueError, SyntaxError, HTTPException) as error:
         cause = str(error)
     finally:
         socket.setdefaulttimeout(before)
-    if found := _installed(corpus):
+    if found := _installed(corpus, homes):
         return found
     raise UserError(
         f"NLTK's {corpus} corpus is not installed and could not be downloaded ({cause[:200]}); go online, "
-        "install conda-forge's nltk_data, set NLTK_DATA, or give your own text with --data."
+        "run `conda install -c conda-forge nltk_data`, set NLTK_DATA, or give your own text with --data."
     )
+
+
+def nltk_files(spelling: str) -> list[tuple[Any, str]]:
+    """The files that `CORPUS/PATTERN` names, each with its name, as `parse_files` takes them."""
+    corpus, _, pattern = spelling.partition("/")
+    folder = nltk_corpus(corpus)
+    if names := sorted(file.name for file in folder.iterdir() if fnmatch(file.name, pattern)):
+        return [(folder / name, name) for name in names]
+    raise UserError(f"NLTK's {corpus} corpus has no {pattern}; delete that corpus and install it again.")

@@ -9,15 +9,18 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..errors import UserError
+from ..errors import UserError, notice
 from ..files import content_digest, read_json, write_json
 from .corpora import unmarked
 from .records import Row, rows_of
 
 _MAX_PIECES = 64  # of one dataset: each costs requests, and a free account has 1,000 in five minutes
+_BATCH_ROWS = 1000
+_PAUSES = (2, 10, 30)  # seconds before each new try at a stream that broke
 
 
 class Dataset(NamedTuple):
@@ -81,7 +84,7 @@ def _stream(dataset: Dataset) -> Any:
     atexit.register(_let_arrow_finish)
     with _explained(dataset.repo):
         repo, config, split, revision = dataset
-        return load_dataset(repo, config or None, split=split, revision=revision, streaming=True).decode(False)
+        return load_dataset(repo, config or None, split=split, revision=revision, streaming=True)
 
 
 def count_pieces(dataset: Dataset) -> int:
@@ -89,11 +92,29 @@ def count_pieces(dataset: Dataset) -> int:
     return min(_stream(dataset).num_shards, _MAX_PIECES)
 
 
+def _records(dataset: Dataset, index: int) -> Iterator[dict]:
+    """Read as Arrow, which is much faster than row by row and leaves images and sound undecoded."""
+    piece = _stream(dataset).shard(count_pieces(dataset), index)
+    rows = _BATCH_ROWS if piece.features else 1  # undeclared types, as in CSV, may differ within a batch
+    for batch in piece.with_format("arrow").iter(rows):
+        yield from batch.to_pylist()
+
+
 def piece_records(dataset: Dataset, index: int) -> Iterator[tuple[str, Any]]:
-    """The place and record of each row in one piece."""
+    """The place and record of each row in one piece. A stream that breaks is opened again, and goes on where it was."""
+    number, pauses = 0, iter(_PAUSES)
     with _explained(dataset.repo):
-        for number, record in enumerate(_stream(dataset).shard(count_pieces(dataset), index), 1):
-            yield f"hf:{dataset.repo} shard {index} row {number}", record
+        while True:
+            try:
+                for record in islice(_records(dataset, index), number, None):
+                    number, pauses = number + 1, iter(_PAUSES)
+                    yield f"hf:{dataset.repo} shard {index} row {number}", record
+                return
+            except Exception as error:
+                if isinstance(error, ValueError | TypeError | MemoryError) or (pause := next(pauses, None)) is None:
+                    raise  # the data is at fault, or the Hub stays away
+                notice(f"hf:{dataset.repo} broke off ({type(error).__name__}); trying again in {pause} s.")
+                time.sleep(pause)
 
 
 def piece_rows(dataset: Dataset, index: int, column: str, max_chars: int) -> Iterator[Row]:

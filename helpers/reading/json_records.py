@@ -8,8 +8,10 @@ from contextlib import suppress
 from types import SimpleNamespace
 from typing import IO, Any
 
+import ijson
+
 from ..errors import UserError
-from .records import TOO_LONG, Bad, names_text
+from .records import TOO_LONG, Bad, UnclearColumn, names_text
 from .streams import lines
 
 _Path = tuple[str | None, ...]  # keys, with None for a place in a list
@@ -25,15 +27,25 @@ def _parsed(line: str) -> Any:
         return Bad("broken JSON")
 
 
+def _opens_as_json(start: str) -> bool:
+    """Whether the decoder gets past a key or a first string. A chat log may open with `[12:01]` or `{hugs}`."""
+    try:
+        return isinstance(_DECODER.decode(start), dict | list) and '"' in start
+    except json.JSONDecodeError as error:
+        return bool(re.match(r'(?s)\s*[\[{].*"\s*[:,]', start[: error.pos]))
+    except RecursionError:
+        return False
+
+
 def json_kind(start: str, suffix: str) -> str | None:
-    """`lines`, `whole`, or None for what is not JSON, such as a chat log whose lines open with `[12:01]`."""
+    """`lines`, `whole`, or None for what is not JSON."""
     first = [line for line in start.split("\n", 40)[:40] if line.strip()]
     objects = [line[0] == "{" and type(_parsed(line)) is dict for line in first]
     if len(first) > 1 and (objects[0] or sum(objects) > len(first) / 2) and first[0][0] != "[":
         return "lines"
-    opens = re.match(r'\s*(\[\s*)*\{\s*"[^\n"]*"\s*:|\s*\[\s*"([^\n"\\]|\\.)*"\s*(,|\]\s*$)', start[:2000])
+    opens = _opens_as_json(start[:2000])
     if suffix in (".jsonl", ".ndjson", ".jl"):
-        return "whole" if opens and re.match(r"\s*\{\n|\s*\[", start) and not start.count("]\n[") else "lines"
+        return "whole" if opens and re.match(r"\s*\{\n|\s*\[", start) and "]\n[" not in start else "lines"
     return "whole" if suffix == ".json" or (opens and suffix not in (".csv", ".tsv")) else None
 
 
@@ -46,8 +58,6 @@ def line_records(text: IO[str], limit: int, name: str) -> Iterator[tuple[str, An
 
 def _events(source: Any, buffer_bytes: int) -> Iterator[tuple[list[str | None], str, Any]]:
     """Parser events with the path to each. A numeric key counts as a place in a list, as pandas means it."""
-    import ijson
-
     path: list[str | None] = []
     for event, value in ijson.basic_parse(source, buf_size=buffer_bytes, multiple_values=True):
         if event == "map_key":
@@ -67,8 +77,6 @@ def _last_key(path: _Path | list[str | None]) -> str:
 
 def _text_path(start: str, column: str, name: str) -> _Path:
     """The path to the text: the one named like text, else the one that holds the most."""
-    import ijson
-
     sizes: Counter[_Path] = Counter()
     with suppress(ijson.JSONError, UnicodeError):  # `start` stops in mid-air
         for path, event, value in _events(_NAN.sub(r"\1null", start).encode(), 64):
@@ -81,14 +89,12 @@ def _text_path(start: str, column: str, name: str) -> _Path:
     heaviest = likely[0] if likely else (None,)
     lists = sorted({_last_key(path) for path in likely if len(path) == len(heaviest) and path[-1:] == (None,)})
     if heaviest[-1:] == (None,) and heaviest[-2:] != (None, None) and len(lists) > 1:
-        raise UserError(f"{name} has no clear text column; choose with --column from {str(lists[:20])[1:-1]}.")
+        raise UnclearColumn(f"{name} has no clear text column", lists)
     return heaviest
 
 
 def document_records(text: IO[str], start: str, column: str, limit: int, name: str) -> Iterator[tuple[str, Any]]:
     """The items of the list that holds the text, and of any like it, such as `test` beside `train`."""
-    import ijson
-
     number = pending = 0
 
     def chunk(size: int) -> bytes:
@@ -106,12 +112,10 @@ def document_records(text: IO[str], start: str, column: str, limit: int, name: s
     field, builder = target[depth] if depth < len(target) else None, ijson.ObjectBuilder()
     try:
         for path, event, value in _events(SimpleNamespace(read=chunk), 1 << 16):
-            if len(path) > depth:
-                builder.event(event, value)
-            elif len(path) == depth and event != "map_key":
-                builder.event(event, value)
-                if event in ("start_map", "start_array"):
-                    continue
+            if len(path) < depth or (len(path) == depth and event == "map_key"):
+                continue
+            builder.event(event, value)
+            if len(path) == depth and event not in ("start_map", "start_array"):
                 item, builder, pending = builder.value, ijson.ObjectBuilder(), 0
                 if _last_key(path) == _last_key(target[:depth]) or (type(item) is dict and field in item):
                     number += 1

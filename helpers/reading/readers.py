@@ -1,7 +1,6 @@
 """Read documents from the files people have, as a stream. A bad row is named and counted; it never stops the rest."""
 
 import lzma
-import re
 import sys
 import tarfile
 import zipfile
@@ -23,7 +22,6 @@ __all__ = ["Row", "data_files", "open_binary", "parse_files", "read", "read_file
 
 _T = TypeVar("_T")
 _RECORD_CHARS = 4_000_000  # room for a record's other fields, beyond its text
-_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def read(path: str | Path, column: str = "", max_chars: int = 20_000) -> Iterator[Row]:
@@ -81,7 +79,7 @@ def _rows(stream: IO[bytes], head: bytes, name: str, column: str, max_chars: int
     if kind := json_kind(start, suffix):
         whole = kind == "whole"
         records = document_records(text, start, column, limit, name) if whole else line_records(text, limit, name)
-        return _without_surrogates(rows_of(records, column, max_chars, name))
+        return rows_of(records, column, max_chars, name)
     layout = layout_of(start, column, suffix)
     if len(layout.names) > 1:
         evident = layout.evident and (layout.named or bool(column) or (layout.delimiter, suffix) == ("\t", ""))
@@ -98,13 +96,6 @@ def _plain(text: IO[str], max_chars: int, name: str) -> Iterator[Row]:
             yield Row("", f"{name} line {number}", TOO_LONG)
         elif line:
             yield Row(line, f"{name} line {number}")
-
-
-def _without_surrogates(rows: Iterator[Row]) -> Iterator[Row]:
-    """JSON can spell half an emoji, which no UTF-8 file can hold."""
-    for row in rows:
-        whole = row.text.isascii() or not _SURROGATE.search(row.text)
-        yield row if whole else row._replace(text=_SURROGATE.sub("\ufffd", row.text))
 
 
 def _parquet(stream: IO[bytes], column: str, max_chars: int, name: str) -> Iterator[Row]:

@@ -24,6 +24,7 @@ _BOT_NAME = re.compile(
     r"(?i:(^|[\W_])bot([\W_]|\d*$)|^(automod(erator)?|(night|moo|fossa|remindme|slack)bot|streamelements|streamlabs"
     r"|mee6|dyno|ubott?u)$)|[a-z\d](Bot|BOT)\d*$"
 )
+_SURROGATE = re.compile("[\ud800-\udfff]")  # JSON can spell half an emoji, which no UTF-8 file can hold
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 
 
@@ -51,6 +52,18 @@ class Bad(NamedTuple):
     """What a parser yields in place of a record that it could not read."""
 
     problem: str
+
+
+class UnclearColumn(UserError):
+    """The column of text is missing, or may be any of several."""
+
+    def __init__(self, cause: str, columns: Sequence[str]) -> None:
+        self.cause, self.columns = cause, columns
+        self.listed = ", ".join(repr(column[:40]) for column in columns[:20]) or "none"
+        super().__init__(f"{cause}; choose with --column from {self.listed}.")
+
+    def __reduce__(self) -> tuple:  # to come back whole from a worker process
+        return UnclearColumn, (self.cause, self.columns)
 
 
 _MISSING = Bad("no text field")
@@ -155,9 +168,8 @@ def choose_columns(sample: Sequence[dict], column: str, name: str) -> Columns:
         elif len(found) == 1 < len(values) and not named:
             notice_once(f"{name}: reading the column {'.'.join(found[0])!r}; choose another with --column.")
     if len(found) != 1:
-        listed = ", ".join(repr(".".join(path)[:40]) for path in (found or strings or list(values))[:20])
         cause = f"has no column {column!r}" if column and not found else "has no clear text column"
-        raise UserError(f"{name} {cause}; choose with --column from {listed or 'none'}.")
+        raise UnclearColumn(f"{name} {cause}", [".".join(path) for path in found or strings or values])
     return Columns(
         found[0],
         next((path for path in sorted(dates, key=len) if any(map(iso_date, values[path]))), None),
@@ -197,4 +209,4 @@ def rows_of(records: Iterable[tuple[str, Any]], column: str, max_chars: int, nam
             if len(text) > max_chars:
                 yield Row("", where, TOO_LONG)
             elif text:
-                yield Row(text, where, None, date, bot)
+                yield Row(text if text.isascii() else _SURROGATE.sub("\ufffd", text), where, None, date, bot)

@@ -4,6 +4,7 @@ import bz2
 import codecs
 import gzip
 import io
+import json
 import lzma
 import re
 import shutil
@@ -23,11 +24,17 @@ _MAX_NESTING = 4  # a gzipped file in a gzipped tar is three deep
 _PACKED = {".gz", ".bz2", ".xz", ".zst", ".zstd", ".zip", ".tar", ".tgz"}
 _DATA = {".txt", ".text", ".md", ".log", ".csv", ".tsv", ".tab", ".json", ".jsonl", ".ndjson", ".jl", ".parquet"}
 _PAPERWORK = re.compile(r"(readme|licen[cs]e|dataset_(infos?|dict))(\.|$)", re.IGNORECASE)
-_MARKS = {b"\xff\xfe\0\0": "utf-32", b"\0\0\xfe\xff": "utf-32", b"\xff\xfe": "utf-16", b"\xfe\xff": "utf-16"}
 _NOT_TEXT = re.compile(r"[\x00-\x08\x0e-\x1a]")
-
+_NOT_TEXT_OPENINGS = (b"%PDF-", b"\0\0\0")  # the second opens a video
 
 notice_once = cache(notice)  # a run opens each file twice: to check it, and to read it
+
+
+def _as_windows_1252(error: Any) -> tuple[str, int]:
+    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+
+
+codecs.register_error("windows-1252", _as_windows_1252)
 
 
 def _zstd(stream: IO[bytes]) -> IO[bytes]:
@@ -129,23 +136,15 @@ def members(stream: IO[bytes], name: str, depth: int = 0) -> Iterator[tuple[str,
         yield name, head, stream
 
 
-def _as_windows_1252(error: Any) -> tuple[str, int]:
-    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
-
-
 def decoded(stream: IO[bytes], head: bytes, name: str) -> tuple[str, IO[str]]:
     """The first characters and the whole text, with every line ending as `\\n`.
 
     Each byte that is not UTF-8 is read as Windows-1252, so a file pasted together from both comes out right.
     """
-    codecs.register_error("windows-1252", _as_windows_1252)
-    encoding = next((encoding for mark, encoding in _MARKS.items() if head.startswith(mark)), "utf-8-sig")
-    even, odd = head[::2].count(0), head[1::2].count(0)
-    if encoding == "utf-8-sig" and max(even, odd) > max(len(head) / 4, 10 * min(even, odd)):
-        encoding = "utf-16-le" if odd > even else "utf-16-be"
-    errors = "windows-1252" if encoding == "utf-8-sig" else "replace"
+    encoding = json.detect_encoding(head)  # UTF-8, UTF-16 or UTF-32, with a byte-order mark or without
+    errors = "windows-1252" if encoding.startswith("utf-8") else "replace"
     start = io.TextIOWrapper(io.BytesIO(head), encoding, errors).read()
-    if head.startswith(b"%PDF-") or len(_NOT_TEXT.findall(start[:8192])) > 2 + len(start[:8192]) / 25:
+    if head.startswith(_NOT_TEXT_OPENINGS) or len(_NOT_TEXT.findall(start[:8192])) > 2 + len(start[:8192]) / 25:
         raise UserError(f"{name} is not text; give plain text, CSV, TSV, JSON, JSON Lines or Parquet.")
     return start, io.TextIOWrapper(stream, encoding, errors)
 

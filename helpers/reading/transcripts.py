@@ -1,4 +1,4 @@
-"""Read conversations from the files people have: JSON and tables here, and plain text through `logs`.
+"""Read conversations from the files people have: JSON and tables here, and plain text through `chat_logs`.
 
 Whatever is not a turn is counted under its reason, and never stops the rest.
 """
