@@ -10,7 +10,8 @@ from helpers.errors import UserError
 from helpers.llama import export as exporting
 from helpers.llama.folder import save_model
 from helpers.report.peer import transformers_twin
-from helpers.writing.sampling import Sampling, choose, steps
+from helpers.writing.released import choose, steps
+from helpers.writing.sampling import Sampling
 
 GREEDY = Sampling(max_tokens=20, temperature=0)
 

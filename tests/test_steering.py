@@ -4,8 +4,6 @@ import json
 from dataclasses import replace
 
 import pytest
-import tiny
-import torch
 
 from helpers import Register, load
 from helpers.corpus import filters
@@ -14,10 +12,10 @@ from helpers.dials import reach
 from helpers.dials.annotator import Annotator
 from helpers.dials.register import PRESETS
 from helpers.files import files_under
+from helpers.llama.finding import find_model
 from helpers.report.cheat import stuffed
-from helpers.writing.sampling import Decoder, Sampling
+from helpers.writing.sampling import Sampling
 from helpers.writing.steering import Steering
-from helpers.writing.writer import find_model
 
 
 @pytest.fixture(scope="module")
@@ -65,34 +63,22 @@ def test_a_setting_is_called_impossible_only_if_no_text_has_it():
 
 
 def test_the_text_is_what_the_model_drew_with_nothing_edited(writer, monkeypatch):
-    drawn, logits, keep = [], Decoder.logits, Decoder.keep
-    rows = [[] for _ in range(2 * Steering.candidates)]
+    kind = type(writer.decoder.start([[0]], 1))
+    drawn, feed, keep, rows = [], kind.feed, kind.keep, [[], []]
 
-    def reading(self):
-        if self.unread.shape[1] == 1:
-            rows[:] = [[*row, new] for row, (new,) in zip(rows, self.unread.tolist(), strict=True)]
-            drawn.extend(map(writer.tokenizer.readable, rows))
-        return logits(self)
+    def feeding(self, ids):
+        rows[:] = [[*row, new] for row, new in zip(rows, ids.tolist(), strict=True)]
+        drawn.extend(map(writer.tokenizer.readable, rows))
+        feed(self, ids)
 
     def keeping(self, kept):
-        rows[:] = [rows[row] for row in kept.tolist()]
+        rows[:] = [rows[row] for row in kept]
         keep(self, kept)
 
-    monkeypatch.setattr(Decoder, "logits", reading)
-    monkeypatch.setattr(Decoder, "keep", keeping)
+    monkeypatch.setattr(kind, "feed", feeding)
+    monkeypatch.setattr(kind, "keep", keeping)
     text = writer.write("the new phone", PRESETS["casual"], seed=0)
     assert text and text in drawn
-
-
-def test_forked_rows_go_on_as_if_they_had_been_read_from_the_start():
-    model, prompts = tiny.model(), [[40, 41, 42], [50]]
-    with torch.inference_mode():
-        decoder = Decoder(model, prompts, 5)
-        decoder.logits()
-        decoder.keep(torch.tensor([1, 0, 1]))
-        decoder.unread = torch.tensor([[60], [61], [62]])
-        whole = [model.logits(torch.tensor([ids]))[0, -1] for ids in ([50, 60], [40, 41, 42, 61], [50, 62])]
-        torch.testing.assert_close(decoder.logits(), torch.stack(whole), atol=1e-4, rtol=0)  # another order of sums
 
 
 def test_placeholders_and_the_safety_list_stay_out_where_plain_sampling_writes_them(writer):

@@ -136,8 +136,7 @@ def _with_dials(args: argparse.Namespace, register: Register) -> Callable[[str],
 
 
 def _chat(args: argparse.Namespace) -> None:
-    from ..gru.folder import is_gru
-    from ..llama.finding import find_model
+    from ..llama.finding import find_model, is_gru
 
     register = Register(**{dial: getattr(args, dial) for dial in DIALS})
     if not 0 <= args.temperature < float("inf"):

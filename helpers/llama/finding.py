@@ -4,8 +4,10 @@ import json
 from pathlib import Path
 
 from ..errors import UserError
-from ..gru.folder import is_gru
 from ..run.folder import is_hub_name, local_model
+from ..tokens.tokenizer import Tokenizer
+from .config import read_config, read_shape
+from .foreign import stored_tokenizer
 
 _CONFIGS = ["config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json", "chat_template.jinja"]
 _WEIGHTS = ["model*.safetensors", "model.safetensors.index.json", "annotator/*"]
@@ -35,10 +37,12 @@ def find_model(name: str | Path | None = None, revision: str | None = None, weig
     return folder
 
 
+def is_gru(folder: Path) -> bool:
+    return read_config(folder).get("model_type") == "regdial-gru"
+
+
 def find_llama(name: str | Path | None = None, revision: str | None = None) -> Path:
     """An architecture that we do not implement is refused before its weights are downloaded."""
-    from .folder import read_shape
-
     if is_gru(folder := find_model(name, revision, weights=False)):
         raise UserError(
             f"{name} is the dialogue GRU, which has no dials; use `regdial chat`, `score` or `load_dialogue`."
@@ -51,9 +55,6 @@ def find_llama(name: str | Path | None = None, revision: str | None = None) -> P
 
 def check_base(name: str) -> None:
     """Refuse, before any work is done, a base that could not be tuned or exported."""
-    from ..tokens.tokenizer import Tokenizer
-    from .foreign import stored_tokenizer
-
     stored = stored_tokenizer(find_llama(name))
     if (json.loads(stored).get("decoder") or {}).get("type") != "ByteLevel":
         raise UserError(

@@ -8,7 +8,7 @@ from typing import Any
 from ..dials.register import Register
 from ..errors import UserError
 from ..tokens.tokenizer import OPEN, Message, Prompt, Tokenizer
-from .folder import read_config
+from .config import read_config
 
 
 def stored_tokenizer(folder: Path) -> str:

@@ -1,4 +1,4 @@
-"""A block's two products that follow element-wise work, with their gradients written out.
+"""A block's matrix products. The two that follow element-wise work have their gradients written out.
 
 Autograd would keep every step between the input and the product, which is half of a block's memory. Here only the input
 is kept, and the steps are worked out again. No matrix product is repeated.
@@ -10,7 +10,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .products import linear
+_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.mkl.is_available()
+
+
+def linear(x: Tensor, weight: Tensor) -> Tensor:
+    """`x @ weight.T`. Inference on a CPU asks for oneDNN: on AMD cores it is twice as fast as the default, MKL."""
+    if _ONEDNN and torch.is_inference_mode_enabled() and x.is_cpu:
+        return torch.ops.mkldnn._linear_pointwise.default(x, weight, None, "none", [], "")
+    return F.linear(x, weight)
 
 
 def _by_hand() -> bool:

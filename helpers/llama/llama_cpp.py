@@ -9,7 +9,8 @@ from pathlib import Path
 from ..errors import UserError
 from ..files import aside
 from ..tokens.tokenizer import Tokenizer
-from .folder import chat_template, load_model, transformers_weights
+from .config import chat_template
+from .folder import load_model, transformers_weights
 
 _PRE_TOKENIZERS = {("ByteLevel",): "gpt-2", ("Digits", "ByteLevel"): "smollm"}  # how words are split, and its name
 

@@ -3,11 +3,8 @@
 Queries, keys and values share one matrix, and so do the gate and its partner; `folder.py` parts them for transformers.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -15,51 +12,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from ..run.settings import Settings
 from ..tokens.loader import NO_TARGET, Batch
 from . import attention
 from .attention import Attend
-from .fused import gated_product, normed_product
+from .config import Shape
+from .fused import gated_product, linear, normed_product
 from .loss import Z_LOSS, head_loss
-from .products import linear
-
-
-@dataclass(frozen=True)
-class Shape:
-    vocab_size: int
-    context: int
-    width: int
-    layers: int
-    heads: int
-    kv_heads: int
-    ffn: int
-    tied: bool = True
-    rope_theta: float = 10_000.0
-    norm_eps: float = 1e-5
-
-    @classmethod
-    def of(cls, s: Settings, vocab_size: int = 0) -> Shape:
-        """A profile's shape; `vocab_size` is the trained tokenizer's, which a small corpus leaves short."""
-        return cls(vocab_size or s.vocab_size, s.context, s.width, s.layers, s.heads, s.kv_heads, s.ffn, s.tied)
-
-    @property
-    def head_dim(self) -> int:
-        return self.width // self.heads
-
-    @property
-    def block_weights(self) -> int:
-        """Entries in the matrices of all blocks."""
-        return self.layers * self.width * (2 * self.width + 2 * self.kv_heads * self.head_dim + 3 * self.ffn)
-
-    @property
-    def parameters(self) -> int:
-        embeddings = self.vocab_size * self.width * (1 if self.tied else 2)
-        return embeddings + self.block_weights + (2 * self.layers + 1) * self.width
-
-    @property
-    def flops_per_token(self) -> int:
-        """Of the matrix products in a training step, attention's own left out."""
-        return 6 * (self.block_weights + self.vocab_size * self.width)
 
 
 def rope_table(shape: Shape) -> Tensor:

@@ -9,7 +9,7 @@ from ..errors import UserError, notice
 from ..tokens.tokenizer import Message
 from .sampling import Sampling
 from .steering import Steering
-from .writer import Writer
+from .writer import Writer, whole_seed
 
 REPLY_TOKENS = 96
 _REMEMBERED_TOKENS = 512  # of the turns before; older ones are forgotten
@@ -32,7 +32,7 @@ class Chat:
 
     def _recent(self, text: str, register: Register) -> list[Message]:
         """The new message, after as many whole exchanges as leave room for a reply."""
-        messages, context = [*self.messages, Message(text)], self.writer.model.shape.context
+        messages, context = [*self.messages, Message(text)], self.writer.decoder.context
         room = min(_REMEMBERED_TOKENS, context - min(REPLY_TOKENS, context // 2))
         while len(messages) > 1 and len(self.writer.tokenizer.opening(messages, register)) > room:
             del messages[:2]
@@ -44,7 +44,7 @@ class Chat:
         self, text: str, register: Register = _FREE, temperature: float = 0.7, plain: bool = False
     ) -> Iterator[str]:
         """The reply so far. Once it is whole it joins `messages`, under the register that it turned out to have."""
-        seed = None if self._seed is None else self._seed + len(self.messages)
+        seed = None if self._seed is None else whole_seed(self._seed) + len(self.messages)
         sampling, reply = Sampling(REPLY_TOKENS, temperature), ""
         for reply in self.writer.stream(
             self._recent(text, register), register, sampling, seed, None if plain else Steering()

@@ -10,17 +10,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
-import torch
-from torch import Tensor
 
 from ..corpus import filters
 from ..dials import reach
 from ..dials.annotator import Annotator
 from ..dials.register import MIN_TOKENS, RATE_EDGES, Register
 from ..dials.words import repeated_pairs
-from ..llama.model import Llama
 from ..tokens.tokenizer import Prompt, Tokenizer
-from .sampling import PLAIN_TOKENS, Decoder, Sampling, choose
+from .decoder import Decoder, log_softmax
+from .sampling import PLAIN_TOKENS, Draws, Sampling, best_ids, draw
 
 _FREE = Register()
 _SYMBOLS = re.compile(r"[\W_]{5,}")
@@ -39,8 +37,8 @@ class Steering:
     enough: int = 2  # endings on target, among which likelihood then chooses
     length: int = 23  # tokens before a text may end, give or take seven
     rarity: float = 0.85  # nats for each e-fold of a token's rank, as likelihood alone ends in small talk
-    whim: float = 0.65  # nats of random liking for each token, drawn once a text, so that no phrase always wins
-    wear: float = 0.1  # nats that a token loses with each use, besides those two, or a liked one would loop
+    logit_noise: float = 0.65  # standard deviation of a bias for each token, drawn once per text so that samples differ
+    wear: float = 0.1  # nats that a token loses with each use, besides those two, or a favoured one would loop
 
 
 @dataclass(frozen=True)
@@ -90,56 +88,63 @@ def _padding(text: str) -> float:
     ) / 2
 
 
-def _guided(chances: Tensor, steering: Steering) -> Tensor:
+def _guided(chances: np.ndarray, steering: Steering) -> np.ndarray:
     """From log-probabilities with the prefix and, in any further rows, without it."""
     own, free = chances[: steering.candidates], chances[steering.candidates :]
-    return torch.lerp(free, own, steering.guidance) if len(free) else own
+    return free + steering.guidance * (own - free) if len(free) else own
 
 
-def _bonus(tokenizer: Tokenizer, size: int, steering: Steering, generator: torch.Generator) -> Tensor:
+def _bonus(tokenizer: Tokenizer, size: int, steering: Steering, draws: Draws) -> np.ndarray:
     """Nats added to each id. BPE numbers its merges from the commonest, so an id is a rank; the bytes get nothing."""
-    bonus = steering.rarity * (torch.arange(size) / 300).clamp(min=1).log()
-    bonus += steering.whim * torch.randn(size, generator=generator)
+    bonus = steering.rarity * np.log(np.maximum(np.arange(size, dtype=np.float32) / 300, 1))
+    bonus += steering.logit_noise * draws.standard_normal(size)
     bonus[[*tokenizer.ids.values(), *tokenizer.never_written]] = -math.inf  # placeholders too; the end is weighed apart
     return bonus
 
 
-@torch.inference_mode()
-def search(
-    model: Llama,
+def _beams(scores: np.ndarray, written: np.ndarray) -> np.ndarray:
+    """The ids at temperature 0. Rows that are the same so far take the best id, the next best and so on."""
+    earlier_twins = np.tril((written[:, None] == written).all(-1), -1).sum(1)
+    return best_ids(scores, len(scores))[np.arange(len(scores)), earlier_twins]
+
+
+def steer(
+    decoder: Decoder,
     tokenizer: Tokenizer,
     annotator: Annotator,
     prompt: Prompt,
     register: Register,
     sampling: Sampling,
     steering: Steering,
-    generator: torch.Generator,
+    draws: Draws,
 ) -> Iterator[str]:
     """Yield the leading candidate after each round, and last the text that is kept."""
-    count, device, replying = steering.candidates, model.embedding.device, not isinstance(prompt, str)
+    count, greedy, replying = steering.candidates, sampling.temperature == 0, not isinstance(prompt, str)
     register = _without_strays(register)
-    left = model.shape.context - len(tokenizer.opening(prompt, register))
+    left = decoder.context - len(tokenizer.opening(prompt, register))
     planned = plan(annotator, register, sampling.max_tokens, left)
     prefixes = [planned.aim if steering.prefix and tokenizer.has_dials else _FREE]
     prefixes += [_FREE] * (prefixes[0] != _FREE and steering.guidance != 1)
-    decoder = Decoder(model, [tokenizer.opening(prompt, one) for one in prefixes], planned.room)
+    rows = decoder.start([tokenizer.opening(prompt, one) for one in prefixes], planned.room)
     # Left alone, the search would settle for the first few common words that meet the request. A reply may.
-    steering = replace(steering, rarity=0, whim=0, wear=0) if replying else steering
-    bonus = _bonus(tokenizer, model.shape.vocab_size, steering, generator).to(device).repeat(count, 1)
-    wanted = 1 if replying else int(torch.randint(steering.length - 7, steering.length + 7, (), generator=generator))
+    steering = replace(steering, rarity=0, logit_noise=0, wear=0) if replying else steering
+    steering = replace(steering, logit_noise=0) if greedy else steering
+    bonus = np.tile(_bonus(tokenizer, decoder.vocab_size, steering, draws), (count, 1))
+    wanted = 1 if replying else steering.length
+    if not (replying or greedy):
+        wanted = draws.integers(wanted - 7, wanted + 7)
     least = max(planned.shortest, min(wanted, planned.room // 2))
     begun = prompt.rstrip(" ") if isinstance(prompt, str) else ""
     tail = begun[-40:].encode(errors="replace").decode()  # a listed term may span the border
     lead_in = "" if filters.unsafe(tail, profanity=False) else tail
 
-    logits, rows = decoder.logits(), torch.arange(len(prefixes), device=device).repeat_interleave(count)
-    decoder.keep(rows)
-    logits, written, nats = logits[rows], np.zeros((count, 0), int), np.zeros(count)
+    rows.keep(np.arange(len(prefixes)).repeat(count))
+    written, nats = np.zeros((count, 0), int), np.zeros(count)
     ended: list[tuple[np.ndarray, float]] = []  # since the last round: ids, and log-probability for each token
     best, on_target = (-math.inf, ""), 0
-    for step in range(1, decoder.room + 1):
-        chances = logits.log_softmax(-1)
-        end = chances[:count, tokenizer.ends].logsumexp(-1).cpu().numpy()
+    for step in range(1, rows.room + 1):
+        chances = log_softmax(rows.logits())
+        end = np.logaddexp.reduce(chances[:count, tokenizer.ends], axis=1)
         if step > least:
             ended += [
                 (written[i], (nats[i] + end[i]) / step) for i in np.flatnonzero(np.exp(end) >= steering.end_chance)
@@ -147,14 +152,14 @@ def search(
         scores = _guided(chances, steering) + bonus
         if step == 1 and begun[-1:].isalnum():  # the prompt's last word is whole
             scores[:, tokenizer.word_tails] = -math.inf
-        ids = choose(scores, sampling, generator)
-        chosen = torch.arange(count, device=device), ids
-        nats = nats + (chances[chosen] + bonus[chosen]).cpu().numpy()
-        bonus[chosen] = bonus[chosen].clamp(max=0) - steering.wear
-        written, decoder.unread = np.column_stack([written, ids.cpu().numpy()]), ids.repeat(len(prefixes))[:, None]
+        ids = _beams(scores, written) if greedy else draw(scores, sampling, draws)
+        chosen = np.arange(count), ids
+        nats = nats + (chances[chosen] + bonus[chosen])
+        bonus[chosen] = np.minimum(bonus[chosen], 0) - steering.wear
+        written = np.column_stack([written, ids])
 
-        if step % steering.round_tokens == 0 or step == decoder.room:
-            if step == decoder.room:  # cut off in mid-sentence, which counts against them
+        if step % steering.round_tokens == 0 or step == rows.room:
+            if step == rows.room:  # cut off in mid-sentence, which counts against them
                 ended += [(row, total / step - 2) for row, total in zip(written, nats, strict=True)]
             texts = [tokenizer.readable(row.tolist()) for row in (*written, *(row for row, _ in ended))]
             measured = annotator.annotate_few(texts)
@@ -166,13 +171,13 @@ def search(
                 if not barred[row]:
                     best = max(best, (likelihood - faults[row] - 10 * missed, texts[row]))
                 on_target += faults[row] < 1 and missed <= reach.distance(register, planned.aim)
-            if on_target >= steering.enough or step == decoder.room:
+            if on_target >= steering.enough or step == rows.room:
                 break
             outlook = _outlook(measured[:count], planned.aim, max(least + 4, 20), annotator) + faults[:count]
             order = np.argsort(steering.level_nats * outlook - nats, kind="stable")
             yield "" if barred[order[0]] else texts[order[0]]
             kept = np.resize(order[: max(count // 2, 1)], count)  # the better half goes on, and forks
-            decoder.keep(torch.from_numpy(np.concatenate([kept + count * i for i in range(len(prefixes))])).to(device))
-            written, nats, bonus, ended = written[kept], nats[kept], bonus[kept.tolist()], []
-        logits = decoder.logits()
+            rows.keep(np.concatenate([kept + count * i for i in range(len(prefixes))]))
+            written, nats, bonus, ended = written[kept], nats[kept], bonus[kept], []
+        rows.feed(np.tile(written[:, -1], len(prefixes)))
     yield best[1]

@@ -1,60 +1,78 @@
 """A trained model with its tokenizer and annotator: a prompt and a register in, text out."""
 
-from __future__ import annotations
-
+import secrets
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from numbers import Integral
 from pathlib import Path
+from typing import Any, Self
 
-import torch
+import numpy as np
 
 from ..dials.annotator import Annotator
 from ..dials.register import Register
-from ..errors import notice
-from ..llama.finding import find_model
-from ..llama.folder import chat_template, load_model
+from ..errors import UserError, notice
+from ..llama.config import chat_template
 from ..llama.foreign import ForeignTokenizer, has_dials
-from ..llama.model import Llama
 from ..tokens.tokenizer import Prompt, Tokenizer
-from .sampling import Sampling, steps
-from .steering import Steering, plan, search
-
-__all__ = ["Writer", "find_model"]
+from .decoder import Decoder
+from .sampling import Draws, Sampling, grow
+from .steering import Steering, plan, steer
 
 _BATCH = 64
 _FREE, _SAMPLING, _STEERING = Register(), Sampling(), Steering()
 
 
-def _generator(seed: int | None) -> torch.Generator:
-    generator = torch.Generator()
-    return generator.manual_seed(generator.seed() if seed is None else seed % 2**64)
+def whole_seed(seed: int | None) -> int:
+    """A plain integer that any generator takes; a random one for None."""
+    if not isinstance(seed, Integral | None):
+        raise UserError(f"seed={seed!r} is not a whole number; give one, or leave it out.")
+    return secrets.randbits(64) if seed is None else int(seed) % 2**64
 
 
 @dataclass(frozen=True, repr=False)
 class Writer:
-    model: Llama
+    model: Any  # a torch Llama, or any Decoder
     tokenizer: Tokenizer
     annotator: Annotator
     chats: bool = False  # whether it has learned to reply
 
     @classmethod
-    def load(cls, folder: Path) -> Writer:
+    def load(cls, folder: str | Path, device: str | None = None) -> Self:
         """Ours, or an untouched Llama: that one has no dials, so only steering moves its register."""
-        model, chats = (
-            load_model(folder).to("cuda" if torch.cuda.is_available() else "cpu"),
-            bool(chat_template(folder)),
-        )
+        from ..llama.folder import load_model, usable_device
+
+        folder, place = Path(folder), usable_device(device)
+        model, chats = load_model(folder).to(place), bool(chat_template(folder))
         if not has_dials(folder):
             return cls(model, ForeignTokenizer(folder), Annotator.shipped(), chats)
         return cls(model, Tokenizer.load(folder / "tokenizer.json"), Annotator.load(folder / "annotator"), chats)
 
     def __repr__(self) -> str:
+        if isinstance(self.model, Decoder):
+            return f"Writer({type(self.model).__name__})"
         return f"Writer({self.model.shape.parameters:,} parameters)"
+
+    @cached_property
+    def decoder(self) -> Decoder:
+        if isinstance(self.model, Decoder):
+            return self.model
+        from .torch_decoder import TorchDecoder
+
+        return TorchDecoder(self.model)
+
+    def _draws(self, seed: int | None) -> Draws:
+        if isinstance(self.model, Decoder):
+            return np.random.default_rng(whole_seed(seed))
+        from .torch_decoder import TorchDraws
+
+        return TorchDraws.seeded(whole_seed(seed))
 
     def obstacle(self, prompt: Prompt, register: Register, max_tokens: int | None = None) -> str:
         """Why no continuation of `prompt` can have `register`; empty if one can."""
         taken = len(self.tokenizer.opening(prompt, register))
-        return plan(self.annotator, register, max_tokens, self.model.shape.context - taken).obstacle
+        return plan(self.annotator, register, max_tokens, self.decoder.context - taken).obstacle
 
     def write(
         self,
@@ -91,12 +109,12 @@ class Writer:
         steering: Steering | None,
     ) -> Iterator[str]:
         """`write_all`, handing over each text as soon as it is done. Plain ones are written in batches."""
-        generator = _generator(seed)
+        draws, parts = self._draws(seed), (self.decoder, self.tokenizer, self.annotator)
         if steering:
-            yield from (list(self._search(*request, sampling, steering, generator))[-1] for request in requests)
+            yield from (list(steer(*parts, *request, sampling, steering, draws))[-1] for request in requests)
             return
         for at in range(0, len(requests), _BATCH):
-            *_, written = self._grow(requests[at : at + _BATCH], sampling, generator)
+            *_, written = self._grow(requests[at : at + _BATCH], sampling, draws)
             yield from map(self.tokenizer.readable, written)
 
     def stream(
@@ -108,24 +126,19 @@ class Writer:
         steering: Steering | None = _STEERING,
     ) -> Iterator[str]:
         """The continuation so far. A plain one only grows; a steered one changes when another candidate leads."""
+        draws = self._draws(seed)
         if steering:
-            return self._search(prompt, register, sampling, steering, _generator(seed))
-        return (self.tokenizer.readable(ids) for (ids,) in self._grow([(prompt, register)], sampling, _generator(seed)))
-
-    def _search(
-        self, prompt: Prompt, register: Register, sampling: Sampling, steering: Steering, generator: torch.Generator
-    ) -> Iterator[str]:
-        parts = self.model, self.tokenizer, self.annotator
-        return search(*parts, prompt, register, sampling, steering, generator)
+            return steer(self.decoder, self.tokenizer, self.annotator, prompt, register, sampling, steering, draws)
+        return (self.tokenizer.readable(ids) for (ids,) in self._grow([(prompt, register)], sampling, draws))
 
     def _grow(
-        self, requests: Sequence[tuple[Prompt, Register]], sampling: Sampling, generator: torch.Generator
+        self, requests: Sequence[tuple[Prompt, Register]], sampling: Sampling, draws: Draws
     ) -> Iterator[list[list[int]]]:
         tokenizer = self.tokenizer
         prompts = [tokenizer.opening(prompt, register) for prompt, register in requests]
         written: list[list[int]] = [[] for _ in requests]
         open_rows = list(range(len(requests)))
-        for ids in steps(self.model, prompts, sampling, generator, tokenizer.never_written):
+        for ids in grow(self.decoder, prompts, sampling, draws, tokenizer.never_written):
             open_rows = [row for row in open_rows if ids[row] not in tokenizer.ends]
             for row in open_rows:
                 written[row].append(ids[row])

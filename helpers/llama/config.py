@@ -1,0 +1,148 @@
+"""What a model's folder says about it, read without torch."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from ..errors import UserError
+from ..files import FORMAT
+from ..run.settings import Settings
+
+TEMPERATURE, TOP_K, TOP_P = 0.8, 50, 0.95  # the published way to sample
+_CONFIG_NAMES = {
+    "vocab_size": "vocab_size",
+    "context": "max_position_embeddings",
+    "width": "hidden_size",
+    "layers": "num_hidden_layers",
+    "heads": "num_attention_heads",
+    "kv_heads": "num_key_value_heads",
+    "ffn": "intermediate_size",
+    "tied": "tie_word_embeddings",
+    "rope_theta": "rope_theta",
+    "norm_eps": "rms_norm_eps",
+}
+_IMPLEMENTED = {
+    "model_type": "llama",
+    "architectures": ["LlamaForCausalLM"],
+    "hidden_act": "silu",
+    "attention_bias": False,
+    "mlp_bias": False,
+    "rope_scaling": "default",
+    "rope_interleaved": False,
+    "partial_rotary_factor": 1,
+    "sliding_window": None,
+    "quantization_config": None,
+}
+
+
+@dataclass(frozen=True)
+class Shape:
+    vocab_size: int
+    context: int
+    width: int
+    layers: int
+    heads: int
+    kv_heads: int
+    ffn: int
+    tied: bool = True
+    rope_theta: float = 10_000.0
+    norm_eps: float = 1e-5
+
+    @classmethod
+    def of(cls, s: Settings, vocab_size: int = 0) -> Self:
+        """A profile's shape; `vocab_size` is the trained tokenizer's, which a small corpus leaves short."""
+        return cls(vocab_size or s.vocab_size, s.context, s.width, s.layers, s.heads, s.kv_heads, s.ffn, s.tied)
+
+    @property
+    def head_dim(self) -> int:
+        return self.width // self.heads
+
+    @property
+    def block_weights(self) -> int:
+        """Entries in the matrices of all blocks."""
+        return self.layers * self.width * (2 * self.width + 2 * self.kv_heads * self.head_dim + 3 * self.ffn)
+
+    @property
+    def parameters(self) -> int:
+        embeddings = self.vocab_size * self.width * (1 if self.tied else 2)
+        return embeddings + self.block_weights + (2 * self.layers + 1) * self.width
+
+    @property
+    def flops_per_token(self) -> int:
+        """Of the matrix products in a training step, attention's own left out."""
+        return 6 * (self.block_weights + self.vocab_size * self.width)
+
+
+def transformers_config(shape: Shape) -> dict[str, Any]:
+    """RoPE's theta is given twice: transformers 4 reads `rope_theta`, and 5 reads `rope_parameters`."""
+    return {
+        "architectures": ["LlamaForCausalLM"],
+        "model_type": "llama",
+        "hidden_act": "silu",
+        **{theirs: getattr(shape, ours) for ours, theirs in _CONFIG_NAMES.items()},
+        "rope_parameters": {"rope_type": "default", "rope_theta": shape.rope_theta},
+    }
+
+
+def weight_layout(shape: Shape) -> dict[str, dict[str, int]]:
+    """For each of our tensors, the names that transformers gives its parts, and the rows of each."""
+    width, kv = shape.width, shape.kv_heads * shape.head_dim
+    block = {
+        "attention_norm": {"input_layernorm": width},
+        "qkv": {"self_attn.q_proj": width, "self_attn.k_proj": kv, "self_attn.v_proj": kv},
+        "out": {"self_attn.o_proj": width},
+        "ffn_norm": {"post_attention_layernorm": width},
+        "gate_up": {"mlp.gate_proj": shape.ffn, "mlp.up_proj": shape.ffn},
+        "down": {"mlp.down_proj": width},
+    }
+    layout = {"embedding": {"model.embed_tokens.weight": shape.vocab_size}, "norm": {"model.norm.weight": width}}
+    for layer in range(shape.layers):
+        for ours, parts in block.items():
+            layout[f"blocks.{layer}.{ours}"] = {f"model.layers.{layer}.{part}.weight": n for part, n in parts.items()}
+    return layout if shape.tied else layout | {"untied_head": {"lm_head.weight": shape.vocab_size}}
+
+
+def read_config(folder: Path, name: str = "config.json") -> dict[str, Any]:
+    """One of a model's JSON files; empty if it has none of that name."""
+    try:
+        return dict(json.loads((folder / name).read_bytes())) if (folder / name).exists() else {}
+    except (ValueError, TypeError):
+        raise UserError(f"{folder / name} is damaged; fetch the model, or write it, again.") from None
+
+
+def chat_template(folder: Path) -> str:
+    """Empty for a model that has not learned to reply."""
+    if (apart := folder / "chat_template.jinja").exists():
+        return apart.read_text(encoding="utf-8")
+    return str(read_config(folder, "tokenizer_config.json").get("chat_template") or "")
+
+
+def read_shape(folder: Path) -> Shape:
+    """From our config or anyone's. Whatever would make our Llama compute something else is refused by name."""
+    config = read_config(folder)
+    if config.get("regdial_format", FORMAT) > FORMAT:
+        raise UserError(f"{folder} was written by a later release; upgrade regdial.")
+    rope = config.get("rope_scaling") or config.get("rope_parameters") or {}
+    stated = config | {"rope_scaling": rope.get("rope_type") or rope.get("type") or "default"}
+    stated["partial_rotary_factor"] = rope.get("partial_rotary_factor") or config.get("partial_rotary_factor")
+    stated["quantization_config"] = (config.get("quantization_config") or {}).get("quant_method")
+    try:
+        _refuse_others(_IMPLEMENTED, stated)
+        defaults = {"num_key_value_heads": config["num_attention_heads"], "rope_theta": 10_000.0, "rms_norm_eps": 1e-6}
+        defaults |= {"tie_word_embeddings": False, "max_position_embeddings": 2048}
+        known = defaults | {key: value for key, value in (config | rope).items() if value is not None}
+        shape = Shape(**{ours: known[theirs] for ours, theirs in _CONFIG_NAMES.items()})
+    except KeyError as error:
+        raise UserError(f"{folder} is not a whole Llama: its config.json has no {error}.") from None
+    _refuse_others({"head_dim": shape.head_dim}, config)
+    return shape
+
+
+def _refuse_others(implemented: dict[str, Any], config: dict[str, Any]) -> None:
+    for key, ours in implemented.items():
+        if config.get(key) not in (None, ours):
+            raise UserError(
+                f"this model has {key}={config[key]}, which regdial does not implement; "
+                "choose a plain Llama, such as HuggingFaceTB/SmolLM2-135M."
+            )
