@@ -1,13 +1,11 @@
 """Measure a text's register. The same text always gets the same levels; sarcasm and quotation are invisible to it."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import polars as pl
@@ -15,8 +13,9 @@ import polars as pl
 from ..errors import UserError
 from ..files import aside, digest, read_json, write_json
 from . import formality
+from .dial import SHIPPED_DIALS, Dial
 from .lexicon import SHIPPED, Term, read_lexicon, write_lexicon
-from .register import AMBIGUOUS_WEIGHT, DIALS, MIN_TOKENS, RATE_EDGES, Register
+from .register import AMBIGUOUS_WEIGHT, MIN_TOKENS, RATE_EDGES, Register, checked_level
 from .tally import Tallier, Tally
 from .words import SHAPES, token_pattern
 
@@ -27,7 +26,7 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class Evidence(NamedTuple):
-    """A span of the text and what it adds to a dial: hits for the four rates, a part of the score for `formal`."""
+    """A span of the text and what it adds to a dial: hits for a rate, a part of the score for `formal`."""
 
     start: int
     end: int
@@ -49,26 +48,34 @@ class Measurement:
 
 
 class Annotator:
-    """A lexicon and formality weights: the ruler that a model learns and is judged by."""
+    """Dials in order, with the lexicon and weights that measure the shipped ones. A model is judged by its own."""
 
     version = _VERSION
 
-    def __init__(self, terms: Iterable[Term], weights: formality.Weights) -> None:
-        self.terms, self.weights = sorted(terms), weights
+    def __init__(
+        self, terms: Iterable[Term], weights: formality.Weights, dials: Iterable[Dial] = SHIPPED_DIALS
+    ) -> None:
+        self.terms, self.weights, self.dials = sorted(terms), weights, tuple(dials)
+        self.names = tuple(dial.name for dial in self.dials)
+        self.levels = {dial.name: dial.levels for dial in self.dials}
+        if not self.dials or len(self.levels) < len(self.dials):
+            raise UserError(f"the dials are [{', '.join(self.names)}]; give at least one, and each name once.")
+        self._rulers = {dial.name: dial.ruler for dial in self.dials if dial.ruler}
         self.formal_edges = weights.edges
-        self._edges = {dial: np.array(edges) for dial, edges in (RATE_EDGES | {"formal": weights.edges}).items()}
+        edges = RATE_EDGES | {"formal": weights.edges} | {name: ruler.edges for name, ruler in self._rulers.items()}
+        self.edges = {name: np.array(edges[name]) for name in self.names}
         self._tallier = Tallier(self.terms, weights.words)
         self._word_weights = np.zeros(self._tallier.size)
         self._word_weights[1 : len(weights.words) + 1] = list(weights.words.values())
 
     @staticmethod
     @cache
-    def shipped(classic: bool = False) -> Annotator:
+    def shipped(classic: bool = False) -> "Annotator":
         """The annotator that comes with the package."""
         return Annotator(read_lexicon(SHIPPED), formality.CLASSIC) if classic else Annotator.load(SHIPPED)
 
     @classmethod
-    def load(cls, folder: str | Path) -> Annotator:
+    def load(cls, folder: str | Path) -> Self:
         """The annotator that `save` stored in `folder`."""
         path = Path(folder, "annotator.json")
         stored = read_json(path)
@@ -78,7 +85,8 @@ class Annotator:
             )
         try:
             weights = formality.Weights(stored["signals"], stored["words"], tuple(stored["edges"]))
-            annotator = cls(read_lexicon(path.parent), weights)
+            dials = map(Dial.from_stored, stored["dials"]) if "dials" in stored else SHIPPED_DIALS
+            annotator = cls(read_lexicon(path.parent), weights, dials)
             if annotator.digest == stored["digest"]:
                 return annotator
         except (KeyError, TypeError):
@@ -88,23 +96,45 @@ class Annotator:
         )
 
     def save(self, folder: str | Path) -> None:
-        """Store the lexicon, weights and edges."""
+        """Store the lexicon, weights and dials."""
+        stored = {"version": _VERSION, "digest": self.digest, **self.weights._asdict()} | self._own_dials()
         with aside(Path(folder)) as scratch:
             write_lexicon(scratch, self.terms)
-            write_json(
-                scratch / "annotator.json", {"version": _VERSION, "digest": self.digest, **self.weights._asdict()}
-            )
+            write_json(scratch / "annotator.json", stored)
+
+    def _own_dials(self) -> dict[str, list]:
+        """Nothing for the shipped dials, so that an annotator of release 0.1.0 keeps its digest."""
+        return {} if self.dials == SHIPPED_DIALS else {"dials": [dial.stored() for dial in self.dials]}
 
     @cached_property
     def digest(self) -> str:
-        """Changes whenever the rules, the lexicon or the weights do."""
-        return digest([_VERSION, self.terms, self.weights])
+        """Changes whenever the rules, the lexicon, the weights or the dials do."""
+        return digest([_VERSION, self.terms, self.weights, *self._own_dials().values()])
+
+    def check(self, register: Register) -> Register:
+        """`register`, unless it sets a dial or a level that this annotator lacks."""
+        for dial, level in register.items():
+            if dial not in self.levels:
+                raise UserError(f"this model has no dial {dial}; choose among {', '.join(self.names)}.")
+            checked_level(dial, level, self.levels[dial])
+        return register
+
+    def narrowed(self, register: Register) -> Register:
+        """`register` without the dials that this annotator lacks, as a preset may have."""
+        return Register.of((dial, level) for dial, level in register.items() if dial in self.levels)
+
+    def registers(self, annotated: pl.DataFrame) -> list[Register]:
+        """The levels in each row of a frame that has this annotator's columns."""
+        return [Register.of(row) for row in annotated.select(self.names).iter_rows(named=True)]
 
     def measure(self, text: str) -> Measurement:
         """The levels of one text, with the evidence for them."""
+        if not isinstance(text, str):
+            raise UserError(f"measure takes one text, not a {type(text).__name__}; for many, use annotate.")
         found = list(token_pattern().finditer(text))
-        tally = self._tallier.of_tokens([token[0] for token in found])
+        tally = self._tallier.of_tokens(tokens := [token[0] for token in found])
         raw, parts = self._raw(tally)
+        raw |= {name: ruler.raw([text]) for name, ruler in self._rulers.items()}
 
         def span(first: int, after: int, dial: str, weight: float) -> Evidence:
             start, end = found[first].start(), found[after - 1].end()
@@ -112,7 +142,7 @@ class Annotator:
 
         terms = {}
         for first, after, index in zip(*tally.matches, strict=True):
-            if dial := _DIAL_OF.get((term := self.terms[index]).kind):
+            if (dial := _DIAL_OF.get((term := self.terms[index]).kind, "")) in self.levels:
                 tenths = _TENTHS_ALONE[dial] if term.kind.endswith("?") and not tally.counts[dial][0] else 10
                 if tenths:
                     terms[span(first, after, dial, tenths / 10)] = term
@@ -123,38 +153,49 @@ class Annotator:
             "formal": self._word_weights[tally.word] * worth,
         }
         spans = [span(at, at + 1, dial, row[at]) for dial, row in by_token.items() for at in row.nonzero()[0].tolist()]
+        for name, ruler in self._rulers.items():
+            spans += [span(first, after, name, weight) for first, after, weight in ruler.evidence(tokens)]
         return Measurement(
-            Register(*(self._levels(dial, raw[dial]).item() for dial in DIALS)),
-            {dial: raw[dial].item() for dial in DIALS},
+            Register.of({dial: self._levels(dial, raw[dial]).item() for dial in self.names}),
+            {dial: raw[dial].item() for dial in self.names},
             tally.counts["tokens"].item(),
-            tuple(sorted([*terms, *spans])),
+            tuple(sorted([*terms, *(at for at in spans if at.dial in self.levels)])),
             {name: part.item() for name, part in parts.items() if part[0]},
             terms,
         )
 
     def annotate(self, texts: Sequence[str] | pl.Series) -> pl.DataFrame:
         """A row for each text: a level for each dial, `<dial>_raw`, and `tokens`. A missing text counts as empty."""
+        if hasattr(texts, "columns") or hasattr(texts, "column_names") or isinstance(texts, dict):
+            raise UserError('annotate takes texts, not a table; give it the column that holds them, as frame["text"].')
+        texts = [texts] if isinstance(texts, str) else texts
         try:
             series = pl.Series(texts, dtype=pl.String)
+        except TypeError:
+            raise UserError("annotate takes texts; convert each value with str(), or leave it out.") from None
         except UnicodeEncodeError:
             series = pl.Series([_SURROGATE.sub("\ufffd", text or "") for text in texts])
-        return pl.concat(map(self._frame, self._tallier.of_texts(series.fill_null(""))), rechunk=True)
+        series = series.fill_null("")
+        return self._frame(self._tallier.of_texts(series), series)
 
     def annotate_few(self, texts: Sequence[str]) -> pl.DataFrame:
         """`annotate` without its few milliseconds of set-up, for a handful of texts at a time."""
-        return self._frame(self._tallier.of_tokens(*map(token_pattern().findall, texts)))
+        texts = [texts] if isinstance(texts, str) else texts
+        return self._frame([self._tallier.of_tokens(*map(token_pattern().findall, texts))], texts)
 
-    def _frame(self, tally: Tally) -> pl.DataFrame:
-        raw, _ = self._raw(tally)
-        columns = {dial: self._levels(dial, raw[dial]).astype(np.int8) for dial in DIALS}
-        columns |= {f"{dial}_raw": raw[dial] for dial in DIALS}
-        return pl.DataFrame(columns | {"tokens": tally.counts["tokens"].astype(np.int32)})
+    def _frame(self, tallies: Iterable[Tally], texts: Sequence[str] | pl.Series) -> pl.DataFrame:
+        batches = [self._raw(tally)[0] | {"tokens": tally.counts["tokens"]} for tally in tallies]
+        raw = {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
+        raw |= {name: ruler.raw(texts) for name, ruler in self._rulers.items()}
+        columns = {dial: self._levels(dial, raw[dial]).astype(np.int8) for dial in self.names}
+        columns |= {f"{dial}_raw": raw[dial] for dial in self.names}
+        return pl.DataFrame(columns | {"tokens": raw["tokens"].astype(np.int32)})
 
     def _levels(self, dial: str, raw: np.ndarray) -> np.ndarray:
-        return self._edges[dial].searchsorted(raw, side="right")
+        return self.edges[dial].searchsorted(raw, side="right")
 
     def _raw(self, tally: Tally) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
-        """Each dial's raw value, and the parts of the formality score."""
+        """Each shipped dial's raw value, and the parts of the formality score."""
         counts = tally.counts
         tenths = {"emoji": 10 * (counts["emoji"] + counts["emote"]), "elong": 10 * counts["runs"]}
         for dial, alone in _TENTHS_ALONE.items():  # whole tenths, so that a rate lands exactly on an edge

@@ -4,33 +4,48 @@ from functools import cache
 from itertools import product
 
 from .annotator import Annotator
-from .register import DIALS, LEVELS, Register, reachable_levels
-
-ALL_SETTINGS = tuple(Register(*levels) for levels in product(*map(range, LEVELS.values())))
+from .dial import LONGEST_NEEDED, SHIPPED_DIALS, Dial
+from .register import Register
 
 
 @cache
-def _shortest(dial: str, level: int) -> int:
-    return next(tokens for tokens in range(1, 200) if level in reachable_levels(dial, tokens))
+def settings(dials: tuple[Dial, ...]) -> tuple[Register, ...]:
+    """Every register that sets all of `dials`, the last of them changing fastest."""
+    return tuple(map(Register.of, product(*([(dial.name, level) for level in range(dial.levels)] for dial in dials))))
 
 
-def shortest_length(register: Register) -> int:
+ALL_SETTINGS = settings(SHIPPED_DIALS)
+
+
+@cache
+def _shortest(dial: Dial, level: int) -> int:
+    return next(tokens for tokens in range(1, LONGEST_NEEDED + 1) if level in dial.reachable_levels(tokens))
+
+
+def _needs(register: Register, dials: tuple[Dial, ...]) -> dict[str, int]:
+    asked = dict(register.items())
+    return {dial.name: _shortest(dial, asked[dial.name]) for dial in dials if dial.name in asked}
+
+
+def shortest_length(register: Register, dials: tuple[Dial, ...] = SHIPPED_DIALS) -> int:
     """The fewest tokens, as the annotator counts them, that every level of `register` needs."""
-    return max((_shortest(dial, level) for dial, level in register.items()), default=1)
+    return max(_needs(register, dials).values(), default=1)
 
 
 def distance(asked: Register, measured: Register) -> int:
     """Levels off, summed over the dials that `asked` sets."""
-    return sum(abs(level - getattr(measured, dial)) for dial, level in asked.items())
+    found = dict(measured.items())
+    return sum(abs(level - found[dial]) for dial, level in asked.items())
 
 
 def obstacle(annotator: Annotator, register: Register, most_tokens: int | None = None) -> str:
     """Why no text of at most `most_tokens` can have `register`; empty if one can."""
+    annotator.check(register)
     if not annotator.weights.classic and (register.emoji or 0) >= 2 and (register.formal or 0) >= 2:
         return f"emoji {register.emoji} and formal {register.formal} exclude each other: emoji hold formal to 1"
-    for dial, level in register.items():
-        if most_tokens is not None and _shortest(dial, level) > most_tokens:
-            return f"{dial} {level} needs {_shortest(dial, level)} tokens or more, and there is room for {most_tokens}"
+    for dial, needed in _needs(register, annotator.dials).items():
+        if most_tokens is not None and needed > most_tokens:
+            return f"{dial} {register.get(dial)} needs {needed} tokens or more, and there is room for {most_tokens}"
     return ""
 
 
@@ -38,7 +53,6 @@ def nearest_possible(annotator: Annotator, register: Register, most_tokens: int 
     """`register`, or else the closest one that has no obstacle; of two as close, the one that allows a shorter text."""
     if not obstacle(annotator, register, most_tokens):
         return register
-    asked = dict(register.items())
-    choices = product(*(range(LEVELS[dial]) if dial in asked else [None] for dial in DIALS))
-    possible = [other for levels in choices if not obstacle(annotator, other := Register(*levels), most_tokens)]
-    return min(possible, key=lambda other: (distance(register, other), shortest_length(other)))
+    asked = tuple(dial for dial in annotator.dials if register.get(dial.name) is not None)
+    possible = [other for other in settings(asked) if not obstacle(annotator, other, most_tokens)]
+    return min(possible, key=lambda other: (distance(register, other), shortest_length(other, asked)))

@@ -3,6 +3,7 @@
 The control tokens' rows learn too. `merged` folds all of it into a plain Llama, so no reader needs to know.
 """
 
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,8 +11,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..dials.register import DIALS, LEVELS
-from ..tokens.tokenizer import END, MODEL, PAD, PERSON, Tokenizer
+from ..dials.register import LEVELS
+from ..tokens.tokenizer import END, LEVEL_TOKEN, MODEL, PAD, PERSON, Tokenizer
 from .folder import load_model, read_shape
 from .foreign import ForeignTokenizer, has_dials, stored_tokenizer
 from .lora import MATRICES, Lora
@@ -29,9 +30,10 @@ _HINTS = {  # a new token starts as the mean of words that the base knows
 }
 
 
-def tuned_shape(folder: Path, context: int) -> Shape:
-    """The base's shape once it has the control tokens, for training windows of `context`."""
-    return replace(read_shape(folder), vocab_size=Tokenizer.extending(stored_tokenizer(folder)).size, context=context)
+def tuned_shape(folder: Path, context: int, levels: Mapping[str, int] = LEVELS) -> Shape:
+    """The base's shape once it has control tokens for dials of these `levels`, for windows of `context`."""
+    size = Tokenizer.extending(stored_tokenizer(folder), levels).size
+    return replace(read_shape(folder), vocab_size=size, context=context)
 
 
 class Adapted(Lora):
@@ -75,32 +77,37 @@ class Adapted(Lora):
         return plain
 
 
-def _level_of(token: str) -> tuple[str, float] | None:
+def _level_of(token: str, tokenizer: Tokenizer) -> tuple[str, float] | None:
     """A level token's dial, and how far up it is, from 0 to 1."""
-    dial, _, level = token.strip("<|>").partition("_")
-    return (dial, int(level) / (LEVELS[dial] - 1)) if dial in LEVELS else None
+    found = LEVEL_TOKEN.fullmatch(token)
+    return (found[1], int(found[2]) / (tokenizer.levels[found[1]] - 1)) if found else None
 
 
-def _with_new_rows(table: Tensor, old: ForeignTokenizer, new: Tokenizer) -> Tensor:
+def _with_new_rows(table: Tensor, old: Tokenizer, new: Tokenizer) -> Tensor:
     """A level starts between the mean of all tokens and its dial's hint, and an end of text as the base's own."""
     table, generator = table[: old.size], torch.Generator().manual_seed(0)
     mean, rows = table.mean(0), []
     noise = 0.3 * (table - mean).std()
     for token in sorted((token for token, id_ in new.ids.items() if id_ >= old.size), key=new.ids.__getitem__):
-        name, height = _level_of(token) or (token, 1.0)
+        name, height = _level_of(token, new) or (token, 1.0)
         row = mean.lerp(table[old.encode(_HINTS[name])].mean(0), height) if name in _HINTS else mean
         rows.append(table[old.end] if token == END else row + noise * torch.randn(len(row), generator=generator))
     return torch.cat([table, torch.stack(rows)])
 
 
-def extended(folder: Path, shape: Shape) -> Llama:
+def _tokenizers(folder: Path, levels: Mapping[str, int]) -> tuple[Tokenizer, Tokenizer]:
+    """The base's own, and that one with the control tokens."""
+    stored = stored_tokenizer(folder)
+    return Tokenizer(stored) if has_dials(folder) else ForeignTokenizer(folder), Tokenizer.extending(stored, levels)
+
+
+def extended(folder: Path, shape: Shape, levels: Mapping[str, int] = LEVELS) -> Llama:
     """The base in `folder` with rows for the control tokens. `shape` is its `tuned_shape`."""
     weights = load_model(folder).state_dict()
-    if not has_dials(folder):
-        old, new = ForeignTokenizer(folder), Tokenizer.extending(stored_tokenizer(folder))
-        weights |= {
-            name: _with_new_rows(weights[name], old, new) for name in {"embedding", "untied_head"} & weights.keys()
-        }
+    old, new = _tokenizers(folder, levels)
+    if new.size > old.size:
+        for name in {"embedding", "untied_head"} & weights.keys():
+            weights[name] = _with_new_rows(weights[name], old, new)
     with torch.device("meta"):
         model = Llama(shape)
     model.load_state_dict(weights, assign=True)
@@ -108,13 +115,13 @@ def extended(folder: Path, shape: Shape) -> Llama:
     return model
 
 
-def adapt(folder: Path, shape: Shape, seed: int) -> Adapted:
+def adapt(folder: Path, shape: Shape, seed: int, levels: Mapping[str, int] = LEVELS) -> Adapted:
     """The levels of a dial share a direction, each by its height, so an example of one level teaches them all."""
-    ids = Tokenizer.extending(stored_tokenizer(folder)).ids
-    own = [id_ for token, id_ in ids.items() if token not in (END, PAD)]
-    rows = range(min(own) if has_dials(folder) else ForeignTokenizer(folder).size, max(own) + 1)
-    heights = torch.zeros(len(rows), len(DIALS))
-    for token, id_ in ids.items():
-        if level := _level_of(token):
-            heights[rows.index(id_), DIALS.index(level[0])] = 2 * level[1] - 1
-    return Adapted(extended(folder, shape), rows, torch.cat([torch.eye(len(rows)), heights], dim=1), seed)
+    old, new = _tokenizers(folder, levels)
+    own = [id_ for token, id_ in new.ids.items() if token not in (END, PAD)]
+    rows = range(min(own) if old.has_dials else old.size, max(own) + 1)
+    heights = torch.zeros(len(rows), len(new.levels))
+    for token, id_ in new.ids.items():
+        if level := _level_of(token, new):
+            heights[rows.index(id_), list(new.levels).index(level[0])] = 2 * level[1] - 1
+    return Adapted(extended(folder, shape, levels), rows, torch.cat([torch.eye(len(rows)), heights], dim=1), seed)

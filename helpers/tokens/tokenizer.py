@@ -1,31 +1,34 @@
 """Byte-level BPE with the control tokens. Any text round-trips, and only code can insert a control id."""
 
-from __future__ import annotations
-
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, Self, TypeAlias
 
 import tokenizers
 from tokenizers import decoders, models, pre_tokenizers, trainers
 
 from ..corpus.scrubbing import PLACEHOLDERS
-from ..dials.register import LEVELS, Register
+from ..dials.register import LEVELS, Register, checked_level
 from ..errors import UserError
 from ..files import write_text
 
 END, PAD, OPEN, CLOSE = "<|endoftext|>", "<|pad|>", "<|reg|>", "<|/reg|>"
 PERSON, MODEL = "<|person|>", "<|model|>"
-SPECIAL_TOKENS = (
-    *(END, PAD, OPEN, CLOSE),
-    *(f"<|{dial}_{level}|>" for dial, count in LEVELS.items() for level in range(count)),
-    *PLACEHOLDERS,
-    *(PERSON, MODEL, "<|reserved_0|>", "<|reserved_1|>"),
-)
+LEVEL_TOKEN = re.compile(r"<\|(?!reserved_)([a-z][a-z0-9]*)_(\d)\|>")  # a dial's name and a level
 _PLACEHOLDER = re.compile("|".join(map(re.escape, PLACEHOLDERS)))
+
+
+def special_tokens(levels: Mapping[str, int]) -> list[str]:
+    """The control tokens, in the order of their ids, for dials with so many `levels` each."""
+    dials = (f"<|{dial}_{level}|>" for dial, count in levels.items() for level in range(count))
+    return [END, PAD, OPEN, CLOSE, *dials, *PLACEHOLDERS, PERSON, MODEL, "<|reserved_0|>", "<|reserved_1|>"]
+
+
+SPECIAL_TOKENS = tuple(special_tokens(LEVELS))
 
 
 class Message(NamedTuple):
@@ -48,22 +51,30 @@ class Tokenizer:
         spec = json.loads(stored) | {"truncation": None, "padding": None}
         for token in spec["added_tokens"]:  # the scrubber writes placeholders into the text, so they must match there
             token["special"] = token["special"] and token["content"] not in PLACEHOLDERS
+        self.levels: dict[str, int] = {}  # of each dial that has tokens, in prefix order
         self._bpe = tokenizers.Tokenizer.from_str(json.dumps(spec))
         self._bpe.encode_special_tokens = True  # a typed <|slang_4|> is spelled out like any other text
         self.size: int = self._bpe.get_vocab_size()
         marks = (token for token in spec["added_tokens"] if token["special"] or token["content"] in PLACEHOLDERS)
         self._look_up({token["content"]: token["id"] for token in marks})
 
+    @property
+    def id_bits(self) -> int:
+        """The width of an id in a shard."""
+        return 16 if self.size <= 2**16 else 32
+
     def _look_up(self, added: dict[str, int]) -> None:
-        if not added.keys() >= set(SPECIAL_TOKENS):
+        ours = (token for token in sorted(added, key=added.__getitem__) if added[token] > added.get(CLOSE, self.size))
+        self.levels = dict(Counter(found[1] for token in ours if (found := LEVEL_TOKEN.fullmatch(token))))
+        if not added.keys() >= set(special_tokens(self.levels)):
             raise UserError("this tokenizer has no register tokens; use a model that `regdial run` made.")
-        self.ids: dict[str, int] = {token: added[token] for token in SPECIAL_TOKENS}
+        self.ids: dict[str, int] = {token: added[token] for token in special_tokens(self.levels)}
         self.end, self.pad = self.ids[END], self.ids[PAD]
         self.ends = [self.end]  # the ids at which a text stops
         self.never_written = [number for token, number in added.items() if token not in (END, *PLACEHOLDERS)]
 
     @classmethod
-    def train(cls, texts: Iterable[str], vocab_size: int) -> Tokenizer:
+    def train(cls, texts: Iterable[str], vocab_size: int, levels: Mapping[str, int] = LEVELS) -> Self:
         """Learn merges from `texts`. A small corpus may fill fewer than `vocab_size` entries."""
         bpe = tokenizers.Tokenizer(models.BPE())
         bpe.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
@@ -71,7 +82,7 @@ class Tokenizer:
         trainer = trainers.BpeTrainer(
             vocab_size=vocab_size,
             min_frequency=2,
-            special_tokens=list(SPECIAL_TOKENS),
+            special_tokens=special_tokens(levels),
             initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),  # all 256 bytes, seen or not
             show_progress=False,
         )
@@ -79,14 +90,14 @@ class Tokenizer:
         return cls(bpe.to_str())
 
     @classmethod
-    def extending(cls, stored: str) -> Tokenizer:
+    def extending(cls, stored: str, levels: Mapping[str, int] = LEVELS) -> Self:
         """A pretrained tokenizer with those control tokens that it lacks added at its end."""
         bpe = tokenizers.Tokenizer.from_str(json.dumps(json.loads(stored) | {"post_processor": None}))
-        bpe.add_special_tokens(list(SPECIAL_TOKENS))
+        bpe.add_special_tokens(special_tokens(levels))
         return cls(bpe.to_str())
 
     @classmethod
-    def load(cls, path: Path) -> Tokenizer:
+    def load(cls, path: Path) -> Self:
         try:
             return cls(path.read_text(encoding="utf-8"))
         except (json.JSONDecodeError, UnicodeDecodeError, KeyError):
@@ -116,8 +127,10 @@ class Tokenizer:
         return [id_ for token, id_ in self._bpe.get_vocab().items() if token[0].isascii() and token[0].isalnum()]
 
     def prefix(self, register: Register) -> list[int]:
-        """The ids that open a document in `register`. A free dial has no token."""
-        levels = (f"<|{dial}_{level}|>" for dial, level in register.items())
+        """The ids that open a document in `register`. A free dial has no token, nor has one that was not learned."""
+        asked = dict(register.items())
+        learned = {dial: count for dial, count in self.levels.items() if dial in asked}
+        levels = (f"<|{dial}_{checked_level(dial, asked[dial], count)}|>" for dial, count in learned.items())
         return [self.ids[token] for token in (END, OPEN, *levels, CLOSE)]
 
     def chat(self, messages: Sequence[Message]) -> list[int]:
