@@ -10,7 +10,6 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..dials.register import DIALS
 from ..errors import UserError, notice
 from .options import Commands
 
@@ -51,7 +50,7 @@ def _annotator(args: argparse.Namespace) -> Annotator:
     base = Annotator.load(folder) if folder else Annotator.shipped()
     if not (args.terms or args.classic):
         return base
-    return Annotator(with_changes(base.terms, args.terms), CLASSIC if args.classic else base.weights)
+    return Annotator(with_changes(base.terms, args.terms), CLASSIC if args.classic else base.weights, base.dials)
 
 
 def _rows(file: str, column: str) -> Iterator[Row]:
@@ -86,19 +85,20 @@ def _print_json(row: Row, found: dict[str, Any]) -> None:
 
 def _measure(args: argparse.Namespace) -> None:
     annotator, rows = _annotator(args), _rows(args.file, args.column)
+    width = max(map(len, annotator.names))
     while args.json and (batch := list(islice(rows, 5000))):
-        for row, values in zip(batch, annotator.annotate([row.text for row in batch]).iter_rows(), strict=True):
-            levels, raw = (dict(zip(DIALS, values[start:], strict=False)) for start in (0, len(DIALS)))
-            _print_json(row, {"levels": levels, "raw": raw, "tokens": values[-1]})
+        for row, values in zip(batch, annotator.annotate([row.text for row in batch]).to_dicts(), strict=True):
+            levels, raw = ({dial: values[dial + suffix] for dial in annotator.names} for suffix in ("", "_raw"))
+            _print_json(row, {"levels": levels, "raw": raw, "tokens": values["tokens"]})
     for row in (row for row in rows if not row.problem):
         measured = annotator.measure(row.text)
         signals = sorted(measured.signals.items(), key=lambda part: -abs(part[1]))
         print(_shown(row.text))
-        for dial, level in measured.levels.items():
+        for dial, raw in measured.raw.items():
             why = [at.text for at in measured.evidence if at.dial == dial]
             if dial == "formal":
                 why = [f"{name} {part:+.2f}" for name, part in signals if name not in ("base", "clipped to 0-1")][:3]
-            print(f"  {dial:<7}{level}{measured.raw[dial]:>8.2f}  {_shown(', '.join(why), 90)}".rstrip())
+            print(f"  {dial:<{width}} {measured.levels.get(dial)}{raw:>8.2f}  {_shown(', '.join(why), 90)}".rstrip())
 
 
 def _cringe(args: argparse.Namespace) -> None:

@@ -1,7 +1,5 @@
 """How far a draft's register lies from a setting's own texts. It judges the dials, not the topic or the tact."""
 
-from __future__ import annotations
-
 import heapq
 import zlib
 from collections import Counter
@@ -12,7 +10,6 @@ import numpy as np
 
 from ..errors import UserError
 from .annotator import Annotator, Evidence, Measurement
-from .register import DIALS
 
 _FEWEST_TEXTS, _MOST_TEXTS = 10, 2000
 _NEAREST = 0.25  # a setting may have several voices, and a draft need match only one
@@ -63,9 +60,9 @@ class Setting:
 
     def _position(self, measured: Measurement) -> list[float]:
         """The levels, with formality on a continuous scale so that a step across an edge is a small one."""
-        low, middle, high = self._annotator.formal_edges
-        formal = np.interp(measured.raw["formal"], (0, low, middle, high, 1), (-0.5, 0.5, 1.5, 2.5, 3.5))
-        return [float(formal) if dial == "formal" else level for dial, level in measured.levels.items()]
+        formal = np.interp(measured.raw.get("formal", 0), (0, *self._annotator.formal_edges, 1), np.arange(5) - 0.5)
+        position = {**dict(measured.levels.items()), "formal": float(formal)}
+        return [position[dial] for dial in self._annotator.names]
 
     def _compare(self, measured: Measurement) -> tuple[float, np.ndarray, dict[Evidence, str]]:
         """The error, the draft's gap on each dial to the nearest texts, and its stale terms."""
@@ -75,19 +72,19 @@ class Setting:
             at: term.status for at, term in measured.terms.items() if term.status in _STALE and term not in self._own
         }
         levels = np.abs(nearest).sum(1).mean() + sum(_STALE[status] for status in stale.values())
-        return round(float(levels) / len(DIALS), 4), nearest.mean(0), stale
+        return round(float(levels) / len(self._annotator.dials), 4), nearest.mean(0), stale
 
     def judge(self, draft: str) -> Verdict:
         """Score one draft, and name the words to blame."""
         measured = self._annotator.measure(draft)
         error, gaps, stale = self._compare(measured)
         unusual = (self._errors < error).mean() + (self._errors == error).mean() / 2
-        gap = dict(zip(DIALS, (gaps * (unusual > _ORDINARY)).tolist(), strict=True))
+        gap = dict(zip(self._annotator.names, (gaps * (unusual > _ORDINARY)).tolist(), strict=True))
         reasons = {at: f"{status} slang" for at, status in stale.items()}
         for at in measured.evidence:
             if at.dial != "formal" and gap[at.dial] >= _WORTH_NAMING:
                 reasons.setdefault(at, f"more {at.dial} than the setting")
-        if abs(gap["formal"]) >= _WORTH_NAMING:
+        if abs(gap.get("formal", 0)) >= _WORTH_NAMING:
             named = {position for at in reasons for position in range(at.start, at.end)}
             words = [at for at in measured.evidence if at.dial == "formal" and at.start not in named]
             for at in heapq.nlargest(3, words, key=lambda at: at.weight * gap["formal"]):
@@ -95,5 +92,5 @@ class Setting:
                     reasons[at] = f"{'more' if at.weight > 0 else 'less'} formal than the setting"
         expected = (self._position(measured) - gaps).clip(0).round(1).tolist()
         evidence = sorted(Blame(*at[:4], reason) for at, reason in reasons.items())
-        by_dial = dict(zip(DIALS, expected, strict=True))
+        by_dial = dict(zip(self._annotator.names, expected, strict=True))
         return Verdict(error, round(float(unusual), 3), dict(measured.levels.items()), by_dial, evidence)

@@ -14,17 +14,14 @@ import polars as pl
 from ..corpus.filters import unsafe_rows
 from ..corpus.markers import word_lists
 from ..dials.annotator import Annotator
-from ..dials.register import DIALS, LEVELS, MIN_TOKENS, RATE_EDGES, Register
+from ..dials.register import MIN_TOKENS, Register
 from ..dials.words import emoji_pattern, token_pattern
 
 MOST_SOURCES = 1_000_000  # documents that copies are made from; rewriting is plain Python, and would take hours on all
 _FLIPPED_SHARE = 0.1  # of the copies only gain or lose their emoji, which parts emoji from the era of the text
 _TURNED_SHARE = 0.55  # have one dial turned up and are otherwise as they were written; the rest aim at the whole grid
-_TURNS = {  # how often each turn is made. Slang has the most levels to tell apart, and a high aim often falls short.
-    **{Register(slang=level): weight for level, weight in {1: 20, 2: 20, 3: 18, 4: 26}.items()},
-    **{Register(abbrev=level): 3 for level in (1, 2, 3)},
-    **{Register(elong=level): 3 for level in (1, 2)},
-}
+# How often a dial is turned to each level above 0. Slang has most levels, and a high aim often falls short.
+_TURNS, _OWN_DIAL_TURNS = {"slang": (20, 20, 18, 26), "emoji": (), "abbrev": (3, 3, 3), "elong": (3, 3)}, 10
 _TRIES = 2  # copies aimed for each one kept
 LONG_TOKENS = (51, 70)  # tokens: the least that allows emoji 1, and the most that is worth spending on it
 _SHORT = 22  # tokens; with its changes a copy then stays under the floor of 30, and within a plain sample's length
@@ -45,6 +42,7 @@ class Rewriter:
 
     def __init__(self, annotator: Annotator, emoji: list[str], seed: int = 0) -> None:
         self._random, self._emoji, lists = Random(seed), emoji or ["🙂"], word_lists("rewrites")
+        self.rates = {dial.name: dial.rate_edges for dial in annotator.dials if dial.rate_edges}  # what it can raise
 
         def counted(phrases: list[str], dial: str) -> list[str]:
             found = {phrase: annotator.measure(f"ngl {phrase}") for phrase in phrases}  # "ngl" makes r and n count
@@ -65,6 +63,8 @@ class Rewriter:
         for kind in ("abbrev", "slang", "faint slang"):
             dial = kind.split()[-1]
             self._asides[kind] = [counted(lists[f"{kind} {side}"], dial) for side in ("openers", "closers")]
+        self._listed = {dial.name: list(dial.ruler.words) for dial in annotator.dials if dial.ruler and dial.rate_edges}
+        self._asides |= {name: [words, words] for name, words in self._listed.items()}
 
     def _apply(self, text: str, edits: list[tuple[int, int, str]], count: int) -> str:
         """`text` after the first `count` edits that each bring something new at a place of their own."""
@@ -91,7 +91,8 @@ class Rewriter:
         for at in _OPENING.finditer(text) if openers else ():
             opener = pick(openers).capitalize() if at[0][0].isupper() else pick(openers)
             edits.append((*at.span(), f"{opener} {at[0] if at[0] == 'I' else at[0].lower()}"))
-        return self._apply(text, self._shuffled(2 * self._swapped(text, f"{kind} swaps") + edits), count)
+        swaps = [] if kind in self._listed else self._swapped(text, f"{kind} swaps")
+        return self._apply(text, self._shuffled(2 * swaps + edits), count)
 
     def _stretched(self, text: str, count: int) -> str:
         endings = [(*at.span(), at[0] * self._random.randint(3, 4)) for at in _LAST_LETTER.finditer(text)]
@@ -110,17 +111,18 @@ class Rewriter:
     def towards(self, text: str, register: Register, hits: dict[str, float] | None = None) -> str:
         """`text` with enough added to reach each rate that `register` sets; `hits` is what it holds already."""
         tokens, wanted = len(token_pattern().findall(text)), {}
-        for dial, level in register.items():
-            edge = (0, *RATE_EDGES.get(dial, ()))[level] if dial in RATE_EDGES else 0
+        aims = {dial: level for dial, level in register.items() if dial in self.rates}
+        for dial, level in aims.items():
+            edge = (0, *self.rates[dial])[level]
             wanted[dial] = math.ceil(edge * max(tokens + 2 * level, MIN_TOKENS) / 100 - (hits or {}).get(dial, 0))
-        if register.slang == 1 and tokens < LONG_TOKENS[0]:  # only an ambiguous term is faint enough for a short text
+        if aims.get("slang") == 1 and tokens < LONG_TOKENS[0]:  # only an ambiguous term is faint enough for so few
             text = self._with_terms(text, "faint slang", wanted.pop("slang"))
-        for dial in ("slang", "abbrev"):
+        for dial in ("slang", "abbrev", *self._listed):
             if wanted.get(dial, 0) > 0:
                 text = self._with_terms(text, dial, wanted[dial])
         if wanted.get("elong", 0) > 0:
             text = self._stretched(text, wanted["elong"])
-        return text if register.emoji is None else self.with_emoji(text, wanted["emoji"])
+        return self.with_emoji(text, wanted["emoji"]) if "emoji" in wanted else text
 
 
 def excerpt(text: str, tokens: int, start: float) -> str:
@@ -131,60 +133,63 @@ def excerpt(text: str, tokens: int, start: float) -> str:
     return " ".join(sentences[: max(1, (lengths <= tokens).sum())])
 
 
-def _hits(source: dict) -> dict[str, float]:
-    return {dial: source[f"{dial}_raw"] * max(source["tokens"], MIN_TOKENS) / 100 for dial in RATE_EDGES}
+def _hits(source: dict, rewriter: Rewriter) -> dict[str, float]:
+    return {dial: source[f"{dial}_raw"] * max(source["tokens"], MIN_TOKENS) / 100 for dial in rewriter.rates}
 
 
 def _turned(documents: pl.DataFrame, count: int, rewriter: Rewriter, random: np.random.RandomState) -> pl.DataFrame:
     """Copies of short community texts with one dial turned up: they show the model what that dial alone does."""
-    suited = documents.filter(pl.col("tokens").is_between(5, _SHORT), pl.col("stage") != "general", slang=0)
-    pool, turns, weights = suited if len(suited) else documents, list(_TURNS), np.array(list(_TURNS.values()))
-    sources, aims = (
-        pool[random.randint(len(pool), size=count)],
-        random.choice(len(turns), count, p=weights / weights.sum()),
-    )
-    rows = zip(sources.iter_rows(named=True), aims, strict=True)
-    texts = [rewriter.towards(source["text"], turns[aim], _hits(source)) for source, aim in rows]
+    turns = [
+        (Register.of({dial: level}), weight)
+        for dial, edges in rewriter.rates.items()
+        for level, weight in enumerate(_TURNS.get(dial, [_OWN_DIAL_TURNS] * len(edges)), 1)
+    ]
+    if not turns:
+        return documents.clear()
+    no_slang = {"slang": 0} if "slang" in rewriter.rates else {}
+    suited = documents.filter(pl.col("tokens").is_between(5, _SHORT), pl.col("stage") != "general", **no_slang)
+    pool, weights = suited if len(suited) else documents, np.array([weight for _, weight in turns])
+    sources = pool[random.randint(len(pool), size=count)]
+    rows = zip(sources.iter_rows(named=True), random.choice(len(turns), count, p=weights / weights.sum()), strict=True)
+    texts = [rewriter.towards(source["text"], turns[aim][0], _hits(source, rewriter)) for source, aim in rows]
     return sources.with_columns(text=pl.Series(texts, dtype=pl.String)).filter(pl.col("text") != sources["text"])
 
 
 def _aimed(documents: pl.DataFrame, count: int, rewriter: Rewriter, random: np.random.RandomState) -> pl.DataFrame:
     """Copies aimed evenly at the rates. Swaps only lower formality, so their sources lean to the most formal."""
-    aims = np.stack([random.randint(LEVELS[dial], size=count) for dial in RATE_EDGES], axis=1)
-    tokens, formal = documents["tokens"].to_numpy(), (documents["formal"] + (documents["formal_raw"] > 0.8)).to_numpy()
-    long, rows = (aims[:, 1] == 1) & (tokens >= LONG_TOKENS[0]).any(), np.zeros(count, int)
+    aims = {dial: random.randint(len(edges) + 1, size=count) for dial, edges in rewriter.rates.items()}
+    tokens, formal, rows = documents["tokens"].to_numpy(), np.zeros(len(documents), int), np.zeros(count, int)
+    if "formal" in documents.columns:
+        formal = (documents["formal"] + (documents["formal_raw"] > 0.8)).to_numpy()
+    long = (aims.get("emoji", np.zeros(count)) == 1) & (tokens >= LONG_TOKENS[0]).any()
     for chosen, fits in ((long, tokens >= LONG_TOKENS[0]), (~long, (tokens >= 8) | (tokens < 8).all())):
         if chosen.any():
             weights = fits / np.bincount(formal, fits).clip(1)[formal]
             rows[chosen] = random.choice(len(documents), chosen.sum(), p=weights / weights.sum())
     sources, texts = documents[rows], []
-    for source, aim, is_long in zip(sources.iter_rows(named=True), aims.tolist(), long, strict=True):
-        text, most, hits = source["text"], LONG_TOKENS[1] if is_long else _SHORT, _hits(source)
+    for source, aim, is_long in zip(sources.iter_rows(named=True), pl.DataFrame(aims).to_dicts(), long, strict=True):
+        text, most, hits = source["text"], LONG_TOKENS[1] if is_long else _SHORT, _hits(source, rewriter)
         if source["tokens"] > most:
             text, hits = excerpt(text, most, 0 if is_long else random.random_sample()), {}
-        texts.append(rewriter.towards(text, Register(*aim), hits | {"emoji": 0}))
+        texts.append(rewriter.towards(text, Register.of(aim), hits | {"emoji": 0}))
     return sources.with_columns(text=pl.Series(texts, dtype=pl.String))
 
 
 def copies(documents: pl.DataFrame, share: float, annotator: Annotator, seed: int) -> pl.DataFrame:
     """About `share` as many rewritten copies as there are annotated `documents`, in the same columns."""
     count, random = round(share * len(documents)), np.random.RandomState(seed)
-    if not count:
+    if not count or not any(dial.rate_edges for dial in annotator.dials):
         return documents.clear()
     some = documents["text"].gather_every(1 + len(documents) // 40_000)
     stock = [found[0] for text in some if (found := emoji_pattern().search(text))]
-    rewriter, flips, turns = (
-        Rewriter(annotator, stock, seed),
-        round(_FLIPPED_SHARE * count),
-        round(_TURNED_SHARE * count),
-    )
+    rewriter, dials = Rewriter(annotator, stock, seed), annotator.names
+    flips, turns = round(_FLIPPED_SHARE * count) if "emoji" in dials else 0, round(_TURNED_SHARE * count)
     polite = documents.filter(~unsafe_rows(documents["text"], profanity=False))  # copies must not multiply the swearing
     documents = (polite if len(polite) else documents).with_columns(pl.col("text").str.replace_all(_FRAME, ""))
     rest = count - flips - turns
 
     def measured(frame: pl.DataFrame) -> pl.DataFrame:
-        levels = annotator.annotate(frame["text"])
-        return frame.with_columns(levels).filter(pl.col("tokens") > 0)
+        return frame.with_columns(annotator.annotate(frame["text"])).filter(pl.col("tokens") > 0)
 
     flipped = documents[random.randint(len(documents), size=flips)]
     texts = [rewriter.with_emoji(text, 0 if emoji_pattern().search(text) else 1) for text in flipped["text"]]
@@ -192,7 +197,7 @@ def copies(documents: pl.DataFrame, share: float, annotator: Annotator, seed: in
     turned = measured(_turned(documents, turns, rewriter, random))
     aimed = measured(_aimed(documents, _TRIES * rest, rewriter, random))
     # Fill the emptiest settings first, as water would: a copy's depth is how many documents its setting has before it.
-    real = documents.group_by(DIALS).len("real")
-    depth = pl.col("real").fill_null(0) + pl.int_range(pl.len()).over(DIALS)
-    aimed = aimed.join(real, on=DIALS, how="left", maintain_order="left").sort(depth, maintain_order=True)
+    real = documents.group_by(dials).len("real")
+    depth = pl.col("real").fill_null(0) + pl.int_range(pl.len()).over(dials)
+    aimed = aimed.join(real, on=dials, how="left", maintain_order="left").sort(depth, maintain_order=True)
     return pl.concat([flipped, turned, aimed.drop("real").head(rest)]).with_columns(stage=pl.lit("anneal"))

@@ -15,7 +15,7 @@ from ..corpus.repair import repair
 from ..corpus.routing import words_of
 from ..corpus.scrubbing import scrub
 from ..dials.annotator import Annotator
-from ..dials.register import DIALS, LEVELS, RATE_EDGES, Register
+from ..dials.register import Register
 from ..errors import UserError
 from ..gru import preparation
 from ..gru.alphabet import Turn
@@ -27,9 +27,7 @@ from .tokenizer import Message, Tokenizer
 _ASSISTANTS = ("assistant", "gpt", "model")
 _MOST = 200_000  # exchanges of one source; rewriting is plain Python
 _REPEATS = 4  # of a reply to an instruction, each in another register
-_HISTORY_SHARE = (
-    0.2  # of the examples from a conversation also hold the exchange before, so that the dials may change between turns
-)
+_HISTORY_SHARE = 0.2  # of the examples also hold the exchange before, so that the dials may change between turns
 _KEPT_SHARE, _SHORT_TOKENS = 0.15, 24  # of the examples stay as they were written; the others are cut to this
 _REST = 0.5  # the chance that a copy leaves a dial at 0
 _EMOJI = "😂😭🔥😊😍👍🙂🤔😅💀🙏✨🎉👀😎"
@@ -73,13 +71,14 @@ def _offhand(text: str) -> str:
 
 
 def _rewritten(text: str, rewriter: Rewriter, random: np.random.RandomState) -> str:
-    aim = {dial: 0 if random.random_sample() < _REST else random.randint(1, LEVELS[dial]) for dial in RATE_EDGES}
-    if aim["emoji"] == 1 and len(text.split()) < LONG_TOKENS[0] - 6:
+    rates = rewriter.rates.items()
+    aim = {dial: 0 if random.random_sample() < _REST else random.randint(1, len(edges) + 1) for dial, edges in rates}
+    if aim.get("emoji") == 1 and len(text.split()) < LONG_TOKENS[0] - 6:
         aim["emoji"] = random.choice([0, 2])
-    text = excerpt(text, LONG_TOKENS[1] if aim["emoji"] == 1 else _SHORT_TOKENS, 0)
+    text = excerpt(text, LONG_TOKENS[1] if aim.get("emoji") == 1 else _SHORT_TOKENS, 0)
     if random.random_sample() < (0.4 if any(aim.values()) else 0.3):
         text = _offhand(text)
-    return rewriter.towards(text, Register(**aim))
+    return rewriter.towards(text, Register.of(aim))
 
 
 def _chosen(found: pl.DataFrame, context: int, random: np.random.RandomState) -> pl.DataFrame:
@@ -120,7 +119,7 @@ def examples(
         befores.append(tokenizer.opening([*history, Message(asked)], Register())[:-2])  # less the empty register
     texts = pl.Series("text", map(reply, found["text"]), dtype=pl.String)
     made = found.with_columns(texts, before=pl.Series(befores, dtype=pl.List(pl.Int64)), stage=pl.lit("anneal"))
-    sizes = pl.Series([len(ids) + len(DIALS) + 2 for ids in tokenizer.encode_all(texts.to_list())], dtype=pl.Int64)
+    sizes = pl.Series(map(len, tokenizer.encode_all(texts.to_list())), dtype=pl.Int64) + len(annotator.dials) + 2
     made = made.with_columns(annotator.annotate(texts))
     return made.filter(pl.col("before").list.len() + sizes <= context, pl.col("tokens") > 0)
 

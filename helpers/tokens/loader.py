@@ -1,17 +1,16 @@
 """Serve batches from the shards. The whole position is one count of windows for each stage, so a resume is exact."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from ..errors import UserError
 from ..files import read_json, sha256
+from .shards import ID_TYPES
 from .tokenizer import MODEL, PERSON, Tokenizer
 
 NO_TARGET = -100
@@ -27,7 +26,7 @@ class Batch:
     starts: np.ndarray  # True where a document begins
 
     @classmethod
-    def of(cls, windows: np.ndarray, tokenizer: Tokenizer) -> Batch:
+    def of(cls, windows: np.ndarray, tokenizer: Tokenizer) -> Self:
         inputs, following = windows[:, :-1].astype(np.int64), windows[:, 1:].astype(np.int64)
         starts = inputs == tokenizer.end
         starts[:, 0] = True
@@ -42,7 +41,7 @@ class Batch:
     def __len__(self) -> int:
         return len(self.inputs)
 
-    def __getitem__(self, windows: slice) -> Batch:
+    def __getitem__(self, windows: slice) -> "Batch":
         return Batch(self.inputs[windows], self.targets[windows], self.starts[windows])
 
     @property
@@ -59,6 +58,7 @@ class Loader:
         self._stages, self._seed, self.context = manifest["stages"], manifest["seed"], manifest["context"]
         self.windows = {name: sum(file["windows"] for file in stage["train"]) for name, stage in self._stages.items()}
         self.cursor = dict.fromkeys(self._stages, 0)  # windows served from each stage
+        self._id_type = ID_TYPES[manifest.get("id_bits", 16)]
         self._reader = ThreadPoolExecutor(1)
         self._opened: dict[str, Future[np.ndarray]] = {}
 
@@ -67,7 +67,7 @@ class Loader:
         self._fetch(path)
         if not path.exists() or sha256(path) != entry["sha256"]:
             raise UserError(f"{path} is missing or damaged; run notebook 04_tokenization again.")
-        return np.fromfile(path, dtype="<u2").reshape(-1, self.context + 1)
+        return np.fromfile(path, self._id_type).reshape(-1, self.context + 1)
 
     def _open(self, entry: dict[str, Any]) -> Future[np.ndarray]:
         """Start reading a file, unless it is one of the two asked for last."""

@@ -1,12 +1,12 @@
 """What the model reads: how often each document is repeated, which stage gets it, and how much of its prefix shows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
-from ..dials.register import DIALS, LEVELS
+from ..dials.register import LEVELS
 
 DATA_STAGES = ("general", "ramp", "anneal")
 
@@ -16,24 +16,23 @@ STAGE_SHARES = {"general": (0.60, 0.30, 0.10), "ramp": (0.08, 0.62, 0.30), "anne
 RARE_SHARE = 0.1  # documents at a level rarer than this are repeated to approach it
 NO_LEVELS_SHARE, SOME_LEVELS_SHARE = 0.08, 0.12  # of documents whose prefix shows no level, or each by a coin toss
 
-Support = dict[str, list[int]]  # documents at each level of each dial
+Support = dict[str, list[int]]  # documents at each level of each dial, in the order of the dials
 
 
-def level_support(documents: pl.LazyFrame) -> Support:
-    counts = (pl.col(dial).eq(level).sum().alias(f"{dial}{level}") for dial in DIALS for level in range(LEVELS[dial]))
-    row = documents.select(counts).collect(engine="streaming").row(0, named=True)
-    return {dial: [row[f"{dial}{level}"] for level in range(LEVELS[dial])] for dial in DIALS}
+def level_support(documents: pl.LazyFrame, levels: Mapping[str, int] = LEVELS) -> Support:
+    counts = {dial: pl.concat_list(pl.col(dial).eq(level).sum() for level in range(n)) for dial, n in levels.items()}
+    return documents.select(**counts).collect(engine="streaming").row(0, named=True)
 
 
 def level_repeats(support: Support, max_repeats: int) -> dict[str, list[int]]:
     """How many times a document at each level is read in one pass over the corpus."""
-    wanted = RARE_SHARE * sum(support["slang"])
-    return {dial: [min(max(round(wanted / max(n, 1)), 1), max_repeats) for n in support[dial]] for dial in DIALS}
+    wanted = RARE_SHARE * max(map(sum, support.values()))
+    return {dial: [min(max(round(wanted / max(n, 1)), 1), max_repeats) for n in support[dial]] for dial in support}
 
 
 def repeated(documents: pl.DataFrame, repeats: dict[str, list[int]]) -> pl.DataFrame:
     """Each document as often as its rarest level asks, with the copies numbered from 0 in `copy`."""
-    times = np.max([np.take(repeats[dial], documents[dial].to_numpy()) for dial in DIALS], axis=0)
+    times = np.max([np.take(repeats[dial], documents[dial].to_numpy()) for dial in repeats], axis=0)
     rows = np.repeat(np.arange(len(documents)), times)
     return documents[rows].with_columns(copy=np.arange(len(rows)) - np.searchsorted(rows, rows))
 
@@ -47,9 +46,9 @@ def deal_stages(documents: pl.DataFrame, random: np.random.RandomState) -> np.nd
     return (drawn[np.arange(len(documents)) - copy] + copy) % 3
 
 
-def shown_dials(count: int, random: np.random.RandomState) -> np.ndarray:
+def shown_dials(count: int, random: np.random.RandomState, dials: int = len(LEVELS)) -> np.ndarray:
     """Which dials each of `count` prefixes shows, so that a user may leave any of them free."""
-    lot, toss = random.random_sample((count, 1)), random.random_sample((count, len(DIALS))) < 0.5
+    lot, toss = random.random_sample((count, 1)), random.random_sample((count, dials)) < 0.5
     return (lot >= NO_LEVELS_SHARE + SOME_LEVELS_SHARE) | ((lot >= NO_LEVELS_SHARE) & toss)
 
 
