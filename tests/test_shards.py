@@ -1,4 +1,6 @@
+import json
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -11,12 +13,13 @@ from helpers.errors import UserError
 from helpers.files import read_json
 from helpers.tokens import mixture, shards
 from helpers.tokens.loader import NO_TARGET, Batch, Loader
+from helpers.tokens.tokenizer import Tokenizer
 
 TOKENIZER = tiny.tokenizer()
 
 
-def texts_in(batch):
-    whole = "".join(TOKENIZER.decode(window) for window in batch.inputs.tolist())
+def texts_in(batch, tokenizer=TOKENIZER):
+    whole = "".join(tokenizer.decode(window) for window in batch.inputs.tolist())
     return [piece.partition("<|/reg|>")[2] for piece in whole.split("<|endoftext|>") if "<|/reg|>" in piece]
 
 
@@ -91,11 +94,22 @@ def test_a_damaged_shard_is_named(tmp_path):
         Loader(folder, TOKENIZER).take("ramp", 1)
 
 
-def test_a_vocabulary_past_uint16_is_refused(tmp_path):
-    wide = tiny.tokenizer()
-    wide.size = 70_000
-    with pytest.raises(UserError, match="uint16"):
-        shards.write_shards([], None, {}, wide, None, tmp_path / "shards", {})
+def test_a_vocabulary_past_16_bits_gets_shards_of_32(tmp_path):
+    run, frame = tiny.prepared_run(tmp_path), tiny.documents()
+    spec = json.loads((run / "tokenizer.json").read_bytes())
+    vocabulary = spec["model"]["vocab"]
+    vocabulary |= {f"filler{number}": number for number in range(len(vocabulary), 70_000)}
+    vocabulary["e"], vocabulary["filler69999"] = 69_999, vocabulary["e"]
+    wide = Tokenizer(json.dumps(spec | {"model": spec["model"] | {"merges": []}}))
+    repeats = mixture.level_repeats(mixture.level_support(frame.lazy()), 1)
+    settings, held_out = replace(run.settings, context=128), frame.filter("held_out")
+    manifest = shards.write_shards([run / "part.parquet"], held_out, repeats, wide, settings, run / "wide", {})
+    loader = Loader(run / "wide", wide)
+    batches = [loader.take(stage, count) for stage, count in loader.windows.items()]
+    assert manifest["id_bits"] == 32 and batches[0].inputs.max() == 69_999
+    trained = [text for batch in batches for text in texts_in(batch, wide)]
+    assert sorted(trained) == sorted(frame.filter(~pl.col("held_out"))["text"])
+    assert "id_bits" not in read_json(run / "shards/manifest.json")
 
 
 def test_a_corpus_too_small_for_three_stages_is_refused(tmp_path):

@@ -19,6 +19,15 @@ def test_the_34_special_tokens_have_their_documented_ids():
     assert TOKENIZER.encode("".join(PLACEHOLDERS)) == list(range(24, 30))
 
 
+def test_a_tokenizer_knows_its_dials_and_their_order_from_its_tokens():
+    three = Tokenizer(Tokenizer.train([], 300, {"polite": 2, "formal": 4, "emoji": 4})._stored)
+    assert list(three.levels.items()) == [("polite", 2), ("formal", 4), ("emoji", 4)]
+    assert three.prefix(Register.of({"slang": 1, "emoji": 0, "formal": 3, "polite": 1})) == [0, 2, 5, 9, 10, 3]
+    assert Tokenizer.extending(TOKENIZER._stored, {"polite": 2}).levels == TOKENIZER.levels | {"polite": 2}
+    with pytest.raises(UserError, match="choose 0 to 1"):
+        three.prefix(Register.of({"polite": 2}))
+
+
 @given(st.lists(st.text() | st.sampled_from([*SPECIAL_TOKENS, "👨🏽‍👩🏻‍👧", "🇮🇳", "  ", "\r\n"])).map("".join))
 def test_any_text_round_trips_and_never_yields_a_control_id(text):
     ids = TOKENIZER.encode(text)

@@ -19,9 +19,8 @@ from .tally import Tallier
 from .words import keys, token_pattern
 
 LONGEST_NEEDED = 199  # tokens, within which every level of a rate can be reached
-_TAKEN = (  # a dial's name is also that of a column, a control token and a key of the results
-    "text source stage tokens copy before real asked earlier document all reserved words"
-)
+# A dial's name is also that of a column, of control tokens and of a key in the results.
+_TAKEN = "text source stage language date tokens copy before real asked earlier document all len reserved others"
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+from scipy import sparse
+from scipy.sparse.linalg import lsqr
 
 from ..corpus.filters import objections
 from . import formality
@@ -70,21 +72,11 @@ def word_leanings() -> dict[str, float]:
     return {word: math.log((prose + 5e-6) / (said + 5e-6)) for word, prose, said in common.iter_rows()}
 
 
-def _ridge(dense: np.ndarray, row: np.ndarray, column: np.ndarray, value: np.ndarray, target: np.ndarray) -> np.ndarray:
-    """Ridge weights for dense columns and then sparse ones, by conjugate gradients. The first column is not shrunk."""
-    (rows, split), width = dense.shape, column.max() + 1
-    penalty = np.r_[0, np.full(split - 1, _SIGNAL_RIDGE), np.full(width, _WORD_RIDGE)]
-
-    def back(errors: np.ndarray) -> np.ndarray:
-        return np.r_[errors @ dense, np.bincount(column, errors[row] * value)]
-
-    weights, step, last = np.zeros(split + width), np.zeros(split + width), 1.0
-    residual = back(target)
-    while (size := residual @ residual) > 1e-20:
-        step, last = residual + size / last * step, size
-        pushed = back(dense @ step[:split] + np.bincount(row, step[split:][column] * value, rows)) + penalty * step
-        weights, residual = weights + size / (step @ pushed) * step, residual - size / (step @ pushed) * pushed
-    return weights
+def _ridge(dense: np.ndarray, by_word: sparse.coo_array, target: np.ndarray) -> np.ndarray:
+    """Ridge weights for the dense columns and then the words'. The first column is not shrunk."""
+    penalty = np.r_[0, np.full(dense.shape[1] - 1, _SIGNAL_RIDGE), np.full(by_word.shape[1], _WORD_RIDGE)]
+    system = sparse.vstack([sparse.hstack([dense, by_word]), sparse.diags(np.sqrt(penalty))]).tocsr()
+    return lsqr(system, np.r_[target, np.zeros(len(penalty))], atol=1e-14, btol=1e-14, iter_lim=10_000)[0]
 
 
 def fit(rated: pl.DataFrame, terms: Sequence[Term], leanings: Mapping[str, float]) -> formality.Weights:
@@ -96,13 +88,13 @@ def fit(rated: pl.DataFrame, terms: Sequence[Term], leanings: Mapping[str, float
     (tally,) = Tallier(terms, words).of_texts(rated["text"], batch_bytes=2**40)
     listed = (tally.word > 0) & (tally.word <= len(words))
     row, column = tally.document[listed], tally.word[listed] - 1
-    value, leaning = formality.scale(tally.counts)[row], np.array([leanings.get(word, 0) for word in words])
+    worth = sparse.coo_array((formality.scale(tally.counts)[row], (row, column)), shape=(len(rated), len(words)))
+    leaning = np.array([leanings.get(word, 0.0) for word in words])
     signals = {name: values for name, values in formality.signals(tally.counts).items() if name not in _SET_BY_RULE}
     genres = rated["genre"].to_dummies().to_numpy()  # takes up what raters expect of a genre, and is then dropped
-    dense = np.c_[*signals.values(), np.bincount(row, leaning[column] * value, len(rated)), genres - genres.mean(0)]
-    fitted = _ridge(dense, row, column, value, rated["rating"].to_numpy())
-    by_word = fitted[len(signals)] * leaning
-    by_word[: column.max() + 1] += fitted[dense.shape[1] :]
+    dense = np.c_[*signals.values(), worth @ leaning, genres - genres.mean(0)]
+    fitted = _ridge(dense, worth, rated["rating"].to_numpy())
+    by_word = fitted[len(signals)] * leaning + fitted[dense.shape[1] :]
     whole = np.rint(by_word * formality.WORD_UNIT).astype(int).tolist()
     weights = formality.Weights(
         dict(zip(signals, fitted.round(4).tolist(), strict=False)) | _SET_BY_RULE,
@@ -118,9 +110,7 @@ def agreement(annotator: Annotator, rated: pl.DataFrame) -> dict[str, Any]:
     scored = rated.with_columns(score=annotator.annotate(rated["text"])["formal_raw"])
     random, draws = np.random.default_rng(0), {}
     for (genre,), group in sorted(scored.partition_by("genre", as_dict=True).items()):
-        rows = np.r_[
-            np.arange(len(group)), random.integers(len(group), size=500 * len(group))
-        ]  # itself, then resamples
+        rows = np.r_[: len(group), random.integers(len(group), size=500 * len(group))]  # itself, then resamples
         resampled = group["score", "rating"][rows].with_columns(draw=np.arange(len(rows)) // len(group))
         by_draw = resampled.group_by("draw").agg(pl.corr("score", "rating", method="spearman")).sort("draw")
         draws[genre] = by_draw["score"].to_numpy()

@@ -106,10 +106,5 @@ def build_lexicon() -> tuple[list[Term], dict[str, Any]]:
     admitted = [term for term in word_list("dumps") if term.term in rare]
     ours = [term for source in _OUR_LISTS for term in word_list(source)]
     terms = {term.spellings()[0]: term for term in reversed([*ours, *admitted, *_initialisms()])}  # the first stays
-    funnel = {
-        "headwords": len(defined),
-        "single words": len(words),
-        "not ordinary": len(rare),
-        "admitted": len(admitted),
-    }
-    return _dated(sorted(terms.values()), defined), funnel
+    funnel = {"headwords": defined, "single words": words, "not ordinary": rare, "admitted": admitted}
+    return _dated(sorted(terms.values()), defined), {step: len(passed) for step, passed in funnel.items()}

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import polars as pl
+from wordfreq import zipf_frequency
 
 from ..corpus.filters import unsafe
 from ..reading.downloads import pinned
@@ -54,13 +55,10 @@ def pinned_texts(files: Iterable[str]) -> pl.Series:
 
 def dated_tweets() -> pl.DataFrame:
     """`text` and `date` (a month of 2019 or 2020) of the TempoWiC tweets."""
-    lines = (
-        line for name in ("train", "validation") for line in pinned_text(f"tempowic/{name}.data.jl.gz").split("\n")
-    )
+    lines = "\n".join(pinned_text(f"tempowic/{name}.data.jl.gz") for name in ("train", "validation")).split("\n")
     tweets = (json.loads(line)[key] for line in lines if line for key in ("tweet1", "tweet2"))
-    return pl.DataFrame(
-        list({tweet["text"]: {"text": tweet["text"], "date": tweet["date"]} for tweet in tweets}.values())
-    )
+    dates = {tweet["text"]: tweet["date"] for tweet in tweets}
+    return pl.DataFrame({"text": list(dates), "date": list(dates.values())})
 
 
 class Proposal(NamedTuple):
@@ -89,8 +87,6 @@ def discover(texts: Iterable[str], known: Sequence[Term], baseline: Iterable[str
 
     The baseline is other texts, or else general English. Names and jargon get through, so a person should choose.
     """
-    from wordfreq import zipf_frequency
-
     spellings, total = _spellings(texts)
     before, total_before = _spellings(() if baseline is None else baseline)
     taken = {spelling[0].lower() for term in known for spelling in term.spellings() if len(spelling) == 1}
