@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from .errors import UserError
+from .errors import NewerFormat, UserError
 
 FORMAT = 1  # of every stored JSON file; Parquet, shards and weights are versioned by the JSON beside them
 
@@ -87,5 +87,5 @@ def read_json(path: Path) -> dict[str, Any]:
     except (ValueError, KeyError, TypeError, AttributeError):
         raise UserError(f"{path} is damaged; delete it and run the step that writes it again.") from None
     if version > FORMAT:
-        raise UserError(f"{path} has format {version} and this release reads up to {FORMAT}; upgrade regdial.")
+        raise NewerFormat(f"{path} has format {version} and this release reads up to {FORMAT}; upgrade regdial.")
     return value
