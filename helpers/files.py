@@ -1,8 +1,10 @@
 """Files that appear whole or not at all, carry a format version, and can be compared by content."""
 
+import errno
 import hashlib
 import json
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,21 +17,40 @@ FORMAT = 1  # of every stored JSON file; Parquet, shards and weights are version
 
 
 def remove(path: Path) -> None:
-    """Delete a file or a folder, if it is there."""
-    if path.is_dir():
+    """Delete a file or a folder, if it is there. Of a link, only the link goes."""
+    if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
 
 
+def check_replaceable(path: Path, opening: bytes, cure: str) -> None:
+    """Refuse a path that the user gave for a file, unless it is free, empty, or begins with the pattern `opening`."""
+    if blocker := next((parent for parent in path.parents if parent.is_file()), None):
+        raise UserError(f"{blocker} is a file, not a folder; {cure}.")
+    if path.is_file():
+        with path.open("rb") as handle:
+            if (head := handle.read(4096)) and not re.match(opening, head):
+                raise UserError(f"{path} exists and regdial did not write it; {cure}.")
+    elif path.exists():
+        raise UserError(f"{path} is a {'folder' if path.is_dir() else 'device or pipe'}, not a file; {cure}.")
+
+
 @contextmanager
 def aside(path: Path) -> Iterator[Path]:
-    """Yield a scratch path to write a file or folder at; it is flushed and renamed to `path` if the block succeeds."""
+    """Yield a scratch path to write a file or folder at; it is flushed and renamed to `path` if the block succeeds.
+
+    A file replaces only a file, and a folder only a folder, with all that was in it.
+    """
+    if path.name in ("", "..") or (path.exists() and not (path.is_file() or path.is_dir())):
+        raise UserError(f"{path} cannot be replaced; give a new name.")
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch, displaced = (path.with_name(f".{path.name}.{suffix}") for suffix in ("partial", "displaced"))
     remove(scratch)
     try:
         yield scratch
+        if path.exists() and path.is_dir() != scratch.is_dir():
+            raise UserError(f"{path} is a {'folder' if path.is_dir() else 'file'} and would be lost; give a new name.")
         for file in files_under(scratch):
             with file.open("r+b") as handle:
                 os.fsync(handle.fileno())
@@ -38,6 +59,10 @@ def aside(path: Path) -> Iterator[Path]:
             path.rename(displaced)
         scratch.replace(path)
         remove(displaced)
+    except Exception as error:  # safetensors and Polars report a full disk with errors of their own
+        if isinstance(error, UserError) or shutil.disk_usage(path.parent).free:
+            raise
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(path)) from error
     finally:
         remove(scratch)
 
