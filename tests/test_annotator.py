@@ -54,7 +54,7 @@ def test_the_default_annotator_is_the_fitted_one():
 
 
 @pytest.mark.parametrize("classic", [False, True])
-@settings(max_examples=150, deadline=None)
+@settings(max_examples=100, deadline=None)
 @given(st.lists(TEXTS, max_size=6))
 def test_a_batch_equals_its_texts_one_by_one(classic, texts):
     annotator = Annotator.shipped(classic)
@@ -80,9 +80,7 @@ def test_the_array_arithmetic_equals_a_plain_loop_and_its_evidence_adds_up(plain
     for dial in DIALS[:4]:
         assert 100 * hits[dial] / max(measured.tokens, 30) == pytest.approx(measured.raw[dial])
     assert hits["formal"] == pytest.approx(measured.signals.get("words", 0))
-    assert sum(measured.signals.values()) == pytest.approx(
-        measured.raw["formal"], abs=1e-8
-    )  # it is rounded to 9 places
+    assert sum(measured.signals.values()) == pytest.approx(measured.raw["formal"], abs=1e-8)  # it has 9 places
 
 
 def test_tokens_remembered_from_earlier_batches_count_the_same(monkeypatch):

@@ -128,6 +128,16 @@ def test_a_mistake_gets_its_cause_and_cure(own, mistake, cause):
         mistake(own)
 
 
+def test_saving_replaces_only_a_dial_or_an_annotator(own, tmp_path):
+    (tmp_path / "notes.json").write_text('{"mine": 1}', encoding="utf-8")
+    for save, ours, theirs in ((own.save, "annotator", ""), (POLITE.save, "polite.json", "notes.json")):
+        save(tmp_path / ours)
+        save(tmp_path / ours)
+        with pytest.raises(UserError, match="notes.json"):
+            save(tmp_path / theirs)
+    assert (tmp_path / "notes.json").read_bytes() == b'{"mine": 1}'
+
+
 def test_one_string_is_one_text(own):
     assert own.annotate("hello").equals(own.annotate(["hello"]))
     assert own.annotate_few("hello").equals(own.annotate(["hello"]))

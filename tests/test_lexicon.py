@@ -2,6 +2,8 @@ import gzip
 import io
 import json
 import random
+import subprocess
+import sys
 import tarfile
 
 import polars as pl
@@ -104,7 +106,22 @@ def test_without_the_data_the_shipped_lexicon_and_weights_stand_in(monkeypatch, 
     weights, fit = refresh.weights(terms)
     assert Annotator(terms, weights).digest == Annotator.shipped().digest
     assert findings["rising"] and fit["agreement"]
-    assert capsys.readouterr().out.count("REGDIAL_MIRROR") == 2
+    assert capsys.readouterr().err.count("REGDIAL_MIRROR") == 2
+
+
+def test_damaged_data_is_an_error_and_not_a_reason_to_use_the_shipped_weights(tmp_path, monkeypatch):
+    (tmp_path / "pavlick-formality").mkdir()
+    (tmp_path / "pavlick-formality/answers.gz").write_bytes(gzip.compress(b"cut short"))
+    monkeypatch.setenv("REGDIAL_MIRROR", str(tmp_path))
+    with pytest.raises(UserError, match="SHA-256"):
+        refresh.weights(TERMS)
+
+
+@pytest.mark.slow
+def test_the_released_way_to_refresh_says_what_it_lacks(monkeypatch):
+    monkeypatch.delenv("REGDIAL_MIRROR", raising=False)
+    done = subprocess.run([sys.executable, "-m", "helpers.text.refresh"], capture_output=True, encoding="utf-8")
+    assert done.returncode == 1 and done.stderr.count("\n") == 1 and "REGDIAL_MIRROR" in done.stderr
 
 
 def test_tokenised_ratings_are_joined_before_fitting():

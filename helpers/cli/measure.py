@@ -1,7 +1,5 @@
 """`regdial measure` and `regdial cringe`: the register of texts, and how well it fits a setting."""
 
-from __future__ import annotations
-
 import argparse
 import json
 import re
@@ -10,15 +8,16 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..errors import UserError, notice
+from ..errors import UserError, notice, printable
+from ..files import write_text
 from .options import Commands
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # every command imports this module, and the relay's tick has no NumPy
     from ..dials.annotator import Annotator
-    from ..reading.readers import Row
+    from ..reading.records import Row
 
 _MAX_CHARS = 1_000_000
-_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+_ESCAPED = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")  # JSON allows these, but they would upset a line
 
 
 def add_commands(commands: Commands) -> None:
@@ -26,9 +25,7 @@ def add_commands(commands: Commands) -> None:
     cringe = commands.add_parser("cringe", help="score drafts against a setting's own texts")
     cringe.add_argument("--like", metavar="FILE", required=True, help="texts from the setting, ten or more")
     cringe.add_argument("--like-column", metavar="C", default="", help="the column that holds the setting's text")
-    cringe.add_argument(
-        "--propose", metavar="FILE", type=Path, help="write the setting's own terms to a new terms file"
-    )
+    cringe.add_argument("--propose", metavar="FILE", type=Path, help="write the setting's own terms to a new file")
     for parser, handler in ((measure, _measure), (cringe, _cringe)):
         parser.add_argument("file", metavar="FILE", help="text, CSV, JSON or Parquet; - is standard input")
         parser.add_argument("--column", metavar="C", default="", help="the column that holds the text")
@@ -39,7 +36,7 @@ def add_commands(commands: Commands) -> None:
         parser.set_defaults(handler=handler)
 
 
-def _annotator(args: argparse.Namespace) -> Annotator:
+def _annotator(args: argparse.Namespace) -> "Annotator":
     from ..dials.annotator import Annotator
     from ..dials.formality import CLASSIC
     from ..dials.lexicon import with_changes
@@ -53,7 +50,7 @@ def _annotator(args: argparse.Namespace) -> Annotator:
     return Annotator(with_changes(base.terms, args.terms), CLASSIC if args.classic else base.weights, base.dials)
 
 
-def _rows(file: str, column: str) -> Iterator[Row]:
+def _rows(file: str, column: str) -> Iterator["Row"]:
     from ..reading.readers import read
 
     for row in read(file, column, _MAX_CHARS):
@@ -71,16 +68,15 @@ def sample_of(file: str, column: str) -> list[str]:
 
 def _shown(text: str, width: int = 110) -> str:
     """`text` on one line, with nothing in it that a terminal would obey."""
-    line = _CONTROL.sub("\ufffd", " ".join(text.split()))
+    line = printable(" ".join(text.split()))
     return line if len(line) <= width else line[: width - 1] + "…"
 
 
-def _print_json(row: Row, found: dict[str, Any]) -> None:
+def _print_json(row: "Row", found: dict[str, Any]) -> None:
     """A bad row keeps its line, with nulls, so that the output lines up with the input."""
     found = dict.fromkeys(found) | {"problem": row.problem} if row.problem else found
-    print(
-        _CONTROL.sub(lambda mark: f"\\u{ord(mark[0]):04x}", json.dumps({"text": row.text, **found}, ensure_ascii=False))
-    )
+    line = json.dumps({"text": row.text, **found}, ensure_ascii=False)
+    print(_ESCAPED.sub(lambda mark: f"\\u{ord(mark[0]):04x}", line))
 
 
 def _measure(args: argparse.Namespace) -> None:
@@ -104,7 +100,6 @@ def _measure(args: argparse.Namespace) -> None:
 def _cringe(args: argparse.Namespace) -> None:
     from ..dials.cringe import Setting
     from ..dials.usage import discover, terms_file
-    from ..files import write_text
 
     if args.file == args.like == "-":
         raise UserError("standard input can be read only once; give a file for the drafts or for --like.")

@@ -22,6 +22,7 @@ from .words import SHAPES, token_pattern
 _VERSION = 1  # of the rules in code; raise it when the same lexicon and weights would measure differently
 _DIAL_OF = {"slang": "slang", "slang?": "slang", "abbrev": "abbrev", "abbrev?": "abbrev", "emote": "emoji"}
 _TENTHS_ALONE = {"slang": round(10 * AMBIGUOUS_WEIGHT), "abbrev": 0}  # with no unambiguous term of the kind beside it
+_FILES = {"annotator.json", "lexicon.tsv", "findings.json"}  # all that an annotator's folder may hold
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -96,7 +97,9 @@ class Annotator:
         )
 
     def save(self, folder: str | Path) -> None:
-        """Store the lexicon, weights and dials."""
+        """Store the lexicon, weights and dials, in place of any annotator that is there."""
+        if others := {path.name for path in Path(folder).glob("*")} - _FILES:
+            raise UserError(f"{folder} holds {min(others)}, which would be lost; give the annotator a new folder.")
         stored = {"version": _VERSION, "digest": self.digest, **self.weights._asdict()} | self._own_dials()
         with aside(Path(folder)) as scratch:
             write_lexicon(scratch, self.terms)

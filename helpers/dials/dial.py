@@ -1,5 +1,6 @@
 """A dial, and the small JSON file that holds one of your own. A new kind of ruler joins `RULERS`."""
 
+import json
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
@@ -12,7 +13,7 @@ import numpy as np
 import polars as pl
 
 from ..errors import UserError
-from ..files import read_json, write_json
+from ..files import FORMAT, check_replaceable, write_json
 from .lexicon import Term
 from .register import LEVELS, MIN_TOKENS, MOST_LEVELS, RATE_EDGES, reachable_levels
 from .tally import Tallier
@@ -100,16 +101,21 @@ class Dial:
         return cls(stored["name"], stored["levels"], RULERS[ruler.pop("kind")](**ruler) if ruler else None)
 
     def save(self, path: str | Path) -> None:
+        check_replaceable(Path(path), rb'{\s*"format": \d+,\s*"name": "\w+",\s*"levels"', "give the dial a new file")
         write_json(Path(path), self.stored())
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
-        try:
-            return cls.from_stored(read_json(Path(path).expanduser()))
+        try:  # not by `read_json`, whose advice is to delete a damaged file: a person may have typed this one
+            stored = json.loads(Path(path).expanduser().read_bytes())
+            if stored["format"] > FORMAT:
+                raise UserError("it comes from a later release; upgrade regdial.")
+            return cls.from_stored(stored)
         except UserError as error:
             raise UserError(f"cannot use the dial in {path}: {error}") from None
         except (KeyError, TypeError, ValueError):
-            raise UserError(f"{path} is no dial; it needs a name, levels and a ruler ({', '.join(RULERS)}).") from None
+            needs = f"format, name, levels and a ruler of the kind {' or '.join(RULERS)}"
+            raise UserError(f"{path} is no dial; write a JSON object with {needs}.") from None
 
 
 SHIPPED_DIALS = tuple(Dial(name, levels) for name, levels in LEVELS.items())

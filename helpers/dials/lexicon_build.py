@@ -99,7 +99,7 @@ def _dated(terms: Sequence[Term], defined: dict[str, str]) -> list[Term]:
 
 
 def build_lexicon() -> tuple[list[Term], dict[str, Any]]:
-    """The lexicon, and how many headwords passed each filter. Raises UserError if a dump or a corpus cannot be had."""
+    """The lexicon, and how many headwords passed each filter. Raises Unavailable without the dumps or corpora."""
     defined = _headwords()
     words = [word for word in defined if re.fullmatch("[a-z]{4,}", word)]
     rare = {word for word in words if zipf_frequency(word, "en") < ORDINARY_ZIPF}

@@ -3,13 +3,14 @@
 `python -m helpers.dials.refresh` rewrites the shipped ones.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import polars as pl
 
-from ..errors import UserError
+from ..errors import UserError, notice
 from ..files import read_json, write_json
+from ..reading.downloads import Unavailable
 from . import fitting, formality, lexicon_build, usage
 from .annotator import Annotator
 from .lexicon import SHIPPED, Term, read_lexicon
@@ -34,29 +35,26 @@ def _fitted_weights(terms: Sequence[Term]) -> tuple[formality.Weights, Findings]
     return weights, {"sentences": {"training": len(training), "held out": len(held_out)}, "agreement": agreement}
 
 
-def _stored(name: str, why: object) -> Findings:
-    print(f"Using the shipped {name} and the findings stored with it, because {why}")
-    return read_json(SHIPPED / "findings.json")[name]
+def _built_or_shipped(name: str, offline: bool, build: Callable, shipped: Callable) -> tuple[Any, Findings]:
+    """Only data that cannot be had leads to the shipped ones. Damaged data is an error."""
+    if offline:
+        print(f"Using the shipped {name} and its findings, because this profile reads no outside data.")
+    else:
+        try:
+            return build()
+        except Unavailable as why:
+            notice(f"Using the shipped {name} and its findings, because {why}")
+    return shipped(), read_json(SHIPPED / "findings.json")[name]
 
 
 def lexicon(offline: bool = False) -> tuple[list[Term], Findings]:
     """The terms, with the dumps' funnel and the words that rose in the dated tweets."""
-    try:
-        if offline:
-            raise UserError("this profile reads no outside data.")
-        return _built_lexicon()
-    except UserError as why:
-        return read_lexicon(SHIPPED), _stored("lexicon", why)
+    return _built_or_shipped("lexicon", offline, _built_lexicon, lambda: read_lexicon(SHIPPED))
 
 
 def weights(terms: Sequence[Term], offline: bool = False) -> tuple[formality.Weights, Findings]:
     """The fitted formality weights, with how they and the classic ones agree with held-out ratings."""
-    try:
-        if offline:
-            raise UserError("this profile reads no outside data.")
-        return _fitted_weights(terms)
-    except UserError as why:
-        return Annotator.shipped().weights, _stored("fit", why)
+    return _built_or_shipped("fit", offline, lambda: _fitted_weights(terms), lambda: Annotator.shipped().weights)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,8 @@ from wordfreq import zipf_frequency
 
 from ..corpus.filters import unsafe
 from ..reading.downloads import pinned
-from ..reading.readers import open_binary, read
+from ..reading.readers import read
+from ..reading.streams import open_binary
 from .lexicon import ORDINARY_ZIPF, Term
 from .words import look, token_pattern
 

@@ -53,9 +53,8 @@ class Adapted(Lora):
 
     def embed(self, ids: Tensor) -> Tensor:
         places = (ids - self.head_rows.start).clamp(-1, len(self.head_rows)) + 1  # other ids land on a row of zeros
-        return F.embedding(ids, self.embedding) + F.embedding(
-            places, F.pad(self.sharing @ self.shifts[0], (0, 0, 1, 1))
-        )
+        shifts = F.pad(self.sharing @ self.shifts[0], (0, 0, 1, 1))
+        return F.embedding(ids, self.embedding) + F.embedding(places, shifts)
 
     @property
     def head(self) -> Tensor:

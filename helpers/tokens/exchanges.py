@@ -14,11 +14,11 @@ from ..corpus import conversations, duplicates
 from ..corpus.repair import repair
 from ..corpus.routing import words_of
 from ..corpus.scrubbing import scrub
+from ..corpus.turns import merged, wanted_turns
 from ..dials.annotator import Annotator
 from ..dials.register import Register
 from ..errors import UserError
-from ..gru import preparation
-from ..gru.alphabet import Turn
+from ..reading.records import Turn
 from ..run.folder import Run
 from ..run.settings import Settings
 from .copies import LONG_TOKENS, Rewriter, excerpt
@@ -44,8 +44,8 @@ def _exchanges(turns: list[Turn]) -> Iterator[list[str]]:
 def read(run: Run) -> pl.DataFrame:
     """`source`, `earlier` (none or two turns), `asked`, `text` and `held_out`, which goes by conversation."""
     tally, frames = Counter[str](), []
-    for name, found in conversations.read_all(run, tally).items():
-        wanted = [preparation.merged(turns, tally) for turns in preparation.wanted_turns(found, run.settings, tally)]
+    for name, found in conversations.read(conversations.chats_of(run), run, tally).items():
+        wanted = [merged(turns, tally) for turns in wanted_turns(found, run.settings, tally)]
         said = pl.Series([t.text.encode(errors="replace").decode() for turns in wanted for t in turns], dtype=pl.String)
         clean = iter(scrub(repair(said)))
         wanted = [[turn._replace(text=next(clean)) for turn in turns] for turns in wanted]
