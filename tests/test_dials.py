@@ -133,7 +133,7 @@ def test_saving_replaces_only_a_dial_or_an_annotator(own, tmp_path):
     for save, ours, theirs in ((own.save, "annotator", ""), (POLITE.save, "polite.json", "notes.json")):
         save(tmp_path / ours)
         save(tmp_path / ours)
-        with pytest.raises(UserError, match="notes.json"):
+        with pytest.raises(UserError, match="would be lost|did not write it"):
             save(tmp_path / theirs)
     assert (tmp_path / "notes.json").read_bytes() == b'{"mine": 1}'
 
