@@ -102,6 +102,11 @@ def _outside_input(name: str, folder: Path) -> dict[str, str]:
     return {"path": str(path.resolve()), "digest": content_digest(path)}
 
 
+def _dial_input(name: str, folder: Path) -> dict[str, str]:
+    """A shipped dial by its name, which is one word; a dial file by content."""
+    return {"path": name, "digest": name} if re.fullmatch(r"[\w-]+", name) else _outside_input(name, folder)
+
+
 def _base_input(name: str, run: Path) -> dict[str, str]:
     """A local model by content; one on the Hub by name, until notebook 04 pins its revision."""
     if folder := local_model(name):
@@ -150,6 +155,9 @@ class Run:
             own_base = settings.base != PROFILES[request["profile"]].base
             request["overrides"] = {key: getattr(settings, key) for key in overrides if key != "base" or own_base}
             request["terms"] = _outside_input(settings.terms, folder) if settings.terms else None
+            request.pop("dials", None)
+            if names := [name.strip() for name in settings.dials.split(",") if name.strip()]:
+                request["dials"] = [_dial_input(name, folder) for name in names]
         for key, value in {"base": settings.base, "chats": settings.chats * (settings.chats not in CHAT_LISTS)}.items():
             if not value:
                 request.pop(key, None)
@@ -179,6 +187,7 @@ class Run:
         """Digest again the user's files that `stage` is about to read."""
         data = self.request["data"]
         read = {"01": data, "02": [self.request["terms"]], "04": data if self.settings.dialogue else [self.chats]}
+        read["03"] = [entry for entry in self.request.get("dials", []) if Path(entry["path"]).is_absolute()]
         for entry in read.get(stage, []):
             if entry and entry != (now := _outside_input(entry["path"], self.folder)):
                 entry.update(now)
@@ -204,6 +213,11 @@ class Run:
     def terms(self) -> Path | None:
         """The user's file of lexicon terms."""
         return Path(self.request["terms"]["path"]) if self.request["terms"] else None
+
+    @property
+    def dials(self) -> list[str]:
+        """Names of shipped dials and absolute paths of dial files; empty for the five."""
+        return [entry["path"] for entry in self.request.get("dials", [])]
 
     @property
     def base(self) -> str:
@@ -241,6 +255,8 @@ class Run:
             settings |= {key: self.request[key]["digest"] for key in ("base", "chats") if key in self.request}
         elif stage == "02":
             settings["terms"] = (self.request["terms"] or {}).get("digest")
+        elif stage == "03" and "dials" in settings:
+            settings["dials"] = [entry["digest"] for entry in self.request.get("dials", [])]
         elif stage == "05":
             settings = self.settings.of_stage("04") | self.settings.of_stage("06")
         return digest([settings, inputs])
@@ -303,6 +319,8 @@ class Run:
     def _without_paths(self, settings: dict[str, Any]) -> dict[str, Any]:
         local = {"terms"} | ({"base"} if Path(self.base).is_absolute() else set())
         settings = settings | ({"chats": "LOGS"} if self.chats and "chats" in settings else {})
+        if "dials" in settings:
+            settings["dials"] = ",".join(Path(name).name for name in self.dials)
         return {key: Path(value).name if key in local else value for key, value in settings.items()}
 
     def save_result(self, name: str, result: dict[str, Any]) -> None:

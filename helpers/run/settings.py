@@ -38,7 +38,7 @@ class Settings:
     terms: str = _setting("", "02", "your file of terms to add to the lexicon or remove from it")
     classic: bool = _setting(False, "03", "measure formality with the five equal weights")
 
-    vocab_size: int = _setting(4096, "04", "entries in the tokenizer", 300, 65_536)
+    vocab_size: int = _setting(4096, "04", "entries in the tokenizer", 300, 2**24)
     context: int = _setting(256, "04", "tokens in a training window", 2)
     max_repeats: int = _setting(12, "04", "most copies of a document that has a rare level", 1, 100)
     rewrite_share: float = _setting(
@@ -95,9 +95,13 @@ class Settings:
 
     requests: int = _setting(200, "07", "held-out requests in the generation test", 10)
     sweep_samples: int = _setting(50, "07", "samples for each level of the sweep", 2)
-    grid: int = _setting(60, "07", "settings in the even grid, of the 960 there are", 2, 960)
+    grid: int = _setting(60, "07", "most settings in the even grid; the five dials have 960", 2)
     sampling_seeds: int = _setting(1, "07", "times that each request is written", 1)
     judge: str = _setting("HuggingFaceTB/SmolLM2-135M", "07", "outside model that scores fluency; empty for none")
+
+    dials: str = _setting(
+        "", "03", "shipped dials and your dial files, with commas between; empty for the five", needs="dials"
+    )
 
     def __post_init__(self) -> None:
         for spec in fields(self):
