@@ -4,8 +4,9 @@ import argparse
 from pathlib import Path
 
 from ..errors import UserError
-from ..run.folder import STAGES, STANDALONE, Run
-from .options import Commands, add_run_options, open_run
+from ..run.folder import Run
+from ..run.tracks import STAGES, STANDALONE
+from .options import Commands, add_run_options, draft_run
 
 
 def add_commands(commands: Commands) -> None:
@@ -24,16 +25,14 @@ def _run(args: argparse.Namespace) -> None:
     only = [name.split("_")[0].zfill(2) for name in args.only]
     if unknown := [number for number in only if number not in (*STAGES, *STANDALONE)]:
         raise UserError(f"--only {unknown[0]} is not a notebook; choose from {', '.join([*STAGES, *STANDALONE])}.")
-    run = open_run(args, inherit=bool(only))
+    run = draft_run(args, inherit=bool(only))
 
     from ..run.series import run_series
 
     run_series(run, only)
     print(f"The executed notebooks, figures and results are in {run.folder}.")
-    if run.done("08"):
-        print(f"Try: regdial say --model {run / 'export'} --emoji 2 --formal 0")
-    if run.done("06") and (run.settings.dialogue or run.settings.chats):
-        print(f"Try: regdial chat --model {run.folder}")
+    if run.done("06"):
+        print(f"Try: {run.hint}")
 
 
 def _train(args: argparse.Namespace) -> None:

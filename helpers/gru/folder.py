@@ -2,6 +2,7 @@
 
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 from safetensors import SafetensorError
@@ -9,6 +10,7 @@ from safetensors.numpy import load_file, save
 
 from ..errors import UserError
 from ..files import read_json, write_json
+from ..run.settings import Settings
 from .alphabet import SYMBOLS
 
 Weights = dict[str, np.ndarray]
@@ -23,6 +25,10 @@ GRADIENT_CLAMP = 1000.0  # on each layer's output
 class GruShape:
     width: int
     layers: int = 3
+
+    @classmethod
+    def of(cls, settings: Settings) -> Self:
+        return cls(settings.width, settings.layers)
 
     @property
     def parameters(self) -> int:

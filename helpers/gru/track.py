@@ -39,7 +39,7 @@ knows no facts. It may repeat its training text, in which names remain, and no f
 
 def gru_plan(settings: Settings) -> Plan:
     """A GPU gets mixed precision. A CPU does not, as torch's GRU gains nothing from it there."""
-    shape, asked = GruShape(settings.width, settings.layers), min(settings.micro_batch, settings.batch)
+    shape, asked = GruShape.of(settings), min(settings.micro_batch, settings.batch)
     if settings.backend == "vulkan":
         from .vulkan.device import shared_device
 
@@ -54,7 +54,7 @@ def gru_plan(settings: Settings) -> Plan:
 
 
 def gru_learner(settings: Settings, plan: Plan | None = None) -> GruLearner:
-    shape, plan = GruShape(settings.width, settings.layers), plan or gru_plan(settings)
+    shape, plan = GruShape.of(settings), plan or gru_plan(settings)
     if settings.backend == "vulkan":
         from .vulkan.learner import VulkanLearner
 
@@ -91,7 +91,7 @@ class GruTrack:
         self.loader = lanes.LaneLoader(lanes.of_split(self._records, "train"), s.batch, s.context * s.accumulation)
         self.validation = {lanes.STAGE: _sample(lanes.of_split(self._records, "validation"))}
         self.lineage = {
-            "shape": asdict(GruShape(s.width, s.layers)),
+            "shape": asdict(GruShape.of(s)),
             "batch": [s.batch, s.context, s.accumulation],
             "shards": read_json(run / "shards/manifest.json")["sha256"],
         }

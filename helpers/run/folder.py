@@ -4,119 +4,26 @@ Each finished stage leaves a stamp with a key over its settings and the content 
 still matches is skipped, and one whose key has changed is never read by a later stage.
 """
 
-from __future__ import annotations
-
 import os
 import platform
-import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from functools import cached_property
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from .. import __version__
 from ..errors import UserError
 from ..files import content_digest, digest, files_under, read_json, write_json
-from .settings import PROFILES, Settings, settings_for
+from .places import run_folder
+from .request import make_request, outside_input, stored_request
+from .settings import Settings, settings_for
+from .tracks import Stage, TrackSpec
 
-_PACKAGE = Path(__file__).parents[1]
 _RECORDED_PACKAGES = ("torch", "numpy", "polars", "tokenizers", "transformers")
-
-
-@dataclass(frozen=True)
-class Stage:
-    """One notebook of the main series, with the paths in the run's folder that it reads and writes."""
-
-    notebook: str
-    reads: tuple[str, ...]
-    writes: tuple[str, ...]
-
-
-STAGES = {
-    "01": Stage("01_corpus", (), ("corpus", "corpus-hinglish")),
-    "02": Stage("02_lexicon", ("corpus",), ("lexicon",)),
-    "03": Stage("03_annotation", ("corpus", "lexicon"), ("annotator", "annotated")),
-    "04": Stage("04_tokenization", ("annotated", "annotator"), ("tokenizer.json", "shards", "held_out.parquet")),
-    "05": Stage("05_model_checks", (), ()),
-    "06": Stage("06_training_session", ("annotator", "tokenizer.json", "shards"), ("model",)),
-    "07": Stage("07_evaluation", ("model", "held_out.parquet"), ("results/evaluation.json", "results/scorecard.json")),
-    "08": Stage("08_export", ("model", "results/evaluation.json", "results/scorecard.json"), ("export",)),
-    "09": Stage("09_dials", ("model",), ()),
-}
-# A dialogue run has the two stages that the loop and the relay know, and one notebook does both.
-DIALOGUE_STAGES = {"04": Stage("12_dialogue", (), ("shards",)), "06": Stage("12_dialogue", ("shards",), ("model",))}
-# Each of these prepares what it needs, and no other notebook reads its output.
-STANDALONE = {"10": "10_relay", "11": "11_pretrained", "12": "12_dialogue", "13": "13_vulkan", "14": "14_speed"}
-CHAT_LISTS = ("sample", "reference", "hub")
-WRITER_OF = {path: number for number, stage in STAGES.items() for path in stage.writes}
-_REPLACED = (*(path for path in WRITER_OF if "/" not in path), "checkpoints", "helpers")  # the last marks a checkout
-
-
-def notebook_path(name: str) -> Path:
-    """Where the notebook `name` lies: inside an installed package, or beside a checkout's."""
-    home = _PACKAGE if (_PACKAGE / "notebooks").is_dir() else _PACKAGE.parent
-    return home / "notebooks" / f"{name}.ipynb"
-
-
-def shipped_folder() -> Path:
-    """What holds the shipped `model/`: inside an installed package, or a checkout's `outputs/reference`."""
-    return _PACKAGE / "reference" if (_PACKAGE / "reference").is_dir() else _PACKAGE.parent / "outputs/reference"
-
-
-def local_model(name: str | Path) -> Path | None:
-    """The model folder in `name`, which may be a run's. `reference` and `dialogue` are the two that ship."""
-    shipped = {"reference": [shipped_folder() / "model"], "dialogue": [shipped_folder() / "dialogue"]}
-    places = [Path(os.path.expanduser(name), part) for part in (".", "model")] + shipped.get(name, [])  # type: ignore[arg-type]
-    return next((folder for folder in places if (folder / "config.json").is_file()), None)
-
-
-def is_hub_name(name: str | Path) -> bool:
-    """OWNER/NAME, unless OWNER is a folder here: then it is more likely a mistyped path."""
-    found = isinstance(name, str) and re.fullmatch(r"(\w[\w.-]*)/\w[\w.-]*", name, re.ASCII)
-    return bool(found and not Path(found[1]).is_dir())
-
-
-def outputs_folder() -> Path:
-    """`outputs/` here, or beside `notebooks/` for a kernel that JupyterLab started in there."""
-    return Path("../outputs" if Path.cwd().name == "notebooks" else "outputs")
-
-
-def run_folder(profile: str, out: str | Path) -> Path:
-    name = "reference-run" if profile == "reference" else profile or "quick"  # outputs/reference is what ships
-    return Path(os.path.expanduser(out)) if out else outputs_folder() / name
-
-
-def _outside_input(name: str, folder: Path) -> dict[str, str]:
-    """A user's file or folder by content; a Hub dataset (`hf:owner/name`) by name."""
-    if name.startswith("hf:"):
-        return {"path": name, "digest": name}
-    path = Path(os.path.expanduser(name))
-    if not path.exists():
-        raise UserError(f"{name} does not exist; check the path.")
-    if folder.resolve().is_relative_to(path.resolve()):
-        raise UserError(f"{name} holds the run's own folder, {folder}; name the files, or put --out elsewhere.")
-    return {"path": str(path.resolve()), "digest": content_digest(path)}
-
-
-def _dial_input(name: str, folder: Path) -> dict[str, str]:
-    """A shipped dial by its name, which is one word; a dial file by content."""
-    return {"path": name, "digest": name} if re.fullmatch(r"[\w-]+", name) else _outside_input(name, folder)
-
-
-def _base_input(name: str, run: Path) -> dict[str, str]:
-    """A local model by content; one on the Hub by name, until notebook 04 pins its revision."""
-    if folder := local_model(name):
-        if any(folder.resolve().is_relative_to(run.resolve() / own) for own in ("model", "export", "superseded")):
-            raise UserError(f"--base {name} is the model of this very run, which tuning would replace; add --out DIR.")
-        ships = folder.is_relative_to(shipped_folder()) and name == "reference"
-        return {"path": name if ships else str(folder.resolve()), "digest": content_digest(folder)}
-    if not is_hub_name(name):
-        raise UserError(f"--base {name} holds no model; give a folder with a config.json, or OWNER/NAME on the Hub.")
-    return {"path": name, "digest": name}
 
 
 @dataclass(frozen=True)
@@ -127,6 +34,22 @@ class Run:
     request: dict[str, Any]
 
     @classmethod
+    def draft(
+        cls,
+        profile: str = "",
+        out: str | Path = "",
+        data: str | Sequence[str] | None = None,
+        column: str | None = None,
+        overrides: Mapping[str, Any] | None = None,
+    ) -> Self:
+        """The run in `out`, by default `outputs/<profile>`, checked but not yet stored: see `save`.
+
+        What is not given stays as that folder has it.
+        """
+        folder = run_folder(profile, out)
+        return cls(folder, make_request(folder, profile, data, column, overrides))
+
+    @classmethod
     def open(
         cls,
         profile: str = "",
@@ -134,42 +57,31 @@ class Run:
         data: str | Sequence[str] | None = None,
         column: str | None = None,
         overrides: Mapping[str, Any] | None = None,
-    ) -> Run:
-        """The run in `out`, by default `outputs/<profile>`. What is not given stays as that folder has it."""
-        folder = run_folder(profile, out)
-        if folder.is_file():
-            raise UserError(f"{folder} is a file; give a folder for the run.")
-        stored = read_json(folder / "run.json") if (folder / "run.json").exists() else {}
-        request = {"profile": "quick", "data": [], "column": "", "overrides": {}, "terms": None, **stored}
-        request["profile"] = profile or request["profile"]
-        if data is not None:
-            request["data"] = [
-                _outside_input(str(name), folder) for name in ([data] if isinstance(data, str) else data)
-            ]
-        if column is not None:
-            request["column"] = column
-        if overrides is not None and "base" not in overrides and request["overrides"].get("base"):
-            overrides = {**overrides, "base": request["base"]["path"]}  # it is an option of its own, so it stays
-        settings = settings_for(request["profile"], request["overrides"] if overrides is None else overrides)
-        if overrides is not None:
-            own_base = settings.base != PROFILES[request["profile"]].base
-            request["overrides"] = {key: getattr(settings, key) for key in overrides if key != "base" or own_base}
-            request["terms"] = _outside_input(settings.terms, folder) if settings.terms else None
-            request.pop("dials", None)
-            if names := [name.strip() for name in settings.dials.split(",") if name.strip()]:
-                request["dials"] = [_dial_input(name, folder) for name in names]
-        for key, value in {"base": settings.base, "chats": settings.chats * (settings.chats not in CHAT_LISTS)}.items():
-            if not value:
-                request.pop(key, None)
-            elif overrides is not None or key not in request or profile not in ("", stored.get("profile")):
-                request[key] = _base_input(value, folder) if key == "base" else _outside_input(value, folder)
-        if not stored and (taken := [name for name in _REPLACED if (folder / name).exists()]):
-            raise UserError(f"{folder} already holds '{taken[0]}' and is not a run's folder; choose another --out.")
-        run = cls(folder, request)
-        if request != stored:
-            with run.lock("series"), run.lock("training"):  # a run in progress reads this file again at each stage
-                write_json(folder / "run.json", request)
-        return run
+    ) -> Self:
+        """The `draft` of these arguments, saved."""
+        return cls.draft(profile, out, data, column, overrides).save()
+
+    def save(self) -> Self:
+        """Make this the folder's request."""
+        if self.request != stored_request(self.folder):
+            with self.lock("series"), self.lock("training"):  # a run in progress reads the file again at each stage
+                write_json(self / "run.json", self.request)
+        return self
+
+    @contextmanager
+    def saved_unless_refused(self) -> Iterator[None]:
+        """Save the request, and put the earlier one back if the first stage, which reads the data, refuses it."""
+        first = min(self.stages)
+        earlier, stamp = stored_request(self.folder), self._stamp(first)
+        self.save()
+        try:
+            yield
+        except UserError:
+            if earlier and earlier != self.request and not self.done(first):
+                write_json(self / "run.json", earlier)
+                if stamp and all(content_digest(self / path) == was["digest"] for path, was in stamp["wrote"].items()):
+                    write_json(self / f"stamps/{first}.json", stamp)
+            raise
 
     @contextmanager
     def lock(self, work: str, seconds: float = 2) -> Iterator[None]:
@@ -185,11 +97,10 @@ class Run:
 
     def notice_edits(self, stage: str) -> None:
         """Digest again the user's files that `stage` is about to read."""
-        data = self.request["data"]
-        read = {"01": data, "02": [self.request["terms"]], "04": data if self.settings.dialogue else [self.chats]}
-        read["03"] = [entry for entry in self.request.get("dials", []) if Path(entry["path"]).is_absolute()]
-        for entry in read.get(stage, []):
-            if entry and entry != (now := _outside_input(entry["path"], self.folder)):
+        dial_files = [entry for entry in self.request.get("dials", []) if Path(entry["path"]).is_absolute()]
+        read = {"02": [self.request["terms"]], "03": dial_files, "04": [self.chats]}
+        for entry in self.request["data"] if stage == min(self.stages) else read.get(stage, []):
+            if entry and entry != (now := outside_input(entry["path"], self.folder)):
                 entry.update(now)
                 write_json(self / "run.json", self.request)
 
@@ -230,8 +141,12 @@ class Run:
         return self.request.get("chats")
 
     @property
-    def stages(self) -> dict[str, Stage]:
-        return DIALOGUE_STAGES if self.settings.dialogue else STAGES
+    def track(self) -> TrackSpec:
+        return self.settings.track
+
+    @property
+    def stages(self) -> Mapping[str, Stage]:
+        return self.track.stages
 
     @cached_property
     def settings(self) -> Settings:
@@ -243,15 +158,18 @@ class Run:
         except UserError:
             return {}  # without a readable stamp the stage simply runs again
 
+    def _written(self, path: str) -> dict[str, Any] | None:
+        """The digest and size that `path` had when its stage finished."""
+        return self._stamp(self.track.writer_of(path)).get("wrote", {}).get(path)
+
     def key(self, stage: str) -> str:
         """A digest of all that decides what `stage` writes."""
-        inputs = {path: self._stamp(WRITER_OF[path]).get("wrote", {}).get(path) for path in self.stages[stage].reads}
+        inputs = {path: self._written(path) for path in self.stages[stage].reads}
         settings = self.settings.of_stage(stage)
         if stage == min(self.stages):
             inputs = {"data": [entry["digest"] for entry in self.request["data"]], "column": self.column}
-            if self.settings.dialogue:
-                settings |= self.settings.of_stage("01")
-        elif stage == "04":
+            settings |= self.settings.of_stage("01")
+        if stage == "04":
             settings |= {key: self.request[key]["digest"] for key in ("base", "chats") if key in self.request}
         elif stage == "02":
             settings["terms"] = (self.request["terms"] or {}).get("digest")
@@ -264,7 +182,7 @@ class Run:
     def _first_stale(self, stage: str) -> str | None:
         """The earliest stage, among `stage` and those it builds on, whose stamp is missing or out of date."""
         for path in self.stages[stage].reads:
-            if stale := self._first_stale(WRITER_OF[path]):
+            if stale := self._first_stale(self.track.writer_of(path)):
                 return stale
         return None if self._stamp(stage).get("key") == self.key(stage) else stage
 
@@ -272,22 +190,25 @@ class Run:
         return sum(file.stat().st_size for file in files_under(self / path))
 
     def _whole(self, path: str) -> bool:
-        return self._size(path) == self._stamp(WRITER_OF[path]).get("wrote", {}).get(path, {}).get("bytes")
+        return self._size(path) == (self._written(path) or {}).get("bytes")
 
     def lacks(self, path: str) -> str | None:
         """The stage to run before `path` can be read, if any."""
-        return self._first_stale(WRITER_OF[path]) or (None if self._whole(path) else WRITER_OF[path])
+        writer = self.track.writer_of(path)
+        return self._first_stale(writer) or (None if self._whole(path) else writer)
 
     def done(self, stage: str) -> bool:
         """Whether `stage` has run on today's inputs and its files are still there."""
-        return (
-            stage in self.stages and not self._first_stale(stage) and all(map(self._whole, self.stages[stage].writes))
-        )
+        current = stage in self.stages and not self._first_stale(stage)
+        return current and all(map(self._whole, self.stages[stage].writes))
 
     def begin(self, stage: str) -> None:
         """Check that the inputs of `stage` are there and current. It counts as not done until `finish`."""
         if stage not in self.stages:
-            raise UserError(f"notebook {stage} has no part in a dialogue run; use 12_dialogue, or another profile.")
+            own = self.stages[min(self.stages)].notebook
+            raise UserError(
+                f"notebook {stage} has no part in a {self.track.profile} run; use {own}, or another profile."
+            )
         for path in self.stages[stage].reads:
             if first := self.lacks(path):
                 state = "is out of date" if (self / path).exists() else "is missing"
@@ -309,23 +230,32 @@ class Run:
         words = ["regdial", "run", "--profile", self.profile]
         if self.data:  # a chat export is named after a person
             shown = (name if name.startswith("hf:") else Path(name).name for name in self.data)
-            words += ["--data", *(["LOGS"] if self.settings.dialogue else shown)]
+            words += ["--data", *(["LOGS"] if self.track.reads_conversations else shown)]
         if self.column:
             words += ["--column", self.column]
-        if overrides := self.request["overrides"]:
-            words += ["--set", *(f"{key}={value}" for key, value in self._without_paths(overrides).items())]
+        if overrides := self._shareable(self.request["overrides"]):
+            words += ["--set", *(f"{key}={value}" for key, value in overrides.items())]
         return shlex.join(words)
 
-    def _without_paths(self, settings: dict[str, Any]) -> dict[str, Any]:
-        local = {"terms"} | ({"base"} if Path(self.base).is_absolute() else set())
-        settings = settings | ({"chats": "LOGS"} if self.chats and "chats" in settings else {})
-        if "dials" in settings:
-            settings["dials"] = ",".join(Path(name).name for name in self.dials)
-        return {key: Path(value).name if key in local else value for key, value in settings.items()}
+    def _shareable(self, settings: dict[str, Any]) -> dict[str, Any]:
+        """Without the private settings, and with the user's files by name only."""
+        private = {spec.name for spec in fields(Settings) if spec.metadata.get("private")}
+        shown = {"terms": Path(self.settings.terms).name, "dials": ",".join(Path(name).name for name in self.dials)}
+        if Path(self.base).is_absolute():
+            shown["base"] = Path(self.settings.base).name
+        if self.chats:
+            shown["chats"] = "LOGS"
+        return {key: shown.get(key, value) for key, value in settings.items() if key not in private}
+
+    @property
+    def hint(self) -> str:
+        """A command to try on the finished run."""
+        command = "regdial chat --model {folder}" if self.settings.chats else self.track.hint
+        return command.format(folder=shlex.quote(str(self.folder)))
 
     def save_result(self, name: str, result: dict[str, Any]) -> None:
         """Store `results/<name>.json`, with the command, settings and software that made it."""
-        made_by = {"command": self.command, "settings": self._without_paths(asdict(self.settings)), **software()}
+        made_by = {"command": self.command, "settings": self._shareable(asdict(self.settings)), **software()}
         write_json(self / f"results/{name}.json", {**result, "made_by": made_by})
 
     def result(self, name: str) -> dict[str, Any]:

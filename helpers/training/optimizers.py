@@ -66,5 +66,5 @@ def build(model: nn.Module, kind: str, dtype: torch.dtype) -> list[torch.optim.O
         {"params": [p for p in rest if p.ndim >= 2], "weight_decay": WEIGHT_DECAY, "boost": boost},
         {"params": [p for p in rest if p.ndim < 2], "weight_decay": 0.0, "boost": boost},
     ]
-    adamw = torch.optim.AdamW(groups, betas=BETAS, fused=rest[0].device.type != "xla")
+    adamw = torch.optim.AdamW(groups, betas=BETAS, fused=next(model.parameters()).device.type != "xla")
     return [adamw, Muon([named[name] for name in inner], dtype)] if inner else [adamw]

@@ -7,7 +7,6 @@ from statistics import median
 from ..run.settings import Settings
 
 FINAL_RATE = 0.1  # of the peak, at the end of the decay
-DIALOGUE_WARMUP = 0.02  # of the GRU's run, unless warmup_steps is set
 WATCH_STEPS, SPIKE = 50, 1.5  # the watchdog compares the median loss of this many steps with as many before
 DIVERGED = 1e9  # stands for a loss that is not finite
 
@@ -39,11 +38,9 @@ class Progress:
         return median(self.watched[-10:]) if self.watched else None
 
     def count_step(self, seconds: float, tokens: int, skipped: bool) -> None:
-        self.step, self.seconds, self.skipped_steps = (
-            self.step + 1,
-            self.seconds + seconds,
-            self.skipped_steps + skipped,
-        )
+        self.step += 1
+        self.seconds += seconds
+        self.skipped_steps += skipped
         usual = tokens / self.tokens_per_second if self.tokens_per_second else seconds
         self.tokens_per_second = tokens / max(usual + (seconds - usual) / min(self.step, 20), 1e-9)  # a moving average
 
@@ -68,14 +65,13 @@ def steps_if_decay_starts(step: int, settings: Settings) -> int:
 
 
 def learning_rate(step: int, settings: Settings, decay_start: int | None = None) -> float:
-    """Warmup-Stable-Decay: the rate of the update that follows `step` finished ones. The GRU's decay is a cosine."""
-    warmup = settings.warmup_steps or settings.dialogue * round(DIALOGUE_WARMUP * settings.steps)
+    """Warmup-Stable-Decay: the rate of the update that follows `step` finished ones."""
+    warmup = settings.warmup_steps or round(settings.track.warmup_share * settings.steps)
     rate = settings.learning_rate * min(1.0, (step + 1) / max(warmup, 1))
     if decay_start is None or step < decay_start:
         return rate
     done = min(1.0, (step + 1 - decay_start) / (steps_if_decay_starts(decay_start, settings) - decay_start))
-    left = (1 + math.cos(math.pi * done)) / 2 if settings.dialogue else 1 - math.sqrt(done)
-    return rate * (FINAL_RATE + (1 - FINAL_RATE) * left)
+    return rate * (FINAL_RATE + (1 - FINAL_RATE) * settings.track.decay(done))
 
 
 def next_stage(progress: Progress, settings: Settings, general_windows: int) -> str:

@@ -114,7 +114,7 @@ def joined() -> Iterator[bool]:
 
 def devices_wanted(settings: Settings) -> int:
     """How many processes should train here: one for each GPU, unless the settings say otherwise."""
-    if settings.dialogue:  # its lanes carry state, which is not shared out
+    if not settings.track.shares_out:
         return 1
     gpus = torch.cuda.device_count() if settings.device in ("auto", "cuda") else 0
     if gpus and settings.ranks > gpus:

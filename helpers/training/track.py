@@ -1,4 +1,4 @@
-"""What the loop asks of the thing it trains. The Llama, pretrained or not, is one track and the GRU another."""
+"""What the loop asks of the thing it trains. `run/tracks.py` names the class that does this for each kind of run."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -51,7 +51,4 @@ class Track(Protocol):
 
 def open_track(run: Run, fetch: Callable[[Path], None] = lambda path: None) -> Track:
     """`fetch` is called before a shard is read."""
-    from ..gru.track import GruTrack
-    from .llama_track import LlamaTrack
-
-    return (GruTrack if run.settings.dialogue else LlamaTrack)(run, fetch)
+    return run.track.load("trainer")(run, fetch)
