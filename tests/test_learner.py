@@ -33,7 +33,7 @@ def test_passes_with_few_and_many_targets_add_up_to_one_large_batch(monkeypatch)
     torch.testing.assert_close(apart, whole, rtol=1e-5, atol=1e-7)  # fp32 sums in another order
 
 
-def test_without_a_compiler_training_quietly_goes_on(tmp_path):
+def test_without_a_compiler_training_says_so_and_goes_on(tmp_path):
     script = (
         "import test_learner as t; from helpers.training.learner import *; "
         "learner = Learner(Shape.of(t.SETTINGS), t.SETTINGS, Plan('', 'fp32', 3, True)); "
@@ -41,7 +41,8 @@ def test_without_a_compiler_training_quietly_goes_on(tmp_path):
     )
     env = {"CXX": str(tmp_path / "absent"), "TORCHINDUCTOR_CACHE_DIR": str(tmp_path)}
     done = subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parent, env=env, capture_output=True)
-    assert (done.stdout.split(), done.stderr) == ([b"False", b"False"], b"")
+    assert done.stdout.split() == [b"False", b"False"]
+    assert done.stderr.startswith(b"torch.compile failed") and len(done.stderr.splitlines()) == 1
 
 
 def test_compiled_and_plain_steps_have_the_same_gradients(monkeypatch):

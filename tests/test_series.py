@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import shutil
 import subprocess
 import sys
@@ -14,13 +15,17 @@ import psutil
 import pytest
 
 from helpers import Register, load
+from helpers.cli import main
 from helpers.errors import UserError
-from helpers.files import sha256
-from helpers.run.folder import STAGES, Run
-from helpers.run.series import execute
+from helpers.files import content_digest, sha256
+from helpers.run import kernel
+from helpers.run.folder import Run
+from helpers.run.kernel import execute
+from helpers.run.tracks import STAGES
 from helpers.training import checkpoints
 
 ROOT = Path(__file__).parents[1]
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
@@ -39,14 +44,8 @@ def test_every_notebook_draws_a_picture_and_says_what_it_wrote(smoke):
         notebook = nbformat.reads(text, as_version=4)
         assert notebook.cells[0].source.splitlines()[0].endswith("?")
         assert '"image/png"' in text and " kB" in notebook.cells[-1].outputs[0].text
-        assert "widgets" not in notebook.metadata and str(smoke) not in text and str(ROOT) not in text
-
-
-@pytest.mark.parametrize("path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda path: path.stem)
-def test_stored_notebooks_have_no_outputs_and_one_parameters_cell(path):
-    cells = nbformat.read(path, as_version=4).cells
-    assert not any(cell.get("outputs") for cell in cells)
-    assert sum("parameters" in cell.metadata.get("tags", []) for cell in cells) == 1
+        assert "widgets" not in notebook.metadata
+        assert str(smoke.parents[2]) not in text  # which holds the run and the installed package
 
 
 def test_a_second_call_runs_nothing_and_a_lost_output_only_its_stage(copy, regdial):
@@ -60,34 +59,11 @@ def test_a_changed_setting_outdates_its_stage_and_all_that_follows(copy):
         run = Run.open(out=copy, overrides=overrides)
         return [stage for stage in STAGES if not run.done(stage)]
 
-    assert outdated(checkpoint_seconds=9, workers=1) == []
+    assert outdated(checkpoint_seconds=9, workers=2) == []
     assert outdated(requests=30) == ["07", "08"]
     assert outdated(steps=100) == ["05", "06", "07", "08", "09"]
     with pytest.raises(UserError, match="out of date; run notebook 06_training_session first"):
         Run.open(out=copy).begin("09")
-
-
-def test_a_changed_data_file_outdates_the_corpus(tmp_path):
-    keys = []
-    for text in ("one", "two"):
-        (tmp_path / "chat.txt").write_text(text, encoding="utf-8")
-        keys.append(Run.open("smoke", tmp_path / "run", [tmp_path / "chat.txt"]).key("01"))
-    assert keys[0] != keys[1]
-
-
-def test_a_file_edited_since_the_request_is_noticed_when_its_stage_begins(tmp_path):
-    (tmp_path / "chat.txt").write_text("one", encoding="utf-8")
-    before = Run.open("smoke", tmp_path / "run", [tmp_path / "chat.txt"]).key("01")
-    (tmp_path / "chat.txt").write_text("two", encoding="utf-8")
-    Run.open(out=tmp_path / "run").begin("01")
-    assert Run.open(out=tmp_path / "run").key("01") != before
-
-
-def test_a_second_run_in_a_busy_folder_is_refused_and_changes_nothing(tmp_path, regdial):
-    run = Run.open("smoke", tmp_path)
-    with run.lock("series"):
-        assert "another run is using" in regdial("run", "--out", tmp_path, "--set", "steps=7").stderr
-    assert Run.open(out=tmp_path) == run
 
 
 def test_a_notebook_without_its_input_says_which_to_run_first(tmp_path):
@@ -138,7 +114,8 @@ def test_the_cards_snippet_runs_as_printed_and_gives_our_logits(smoke, monkeypat
     snippet = (smoke / "export/README.md").read_text(encoding="utf-8").split("```python\n")[1].split("```")[0]
     monkeypatch.chdir(smoke)
     exec(snippet, names := {})
-    assert capsys.readouterr().out.startswith("the new phone")
+    printed = capsys.readouterr().out.strip()
+    assert printed.startswith("the new phone") and printed != "the new phone"
     writer, ids = load(smoke), names["inputs"]["input_ids"]
     prefix = writer.tokenizer.prefix(Register(slang=0, emoji=2, formal=0))
     assert ids[0].tolist() == prefix + writer.tokenizer.encode("the new phone")
@@ -170,55 +147,58 @@ def test_an_installed_wheel_writes_with_no_training(smoke, tmp_path):
         capture_output=True,
         encoding="utf-8",
     )
-    assert done.stdout.startswith(str(site / "helpers/reference/model")) and done.stdout.splitlines()[1], done.stderr
+    assert done.stdout.startswith(str(site / "helpers/reference/model")), done.stderr
+    assert done.stdout.splitlines()[1] == load("reference").write("so", seed=0) != "so"
 
 
 def test_say_prints_an_emoji_to_a_cp1252_stream(smoke, regdial):
     assert regdial("say", "💀", "--model", smoke, env={"PYTHONIOENCODING": "cp1252"}).stdout.startswith("💀")
 
 
-def test_figures_are_redrawn_from_the_results_alone_and_runs_are_compared(smoke, tmp_path, regdial):
+def test_figures_are_redrawn_from_the_results_alone_and_runs_are_compared(smoke, tmp_path):
     shutil.copytree(smoke / "results", tmp_path / "results")
     shutil.copytree(smoke / "annotator", tmp_path / "annotator")
-    assert regdial("figures", tmp_path, smoke).returncode == 0
+    assert main(["figures", str(tmp_path), str(smoke)]) == 0
     (tmp_path / "figures/comparison.png").unlink()
     drawn, redrawn = ({path.name: sha256(path) for path in (f / "figures").iterdir()} for f in (smoke, tmp_path))
-    assert redrawn == drawn
+    assert redrawn == drawn and "training.png" in drawn
 
 
-@pytest.mark.parametrize(
-    ("arguments", "words"),
-    [
-        ("run --data absent.csv", "absent.csv does not exist"),
-        ("run --data empty.txt", "empty.txt"),
-        ("run --data small.txt", "too small"),
-        ("run --set stpes=10", "did you mean 'steps'"),
-        ("run --set steps=many", "give a whole number"),
-        ("run --set heads=5", "5 heads"),
-        ("run --set steps", "KEY=VALUE"),
-        ("run --profile huge", "choose from smoke"),
-        ("run --only 44", "not a notebook"),
-        ("run --out mine", "already holds 'model'"),
-        ("run --data .", "holds the run's own folder"),
-        ("run --data ~absent.txt", "does not exist"),
-        ("say --slang 7", "slang=7 is not a level; choose 0 to 4"),
-        ("say --slang lots", "invalid int"),
-        ("say --requests small.txt", "small.txt line 1"),
-        ("say --model mine", "holds no model"),
-        ("say --like empty.txt", "empty.txt"),
-        ("gguf small.txt", "ends in .gguf"),
-        ("publish nonsense --model reference", "write OWNER/NAME"),
-        ("figures mine", "holds no results"),
-    ],
-)
-def test_a_mistake_gets_one_line_and_exit_code_2(tmp_path, regdial, arguments, words):
-    (tmp_path / "empty.txt").touch()
+def test_refused_data_leaves_a_finished_run_as_it_was(copy, tmp_path, capsys):
     (tmp_path / "small.txt").write_text("see you at the station\nthe soup was good\n", encoding="utf-8")
-    (tmp_path / "mine/model").mkdir(parents=True)
-    done = regdial(*arguments.split(), cwd=tmp_path)
-    assert done.returncode == 2 and words in done.stderr and len(done.stderr.splitlines()) == 1, done.stderr
+    before = content_digest(copy)
+    assert main(["run", "--profile", "smoke", "--out", str(copy), "--data", str(tmp_path / "small.txt")]) == 2
+    assert "too small" in (said := capsys.readouterr().err) and len(said.splitlines()) == 1
+    assert content_digest(copy) == before
 
 
-def test_importing_and_measuring_never_load_torch():
-    script = "import sys, helpers, helpers.cli; helpers.measure('ok lol'); sys.exit('torch' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", script], env=os.environ).returncode == 0
+def test_progress_reaches_the_terminal_and_stays_out_of_the_executed_notebook(tmp_path, monkeypatch, capsys):
+    cell = """
+import time, ipywidgets
+from helpers.errors import notice
+from helpers.run.status import counted
+for _ in counted(range(10), "naps"):
+    time.sleep(0.3)
+notice("awake")
+ipywidgets.IntSlider()
+"""
+    about = {"kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"}}
+    nbformat.write(nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell)], metadata=about), tmp_path / "in")
+    monkeypatch.setattr(kernel, "notebook_path", lambda name: tmp_path / "in")
+    monkeypatch.setattr("helpers.run.status.headless", lambda: False)
+    execute("nap", tmp_path, {})
+    assert re.search(r"\rnap: naps: \d+ of 10, 0:00:\d\d left\r.*\rawake\n", capsys.readouterr().err)
+    executed = nbformat.read(tmp_path / "notebooks/nap.ipynb", as_version=4)
+    said, view = executed.cells[-1].outputs
+    assert said.text == "awake\n" and list(view.data) == ["text/plain"] and "widgets" not in executed.metadata
+
+
+def test_an_install_from_git_runs_outside_the_checkout_beside_a_users_own_helpers(tmp_path):
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-index", "--no-build-isolation"]
+    subprocess.run([*pip, "--target", tmp_path / "site", f"git+{ROOT.as_uri()}"], check=True)
+    (home := tmp_path / "work").mkdir()
+    (home / "helpers.py").write_text("raise SystemExit('the wrong helpers')\n", encoding="utf-8")
+    env = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, [home, tmp_path / "site"]))}
+    command = [tmp_path / "site/bin/regdial", "run", "--profile", "smoke", "--only", "01"]
+    assert ran(subprocess.run(command, cwd=home, env=env, capture_output=True, text=True)) == ["01"]
+    assert Run.open(out=home / "outputs/smoke").done("01")

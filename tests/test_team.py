@@ -15,6 +15,7 @@ from test_training import Steps, weights
 from helpers.training import checkpoints
 from helpers.training.loop import train
 
+pytestmark = pytest.mark.slow
 # Five windows over two ranks, two at a time: the ranks take unequal numbers of passes and of targets.
 SETTINGS = {"batch": 5, "micro_batch": 2}
 
@@ -74,6 +75,7 @@ if __name__ == "__main__":
     from helpers.run.folder import Run
     from helpers.training import team
 
+    torch.distributed.broadcast_object_list = None  # it pickles, so any use must fail
     with team.joined() as leading:
         for leg in sys.argv[1:] if leading else []:
             folder, steps = leg.rsplit("=", 1)

@@ -10,6 +10,7 @@ import torch
 from helpers.errors import UserError
 from helpers.files import read_json, sha256
 from helpers.llama.model import Shape
+from helpers.run import status
 from helpers.run.folder import Run
 from helpers.run.settings import PROFILES
 from helpers.tokens.loader import Loader
@@ -200,19 +201,21 @@ def test_under_fp16_an_overflow_is_a_skipped_step_and_the_scale_survives_a_resum
     assert end.history[-1]["validation"]["ramp"] < end.history[0]["validation"]["ramp"]
 
 
-def test_progress_is_a_line_a_minute_when_headless_and_a_bar_otherwise(monkeypatch, capsys):
-    clock = iter(range(0, 10**6, 10))
-    monkeypatch.setattr(meter.time, "monotonic", lambda: next(clock))
+def test_progress_is_a_line_a_minute_in_a_log_and_one_live_line_for_a_watcher(monkeypatch, capsys):
+    clock = iter(range(-10, 10**6, 10))
+    monkeypatch.setattr(status.time, "monotonic", lambda: next(clock))
     lines = meter.Meter(Progress(100))
-    for step in range(1, 14):
-        lines.show(Progress(100, step))
-    assert [line.split(":")[0] for line in capsys.readouterr().err.splitlines()] == ["step 6 of 100", "step 12 of 100"]
+    for step in range(2, 14):
+        lines.show(Progress(100, step, tokens_seen=step * 1000, tokens_per_second=100))
+    assert [line.split(": ")[0] for line in capsys.readouterr().err.splitlines()] == [
+        "step 6 of 100, 0:15:40 left",
+        "step 12 of 100, 0:14:40 left",
+    ]
 
-    monkeypatch.setattr(meter, "headless", lambda: False)
-    bar = meter.Meter(Progress(100))
-    bar.show(Progress(100, 50))
-    bar.close()
-    assert "50/100" in capsys.readouterr().err
+    monkeypatch.setattr(status, "headless", lambda: False)
+    assert list(status.counted("abc", "letters")) == ["a", "b", "c"]
+    shown = capsys.readouterr().err
+    assert "\rletters: 1 of 3, 0:00:40 left\r" in shown and "\n" not in shown and shown.endswith(" \r")
 
 
 def test_a_warm_start_puts_tokens_that_are_used_alike_together_and_leaves_the_loader_alone(tmp_path):

@@ -32,10 +32,8 @@ def int8_product(a: Tensor, b: Quantised) -> Tensor:
     values, scale = quantise(a, 1)
     (rows, depth), (other, other_scale), columns = a.shape, b, b[0].shape[1]
     if a.is_cuda:  # which wants over 16 rows, and the other sizes in eights
-        values, other = (
-            F.pad(values, (0, -depth % 8, 0, max(17 - rows, 0))),
-            F.pad(other, (0, -columns % 8, 0, -depth % 8)),
-        )
+        values = F.pad(values, (0, -depth % 8, 0, max(17 - rows, 0)))
+        other = F.pad(other, (0, -columns % 8, 0, -depth % 8))
     return torch._int_mm(values.contiguous(), other)[:rows, :columns] * scale * other_scale
 
 
@@ -112,9 +110,8 @@ class Int8Learner(TorchLearner):
         for weight, gradient in gradients.items():  # one at a time, so that only one weight's moments are ever in fp32
             state, powers = self.optimizer.state[weight], {"exp_avg": 1, "exp_avg_sq": 2}  # a root has half the range
             for kind, power in powers.items() if state else ():
-                state[kind] = (
-                    dequantize_blockwise(state[kind], absmax=state.pop(f"{kind}_scale"), blocksize=_BLOCK) ** power
-                )
+                scale = state.pop(f"{kind}_scale")
+                state[kind] = dequantize_blockwise(state[kind], absmax=scale, blocksize=_BLOCK) ** power
             weight.grad = gradient
             super().step()
             weight.grad = None

@@ -24,13 +24,8 @@ class TorchLearner(recipe.GruLearner):
             {"params": [p for p in self._named.values() if p.ndim == ndim], "weight_decay": decay}
             for ndim, decay in ((1, 0.0), (2, recipe.WEIGHT_DECAY))
         ]
-        self.optimizer = torch.optim.NAdam(
-            groups,
-            betas=recipe.BETAS,
-            eps=recipe.EPSILON,
-            momentum_decay=recipe.MOMENTUM_DECAY,
-            decoupled_weight_decay=True,
-        )
+        constants: dict = {"betas": recipe.BETAS, "eps": recipe.EPSILON, "momentum_decay": recipe.MOMENTUM_DECAY}
+        self.optimizer = torch.optim.NAdam(groups, decoupled_weight_decay=True, **constants)
         # Under autocast cuDNN's GRU may work in fp16 even where bf16 is asked for, so a GPU always scales its loss.
         scaled = plan.precision == "fp16" or (plan.precision == "bf16" and self._device.type == "cuda")
         self._scaler = torch.amp.GradScaler(self._device.type, enabled=scaled)
@@ -95,12 +90,10 @@ class TorchLearner(recipe.GruLearner):
         for key, one in memory.items():
             name, _, kind = key.partition("/")
             if kind:  # the two counters, which are scalars, stay on the CPU
-                self.optimizer.state[self._named[name]][kind] = torch.tensor(
-                    one, device=self._device if one.ndim else "cpu"
-                )
+                device = self._device if one.ndim else "cpu"
+                self.optimizer.state[self._named[name]][kind] = torch.tensor(one, device=device)
         if "scaler" in memory and self._scaler.is_enabled():
             scale, good_steps = memory["scaler"].tolist()
-            self._scaler.load_state_dict(
-                self._scaler.state_dict() | {"scale": scale, "_growth_tracker": int(good_steps)}
-            )
+            stored = {"scale": scale, "_growth_tracker": int(good_steps)}
+            self._scaler.load_state_dict(self._scaler.state_dict() | stored)
         self.carry = torch.tensor(memory["carry"], device=self._device)

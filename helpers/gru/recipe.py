@@ -47,9 +47,8 @@ class GruLearner(ABC):
     def recall(self, weights: Weights, memory: Weights) -> None: ...
 
     def learn(self, batch: Batch, rate: float) -> tuple[float, bool]:
-        for columns in (
-            np.s_[:, at : at + self.settings.context] for at in range(0, batch.inputs.shape[1], self.settings.context)
-        ):
+        for at in range(0, batch.inputs.shape[1], self.settings.context):
+            columns = np.s_[:, at : at + self.settings.context]
             self._windows += 1  # dropout is drawn from this count, so there is no random state to lose
             seed = (self.settings.seed * 1_000_003 + self._windows) % 2**32
             self.backward(Batch(batch.inputs[columns], batch.targets[columns], batch.starts[columns]), seed)
@@ -64,13 +63,11 @@ class GruLearner(ABC):
         return dict(zip(("loss", "top1", "top5"), (self._sums / seen).tolist(), strict=True))
 
     def snapshot(self) -> Snapshot:
-        weights, memory = (
-            {name: torch.tensor(one) for name, one in part.items()} for part in (self.weights(), self.memory())
-        )
+        weights = {name: torch.tensor(one) for name, one in self.weights().items()}
+        memory = {name: torch.tensor(one) for name, one in self.memory().items()}
         return Snapshot(weights, memory, {"windows": self._windows, "sums": self._sums.tolist()})
 
     def restore(self, snapshot: Snapshot) -> None:
-        self.recall(
-            *({name: one.numpy() for name, one in part.items()} for part in (snapshot.weights, snapshot.optimizer))
-        )
+        weights = {name: one.numpy() for name, one in snapshot.weights.items()}
+        self.recall(weights, {name: one.numpy() for name, one in snapshot.optimizer.items()})
         self._windows, self._sums = snapshot.state["windows"], np.array(snapshot.state["sums"])

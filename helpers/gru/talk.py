@@ -1,20 +1,18 @@
 """Talking with the GRU, and scoring text under it, on either back end. torch is loaded only if it is the back end."""
 
-from __future__ import annotations
-
 import json
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, Self
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from ..errors import UserError
+from ..errors import NewerFormat, UserError
 from ..files import FORMAT, aside, sha256
 from . import alphabet, preparation
 from .alphabet import BOS, EOS, FIRST_SPEAKER, PAD, UNK, Slots, Turn
@@ -26,7 +24,7 @@ _LANES, _WINDOW = 64, 128  # conversations read at once, and how far at a time
 
 
 class Lanes(Protocol):
-    """What a back end offers: see `gru.TorchLanes`."""
+    """What a back end offers: see `model.TorchLanes`."""
 
     def read(self, ids: np.ndarray) -> np.ndarray: ...
     def get_state(self) -> np.ndarray: ...
@@ -36,6 +34,11 @@ class Lanes(Protocol):
 def log_chances(logits: np.ndarray) -> np.ndarray:
     shifted = logits.astype(np.float64) - logits.max(-1, keepdims=True)
     return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
+
+
+def _dice(seed: int | None) -> np.random.Generator:
+    """Any whole number is a seed, also a negative one or one of NumPy's."""
+    return np.random.default_rng(None if seed is None else int(seed) % 2**64)
 
 
 def _windows(rows: Sequence[Sequence[int] | np.ndarray]) -> Iterator[np.ndarray]:
@@ -91,7 +94,7 @@ class Talker:
     @classmethod
     def of(
         cls, shape: GruShape, weights: Weights, backend: str = "torch", half: bool = False, digest: str = ""
-    ) -> Talker:
+    ) -> Self:
         if backend == "vulkan":
             from .vulkan.inference import open_lanes
 
@@ -106,14 +109,14 @@ class Talker:
         return cls(shape, partial(TorchLanes, model), digest)
 
     @classmethod
-    def load(cls, folder: Path, backend: str = "torch", half: bool = False) -> Talker:
+    def load(cls, folder: Path, backend: str = "torch", half: bool = False) -> Self:
         return cls.of(*load_gru(folder), backend, half, sha256(folder / "model.safetensors"))
 
     def __repr__(self) -> str:
         return f"Talker({self.shape.parameters:,} parameters)"
 
-    def conversation(self, seed: int | None = None) -> Conversation:
-        return Conversation(self, seed)
+    def conversation(self, seed: int | None = None) -> "Talk":
+        return Talk(self, seed)
 
     def reply_all(
         self,
@@ -125,8 +128,7 @@ class Talker:
     ) -> list[str]:
         """What `speaker` says next in each conversation, all in one batch."""
         openings = [_heard(turns, slots := Slots()) + slots.open_turn(speaker) for turns in conversations]
-        random = np.random.default_rng(seed)
-        return _fill(self.lanes(len(openings)), openings, random, temperature, max_chars) if openings else []
+        return _fill(self.lanes(len(openings)), openings, _dice(seed), temperature, max_chars) if openings else []
 
     def sums(self, conversations: Sequence[np.ndarray]) -> np.ndarray:
         """A row for each encoded conversation, read from a blank state.
@@ -166,15 +168,15 @@ def _saved(path: str | Path, cure: str) -> tuple[np.ndarray, str, list, dict]:
             return state, facts["model"], facts["slots"], facts["random"]
     except (OSError, SafetensorError, ValueError, KeyError, TypeError):
         raise UserError(f"{path} is not a saved conversation{cure}.") from None
-    raise UserError(f"{path} was written by a later release; upgrade regdial.")
+    raise NewerFormat(f"{path} was written by a later release; upgrade regdial.")
 
 
-class Conversation:
+class Talk:
     """One running conversation. However long it gets, it is a state of fixed size and eight names."""
 
     def __init__(self, talker: Talker, seed: int | None = None) -> None:
         self._talker, self._lanes, self._slots = talker, talker.lanes(1), Slots()
-        self._random = np.random.default_rng(None if seed is None else seed % 2**64)
+        self._random = _dice(seed)
 
     def hear(self, speaker: str, text: str) -> None:
         for window in _windows([_heard([Turn(speaker, text)], self._slots)]):
@@ -190,10 +192,9 @@ class Conversation:
             _saved(path, "; it is left as it is, so choose another name")
         facts = {"format": FORMAT, "model": self._talker.digest, "slots": list(self._slots.held.items())}
         facts["random"] = self._random.bit_generator.state
+        state = np.ascontiguousarray(self._lanes.get_state())
         with aside(Path(path)) as scratch:
-            scratch.write_bytes(
-                save({"state": np.ascontiguousarray(self._lanes.get_state())}, {"regdial": json.dumps(facts)})
-            )
+            scratch.write_bytes(save({"state": state}, {"regdial": json.dumps(facts)}))
 
     def restore(self, path: str | Path) -> None:
         """Go on from where `save` was called, on either back end."""

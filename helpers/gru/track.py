@@ -12,6 +12,7 @@ from ..errors import UserError, notice
 from ..files import read_json, write_text
 from ..run.folder import Run
 from ..run.settings import Settings
+from ..tokens.loader import Batch
 from ..training import checkpoints, devices
 from ..training.plan import Plan, memory_free
 from ..training.progress import Progress
@@ -21,20 +22,6 @@ from .recipe import GruLearner
 from .talk import Talker, log_chances
 
 _SAMPLE = 32, 256  # lanes and characters of a validation, and of the training text that sharpening is fitted on
-_CARD = """\
-# A character-level dialogue GRU
-
-A {parameters:,}-parameter model made by `{command}`. Talk to it with `regdial chat --model FOLDER`.
-
-## Data
-
-{sources}
-
-## Limits
-
-For research only: the training text keeps its own licences. The model spells and takes turns, but follows no topic and
-knows no facts. It may repeat its training text, in which names remain, and no filter checks what it writes.
-"""
 
 
 def gru_plan(settings: Settings) -> Plan:
@@ -44,7 +31,7 @@ def gru_plan(settings: Settings) -> Plan:
         from .vulkan.device import shared_device
 
         return Plan(shared_device().name, "fp16" if settings.precision == "fp16" else "fp32", asked, False)
-    if (device := devices.choose(settings)).torch.type == "xla":
+    if (device := devices.choose(settings)).torch.type not in settings.track.devices:
         raise UserError("the GRU does not train on a TPU; use --set device=cpu, or a GPU.")
     lane = 4 * 16 * settings.context * shape.width * shape.layers  # bytes that autograd keeps, by estimate
     if (fits := int(0.85 * memory_free(device) - 20 * shape.parameters) // lane) < max(asked, 1):
@@ -68,7 +55,7 @@ def gru_learner(settings: Settings, plan: Plan | None = None) -> GruLearner:
     return TorchLearner(shape, settings, plan)
 
 
-def _sample(conversations: list[np.ndarray]) -> Any:
+def _sample(conversations: list[np.ndarray]) -> Batch:
     count = min(_SAMPLE[0], max(1, sum(map(len, conversations)) // _SAMPLE[1]))
     order = np.random.RandomState(0).permutation(len(conversations))  # or every lane would begin with an easy one
     return lanes.LaneLoader([conversations[row] for row in order], count, _SAMPLE[1]).take(lanes.STAGE, count)
@@ -116,17 +103,15 @@ class GruTrack:
         """The best checkpoint, if this machine has it, and else the last weights."""
         weights, best, step = learner.weights(), self._run / "checkpoints" / checkpoints.BEST, None
         if not checkpoints.damage(best) and (snapshot := checkpoints.load(best)).state["lineage"] == self.lineage:
-            weights, step = (
-                {name: one.numpy() for name, one in snapshot.weights.items()},
-                snapshot.state["progress"]["step"],
-            )
+            weights = {name: one.numpy() for name, one in snapshot.weights.items()}
+            step = snapshot.state["progress"]["step"]
             if step < 0.8 * self._run.settings.steps:
                 notice(f"Validation loss was lowest at step {step:,}, so those weights are kept; more text would help.")
-        weights, factor = sharpened(
-            learner.shape, weights, lanes.of_split(self._records, "train"), self._run.settings.backend
-        )
+        text = lanes.of_split(self._records, "train")
+        weights, factor = sharpened(learner.shape, weights, text, self._run.settings.backend)
         save_gru(folder, learner.shape, weights)
         facts = {"parameters": learner.shape.parameters, "command": self._run.command}
         sources = "\n".join(f"- {line}" for line in conversations.credits(self._run))
-        write_text(folder / "README.md", _CARD.format(**facts, sources=sources))
+        card = Path(__file__).with_name("card.md").read_text(encoding="utf-8")
+        write_text(folder / "README.md", card.format(**facts, sources=sources))
         return {"parameters": facts["parameters"], "best_step": step, "sharpening": factor, "running": learner.metrics}

@@ -7,6 +7,7 @@ import numpy as np
 
 from ..errors import UserError, notice
 from ..run.settings import Settings
+from ..run.status import counted
 from ..training.progress import learning_rate, plateau_steps
 from . import lanes
 from .preparation import Record
@@ -41,7 +42,7 @@ def trial(records: Sequence[Record], settings: Settings, chars: int = TRIAL_CHAR
     loader = lanes.LaneLoader(text, small.batch, small.context)
     small = replace(small, steps=max(2, loader.windows[lanes.STAGE] // small.batch), warmup_steps=0, micro_batch=0)
     learner = gru_learner(small)
-    for step in range(small.steps):
+    for step in counted(range(small.steps), "a trial"):
         learner.learn(loader.take(lanes.STAGE, small.batch), learning_rate(step, small, plateau_steps(small)))
     validation = _thinned(lanes.of_split(records, "validation"), chars // 5)
     return Trial(learner.metrics["loss"], Talker.of(learner.shape, learner.weights()).sums(validation))
@@ -57,11 +58,9 @@ def require_parity(records: Sequence[Record], settings: Settings) -> None:
     """Refuse a run whose cheaper arithmetic does not keep up with fp32 in a trial."""
     name = f"int8={settings.int8}" if settings.int8 != "off" else f"precision={settings.precision}"
     chars = _SOFTWARE_CHARS if settings.backend == "vulkan" else TRIAL_CHARS
-    verdict = parity(
-        trial(records, settings, chars), trial(records, replace(settings, int8="off", precision="fp32"), chars)
-    )
+    full = replace(settings, int8="off", precision="fp32")
+    verdict = parity(trial(records, settings, chars), trial(records, full, chars))
+    effect = f"moves a trial epoch's loss by {verdict['gap']:+.4f}"
     if not verdict["accepted"]:
-        raise UserError(
-            f"{name} moves a trial epoch's loss by {verdict['gap']:+.4f}, past {PARITY_LOSS}; leave it off."
-        )
-    notice(f"{name} passes its gate: it moves a trial epoch's loss by {verdict['gap']:+.4f}.")
+        raise UserError(f"{name} {effect}, past {PARITY_LOSS}; leave it off.")
+    notice(f"{name} passes its gate: it {effect}.")

@@ -1,19 +1,14 @@
 """Checkpoints: a folder of safetensors and JSON under a SHA-256 manifest, written aside and verified on load."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from ..errors import UserError, notice
+from ..errors import NewerFormat, UserError, notice
 from ..files import aside, read_json, remove, sha256, write_json
 from ..run.folder import Run
 from .progress import WATCH_STEPS
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 LOCK_SECONDS = 10  # long enough for the kernel of a killed run to notice and go
 BEST = "best"  # the folder of the checkpoint with the lowest validation loss, for a track that keeps one
@@ -22,8 +17,10 @@ _FILES = ("weights.safetensors", "optimizer.safetensors", "state.json")
 
 @dataclass
 class Snapshot:
-    weights: dict[str, Tensor]
-    optimizer: dict[str, Tensor]  # with the random state
+    """Of torch's tensors. The relay lists and verifies checkpoints, so importing this module does not load torch."""
+
+    weights: dict[str, Any]
+    optimizer: dict[str, Any]  # with the random state
     state: dict[str, Any]
 
 
@@ -58,9 +55,9 @@ def damage(folder: Path) -> str | None:
         return next((f"{name} fails its SHA-256" for name in _FILES if sha256(folder / name) != expected[name]), None)
     except FileNotFoundError as error:
         return f"{Path(error.filename).name} is missing"
-    except (UserError, KeyError) as error:
-        if "upgrade regdial" in str(error):
-            raise
+    except NewerFormat:
+        raise
+    except (UserError, KeyError):
         return "manifest.json is unreadable"
 
 

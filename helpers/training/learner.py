@@ -1,6 +1,7 @@
 """The arithmetic of training on one device: a batch in, an update out. The loop decides everything else."""
 
 import warnings
+from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -12,6 +13,8 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
+from ..dials.register import LEVELS
+from ..errors import notice
 from ..llama.adapters import adapt
 from ..llama.model import Llama, Shape
 from ..run.settings import Settings
@@ -26,15 +29,15 @@ _FIRST_SCALE, _SCALE_GROWS_AFTER = 2.0**16, 2000
 class Learner:
     """A model with its optimizers. Under torchrun each rank has one, and takes its share of every batch."""
 
-    def __init__(self, shape: Shape, settings: Settings, plan: Plan, base: Path | None = None) -> None:
-        """With `base`, the folder of a pretrained Llama, it trains adapters on that one."""
+    def __init__(
+        self, shape: Shape, settings: Settings, plan: Plan, base: Path | None = None, levels: Mapping[str, int] = LEVELS
+    ) -> None:
+        """With `base`, the folder of a pretrained Llama, it trains adapters on that one, for dials of these `levels`."""
         devices.set_deterministic(settings.deterministic)
-        self.plan, self.device = plan, devices.choose(settings)
+        self.plan, self.device, self._levels = plan, devices.choose(settings), levels
         self.model = self.build(shape, settings, base).to(self.device.torch)
         self.model.recompute = settings.recompute
-        self._names: dict[Tensor, str] = {
-            weight: name for name, weight in self.model.named_parameters() if weight.requires_grad
-        }
+        self._names = {weight: name for name, weight in self.model.named_parameters() if weight.requires_grad}
         self._dtype = devices.DTYPES[plan.precision]
         self._optimizers = optimizers.build(self.model, settings.optimizer, self._dtype)
         # fp16 gradients underflow unless the loss is scaled up. One scale serves both optimizers, which must skip a
@@ -50,7 +53,7 @@ class Learner:
             )
 
     def build(self, shape: Shape, settings: Settings, base: Path | None) -> Llama:
-        return adapt(base, shape, settings.seed) if base else Llama(shape, settings.seed)
+        return adapt(base, shape, settings.seed, self._levels) if base else Llama(shape, settings.seed)
 
     def _compile(self) -> None:
         ids = np.zeros((self.plan.micro_batch, self.model.shape.context), dtype=np.int64)
@@ -60,7 +63,9 @@ class Learner:
                 with self._autocast():
                     loss, _ = self.model(Batch(ids, ids, ids + np.arange(ids.shape[1]) == 0))
                 loss.backward()
-        except Exception:  # no compiler, or one that cannot build this: the plain code is the same mathematics
+        except Exception as error:  # no compiler, or one that cannot build this: the plain code is the same mathematics
+            cause = f"{type(error).__name__}: {error}".splitlines()[0]
+            notice(f"torch.compile failed, so training goes on more slowly; compile=off skips the attempt. {cause}")
             self.model.set_compiled(False)
             self.plan = replace(self.plan, compiled=False)
         self.model.zero_grad()

@@ -30,9 +30,10 @@ class LlamaTrack:
         self.tokenizer = Tokenizer.load(run / "tokenizer.json")
         self.loader = Loader(run / "shards", self.tokenizer, fetch)
         self._base = find_llama(run.base, manifest["base"]["revision"]) if run.base else None
-        self.shape = (
-            tuned_shape(self._base, settings.context) if self._base else Shape.of(settings, self.tokenizer.size)
-        )
+        if self._base:
+            self.shape = tuned_shape(self._base, settings.context, self.tokenizer.levels)
+        else:
+            self.shape = Shape.of(settings, self.tokenizer.size)
         windows = _VALIDATION_BATCHES * settings.batch
         self.validation = {stage: self.loader.validation(stage, windows) for stage in self.loader.windows}
         self.lineage = {
@@ -47,7 +48,7 @@ class LlamaTrack:
         return make_plan(self.shape, self._run.settings, devices.choose(self._run.settings), team.ranks())
 
     def learner(self, plan: Plan) -> Learner:
-        return team.Leader(self.shape, self._run.settings, plan, self._base)
+        return team.Leader(self.shape, self._run.settings, plan, self._base, self.tokenizer.levels)
 
     def stage(self, progress: Progress) -> str:
         return next_stage(progress, self._run.settings, self.loader.windows["general"])

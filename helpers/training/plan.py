@@ -37,9 +37,7 @@ def memory_needed(shape: Shape, settings: Settings, device: Device, windows: int
     head = logit * rows * shape.vocab_size + 4 * shape.vocab_size * shape.width + 16 * tokens * shape.width
     casts = 0 if size == 4 else size * shape.parameters
     passing = tokens * kept + max(head, tokens * block) + casts
-    if (
-        settings.base
-    ):  # frozen weights have no gradients or moments, but the adapters' plain products keep twice as much
+    if settings.base:  # frozen weights have no gradients or moments, but adapters' plain products keep twice as much
         return 4 * (shape.parameters + 2 * shape.vocab_size * shape.width), int(1.1 * (passing + tokens * kept))
     return 4 * (2 * shape.parameters + moments), int(1.1 * passing)  # a tenth more, to err on the safe side
 
@@ -52,6 +50,13 @@ def memory_free(device: Device) -> int:
     container = Path("/sys/fs/cgroup/memory.max")
     limit = container.read_text(encoding="ascii").strip() if container.exists() else ""
     return min(psutil.virtual_memory().available, int(limit) if limit.isdigit() else 2**62)
+
+
+def _should_compile(shape: Shape, settings: Settings, kind: str) -> bool:
+    if kind == "xla" or (kind == "cuda" and torch.cuda.get_device_capability() < (8, 0)):  # no Triton on a T4
+        return False
+    pays = shape.flops_per_token * settings.step_tokens * settings.steps >= _COMPILE_FLOPS[kind]
+    return settings.compile == "on" or (settings.compile == "auto" and pays and not settings.base)
 
 
 def make_plan(shape: Shape, settings: Settings, device: Device, ranks: int = 1, free_bytes: int = 0) -> Plan:
@@ -69,10 +74,5 @@ def make_plan(shape: Shape, settings: Settings, device: Device, ranks: int = 1, 
             f"this run needs about {needed[sizes[-1]] / 1e9:.1f} GB with a micro-batch of {sizes[-1]}, and "
             f"{device.name} can give {usable / 1e9:.1f} GB; use {'a smaller micro_batch, ' * (sizes[-1] > 1)}{cure}."
         )
-    can_compile = kind == "cpu" or (
-        kind == "cuda" and torch.cuda.get_device_capability() >= (8, 0)
-    )  # no Triton on a T4
-    pays = can_compile and shape.flops_per_token * settings.step_tokens * settings.steps >= _COMPILE_FLOPS[kind]
-    compiled = can_compile and settings.compile == "on" or pays and settings.compile == "auto" and not settings.base
     micro_batch = next(size for size in sizes if needed[size] <= usable)
-    return Plan(f"{ranks} x {device.name}", device.precision, micro_batch, compiled)
+    return Plan(f"{ranks} x {device.name}", device.precision, micro_batch, _should_compile(shape, settings, kind))

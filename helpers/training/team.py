@@ -1,16 +1,18 @@
 """Several devices under torchrun. Rank 0 alone runs the loop and touches files; the others mirror its learner.
 
 Batches and restored weights travel from rank 0, so other machines need no shared disk, and a checkpoint does not
-depend on how many ranks wrote it. Logits never leave their device.
+depend on how many ranks wrote it. All is sent as JSON and tensors, never as a pickle, which could run code.
 """
 
+import json
 import os
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import asdict
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -18,7 +20,9 @@ from typing import Any
 import psutil
 import torch
 import torch.distributed as dist
+from torch import Tensor
 
+from ..dials.register import LEVELS
 from ..errors import UserError
 from ..llama.model import Shape
 from ..run.settings import Settings
@@ -35,51 +39,82 @@ def ranks() -> int:
     return dist.get_world_size() if dist.is_initialized() else 1
 
 
-def _share(*message: Any) -> Any:
-    box = [message]
-    if ranks() > 1:
-        dist.broadcast_object_list(box, device=torch.device("cpu"))
-    return box[0]
+def _send(action: str, tensors: Mapping[str, Tensor] | None = None, **facts: Any) -> None:
+    """To every other rank: the length of a JSON header, the header, then the bytes of each tensor that it lists."""
+    if ranks() == 1:
+        return
+    tensors = tensors or {}
+    listed = {name: (str(one.dtype).removeprefix("torch."), one.shape) for name, one in tensors.items()}
+    header = torch.tensor(list(json.dumps([action, listed, facts]).encode()), dtype=torch.uint8)
+    for one in (torch.tensor(len(header)), header, *tensors.values()):
+        _broadcast(one.contiguous())
+
+
+def _broadcast(tensor: Tensor) -> Tensor:
+    dist.broadcast(tensor.view(-1).view(torch.uint8), src=0)
+    return tensor
+
+
+def _receive() -> tuple[str, dict[str, Tensor], dict[str, Any]]:
+    header = _broadcast(torch.empty(int(_broadcast(torch.tensor(0))), dtype=torch.uint8))
+    action, listed, facts = json.loads(header.numpy().tobytes())
+    empty = {name: torch.empty(size, dtype=getattr(torch, dtype)) for name, (dtype, size) in listed.items()}
+    return action, {name: _broadcast(one) for name, one in empty.items()}, facts
+
+
+def _tensors(batch: Batch) -> dict[str, Tensor]:
+    return {name: torch.from_numpy(array) for name, array in vars(batch).items()}
 
 
 class Leader(Learner):
     """Rank 0's learner, which has every other rank do as it does. Alone, it is a plain learner."""
 
-    def __init__(self, shape: Shape, settings: Settings, plan: Plan, base: Path | None = None) -> None:
+    def __init__(
+        self, shape: Shape, settings: Settings, plan: Plan, base: Path | None = None, levels: Mapping[str, int] = LEVELS
+    ) -> None:
         if settings.batch < ranks():
             raise UserError(f"batch={settings.batch} cannot be shared among {ranks()} devices; raise it.")
-        _share("build", shape, settings, plan, base)
-        super().__init__(shape, settings, plan, base)
+        described = {"shape": asdict(shape), "settings": asdict(settings), "plan": asdict(plan)}
+        _send("build", **described, base=base and str(base), levels=dict(levels))
+        super().__init__(shape, settings, plan, base, levels)
 
-    def warm_start(self, vectors: torch.Tensor) -> None:
-        _share("warm_start", vectors)
+    def warm_start(self, vectors: Tensor) -> None:
+        _send("warm_start", {"vectors": vectors})
         super().warm_start(vectors)
 
     def learn(self, batch: Batch, rate: float) -> tuple[float, bool]:
-        _share("learn", batch, rate)
+        _send("learn", _tensors(batch), rate=rate)
         return super().learn(batch, rate)
 
     def assess(self, batch: Batch) -> float:
-        _share("assess", batch)
+        _send("assess", _tensors(batch))
         return super().assess(batch)
 
     def restore(self, snapshot: Snapshot) -> None:
-        _share("restore", snapshot)
+        _send("restore", snapshot.weights, state=snapshot.state)
+        _send("optimizer", snapshot.optimizer)
         super().restore(snapshot)
 
 
 def _follow() -> None:
-    while (message := _share())[0] != "leave":
-        if message[0] == "build":
-            learner = None  # frees the device before the next model arrives
-            learner = Learner(*message[1:])
+    while (message := _receive())[0] != "leave":
+        action, tensors, facts = message
+        if action == "build":
+            learner: Any = None  # frees the device before the next model arrives
+            described = Shape(**facts["shape"]), Settings(**facts["settings"]), Plan(**facts["plan"])
+            learner = Learner(*described, facts["base"] and Path(facts["base"]), facts["levels"])
+        elif action == "warm_start":
+            learner.warm_start(tensors["vectors"])
+        elif action == "restore":
+            learner.restore(Snapshot(tensors, _receive()[1], facts["state"]))
         else:
-            getattr(learner, message[0])(*message[1:])
+            batch = Batch(**{name: one.numpy() for name, one in tensors.items()})
+            {"learn": learner.learn, "assess": learner.assess}[action](batch, **facts)
 
 
 def _dismiss() -> None:
     if dist.get_rank() == 0:
-        _share("leave")
+        _send("leave")
 
 
 def _end_with(pid: int) -> None:

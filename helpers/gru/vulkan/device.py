@@ -73,16 +73,14 @@ class Gpu:
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
-        from wgpu import GPUError
+        from wgpu import GPUError, GPUOutOfMemoryError
 
         try:
             yield
-        except GPUError as error:
-            said = f"{type(error).__name__} {error}".lower()
-            if "memory" not in said and "lost" not in said:
-                raise
-            fate = "is out of memory" if "memory" in said else "was lost, perhaps to a driver's time limit"
-            raise UserError(f"{self.name} {fate}; {_SHRINK}.") from None
+        except GPUOutOfMemoryError:
+            raise UserError(f"{self.name} is out of memory; {_SHRINK}.") from None
+        except GPUError as error:  # wgpu has no class for a lost device, so its own words are passed on
+            raise UserError(f"{self.name} failed ({error}); if it ran into a driver's limit, {_SHRINK}.") from error
 
     def zeros(self, count: int, half: bool = False) -> Buffer:
         size = 4 * (-(-count // 2) if half else count)

@@ -20,7 +20,7 @@ _PROBE = [
 
 
 class VulkanLanes:
-    """The same as `gru.TorchLanes`."""
+    """The same as `gru.model.TorchLanes`."""
 
     def __init__(self, network: Network, count: int) -> None:
         if count > network.most_rows:
@@ -43,9 +43,8 @@ class VulkanLanes:
             buffer, window = self._device.zeros(lanes * times), Window(self._network, lanes, times)
             self._built[times] = buffer, list(window.forward(buffer, self._carry)), window.logits.buffer
         buffer, commands, logits = self._built[times]
-        self._device.write(
-            buffer, np.pad(ids.T, ((0, times - ids.shape[1]), (0, 0)), constant_values=PAD).astype(np.uint32)
-        )
+        padded = np.pad(ids.T, ((0, times - ids.shape[1]), (0, 0)), constant_values=PAD)
+        self._device.write(buffer, padded.astype(np.uint32))
         self._device.run(commands)
         return self._device.read(logits).reshape(times, lanes, len(SYMBOLS))[: ids.shape[1]].swapaxes(0, 1)
 
@@ -58,9 +57,8 @@ def open_lanes(shape: GruShape, weights: Weights, half: bool = False) -> Callabl
     """Put `weights` on the adapter. In fp16 they must first score a short conversation as they do in fp32."""
     lanes = partial(VulkanLanes, Network.of(shared_device(), shape, weights, half))
     if half:
-        full, rounded = (
-            Talker(shape, one).score([_PROBE])["bits_per_char"] for one in (open_lanes(shape, weights), lanes)
-        )
+        full = Talker(shape, open_lanes(shape, weights)).score([_PROBE])["bits_per_char"]
+        rounded = Talker(shape, lanes).score([_PROBE])["bits_per_char"]
         if not (gap := abs(rounded - full) * np.log(2)) <= PARITY_LOSS:
             raise UserError(f"fp16 moves this model's loss by {gap:.3g}, past the gate of {PARITY_LOSS}; use fp32.")
     return lanes

@@ -27,18 +27,14 @@ class VulkanLearner(recipe.GruLearner):
         self.device, first, half = shared_device(), first_weights(shape, settings.seed), plan.precision == "fp16"
         self._full = Network.of(self.device, shape, first, half=False)
         self._network = Network.of(self.device, shape, first, half) if half else self._full
-        self.gradients, *moments = (
-            {name: self.device.zeros(one.size) for name, one in first.items()} for _ in range(3)
-        )
-        self._moments = dict(zip(_MOMENTS, moments, strict=True))
+        self.gradients = self._zeros(first)
+        self._moments = {kind: self._zeros(first) for kind in _MOMENTS}
         self._report, self._scalars = self.device.zeros(4), self.device.zeros(4)
         self._step, self._mu_product = 0, np.float32(1)
 
-        most = min(self._network.most_rows // settings.context, plan.micro_batch or settings.batch)
-        if not most:
-            raise UserError(
-                f"{self.device.name} takes windows of {self._network.most_rows:,} at this width; lower context."
-            )
+        most_rows = self._network.most_rows
+        if not (most := min(most_rows // settings.context, plan.micro_batch or settings.batch)):
+            raise UserError(f"{self.device.name} takes windows of {most_rows:,} at this width; lower context.")
         self._lanes = next(count for count in range(most, 0, -1) if settings.batch % count == 0)
         self._window = Window(self._network, self._lanes, settings.context, training=True, dropout=settings.dropout)
         groups, rows = range(settings.batch // self._lanes), self._lanes * settings.context
@@ -48,14 +44,15 @@ class VulkanLearner(recipe.GruLearner):
         self._storing = list(self._store()) if half else []
         self.update_commands = [*self._update(), *self._storing]
 
+    def _zeros(self, like: Weights) -> dict[str, Buffer]:
+        return {name: self.device.zeros(one.size) for name, one in like.items()}
+
     def _pass(self, group: int) -> Iterator[Command]:
-        ids, carry = self._ids[group], self._carries[group]
+        ids, targets, carry = self._ids[group], self._targets[group], self._carries[group]
         if not self.settings.carry:
             yield Copy(None, carry, carry.size // 4)
         yield from self._window.forward(ids, carry, group)
-        yield from self._window.loss(
-            self._targets[group], self._report, recipe.SMOOTHING, 1 / self.settings.step_tokens
-        )
+        yield from self._window.loss(targets, self._report, recipe.SMOOTHING, 1 / self.settings.step_tokens)
         yield from self._window.backward(ids, self.gradients, group)
 
     def _update(self) -> Iterator[Command]:
@@ -68,9 +65,8 @@ class VulkanLearner(recipe.GruLearner):
             rows, width = size if len(size) == 2 else (1, *size)
             weight, moments = self._full.weights[name], (moment[name] for moment in self._moments.values())
             sizes = width, recipe.WEIGHT_DECAY * (len(size) == 2), *recipe.BETAS, recipe.EPSILON
-            yield dispatch(
-                "nadam", sizes, (self._scalars, self._report, weight, self.gradients[name], *moments), (width, rows)
-            )
+            buffers = self._scalars, self._report, weight, self.gradients[name], *moments
+            yield dispatch("nadam", sizes, buffers, (width, rows))
             if name in recipe.ROW_NORMS:
                 yield dispatch("max_norm", (width, rows, recipe.ROW_NORMS[name]), (weight,), (rows, 1))
 
