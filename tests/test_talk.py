@@ -26,6 +26,12 @@ def talker():
     return load_dialogue()
 
 
+def test_a_numpy_integer_is_the_same_seed(talker):
+    for seed in (3, -3):
+        assert talker.conversation(np.int64(seed)).reply("A") == talker.conversation(seed).reply("A")
+        assert talker.reply_all([[]], "A", np.int64(seed)) == talker.reply_all([[]], "A", seed)
+
+
 def test_the_score_of_a_batch_is_that_of_each_conversation_read_whole(regdial):
     model, nats, hits = Gru(*load_gru(find_gru("dialogue"))), [], []
     for ids in (torch.tensor(encode(talk), dtype=torch.long) for talk in TALKS):

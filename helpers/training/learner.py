@@ -32,7 +32,7 @@ class Learner:
     def __init__(
         self, shape: Shape, settings: Settings, plan: Plan, base: Path | None = None, levels: Mapping[str, int] = LEVELS
     ) -> None:
-        """With `base`, the folder of a pretrained Llama, it trains adapters on that one, for dials of these `levels`."""
+        """With `base`, a pretrained Llama's folder, it trains adapters on that one, for dials of these `levels`."""
         devices.set_deterministic(settings.deterministic)
         self.plan, self.device, self._levels = plan, devices.choose(settings), levels
         self.model = self.build(shape, settings, base).to(self.device.torch)
