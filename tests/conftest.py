@@ -1,3 +1,4 @@
+import io
 import os
 import subprocess
 import sys
@@ -6,6 +7,8 @@ from pathlib import Path
 import pytest
 from filelock import FileLock
 from hatchling.builders.wheel import WheelBuilder
+
+from helpers.cli import main
 
 
 @pytest.fixture(scope="session")
@@ -21,6 +24,21 @@ def regdial():
             cwd=cwd,
             env=os.environ | (env or {}),
         )
+
+    return call
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    """Like `regdial`, but in this process, which saves seconds of imports."""
+
+    def call(*args, stdin="", cwd=None):
+        capsys.readouterr()
+        with monkeypatch.context() as patch:
+            patch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin.encode()), encoding="utf-8"))
+            patch.chdir(cwd or ".")
+            code = main([str(word) for word in args])
+        return subprocess.CompletedProcess(args, code, *capsys.readouterr())
 
     return call
 

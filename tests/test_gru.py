@@ -116,21 +116,22 @@ def test_a_run_stopped_mid_epoch_ends_on_the_same_bits_with_carry_and_metrics(tm
     assert_resumes_exactly(tmp_path, **overrides)
 
 
-def test_a_run_killed_in_the_relay_ends_on_the_same_weights(regdial, tmp_path):
+@pytest.mark.slow
+def test_a_run_killed_in_the_relay_ends_on_the_same_weights(regdial, command, tmp_path):
     store, options = ["--store", tmp_path / "store"], ["--set", "steps=150", "checkpoint_seconds=0.2"]
-    started = regdial("relay", "start", *store, "--profile", "dialogue-smoke", "--out", tmp_path / "run", *options)
+    started = command("relay", "start", *store, "--profile", "dialogue-smoke", "--out", tmp_path / "run", *options)
     assert started.returncode == 0, started.stderr
-    command = [sys.executable, "-m", "helpers", "relay", "work", *map(str, store)]
-    with subprocess.Popen(command, env=os.environ | ONE_THREAD) as session:
-        while not json.loads(regdial("relay", "status", *store, "--json").stdout)["step"]:
+    work = [sys.executable, "-m", "helpers", "relay", "work", *map(str, store)]
+    with subprocess.Popen(work, env=os.environ | ONE_THREAD) as session:
+        while not json.loads(command("relay", "status", *store, "--json").stdout)["step"]:
             assert session.poll() is None
             time.sleep(0.05)
         session.kill()
     assert regdial("relay", "work", *store, env=ONE_THREAD).returncode == 0
     assert regdial("train", tmp_path / "run", env=ONE_THREAD).returncode == 0
-    status = json.loads(regdial("relay", "status", *store, "--json").stdout)
+    status = json.loads(command("relay", "status", *store, "--json").stdout)
     assert status["weights_sha256"] == sha256(tmp_path / "run/checkpoints/step_00000150/weights.safetensors")
-    assert regdial("relay", "fetch", *store, "--out", tmp_path / "home").returncode == 0
+    assert command("relay", "fetch", *store, "--out", tmp_path / "home").returncode == 0
     ours, theirs = (read_json(tmp_path / name / "results/training.json") for name in ("home", "run"))
     assert ours["running"] == theirs["running"] and ours["history"] == theirs["history"]
 
@@ -164,15 +165,16 @@ def test_an_option_that_fails_its_gate_is_refused(tmp_path, monkeypatch):
         train(prepared(tmp_path, int8="backward"))
 
 
-def test_notebook_12_goes_from_a_users_log_to_a_model_that_chats(regdial, tmp_path):
+@pytest.mark.slow
+def test_notebook_12_goes_from_a_users_log_to_a_model_that_chats(command, tmp_path):
     from helpers.corpus.conversations import SAMPLE
 
     log = [f"1/2/24, 9:15 - {line}" for line in SAMPLE.read_text(encoding="utf-8").split("\n") if line]
     (tmp_path / "chat.txt").write_text("\n".join(log), encoding="utf-8")
-    done = regdial("run", "--profile", "smoke", "--only", "12", "--data", "chat.txt", "--out", "mine", cwd=tmp_path)
+    done = command("run", "--profile", "smoke", "--only", "12", "--data", "chat.txt", "--out", "mine", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     assert (
         read_json(tmp_path / "mine/dialogue/results/dialogue.json")["sources"]["log 1"]["bits_per_char"]["mean"] < 4.2
     )
-    assert len(regdial("chat", "--model", tmp_path / "mine/dialogue", stdin="hello\nwell?\n").stdout.splitlines()) == 2
-    assert regdial("figures", tmp_path / "mine/dialogue").stdout.count(".png") == 2
+    assert len(command("chat", "--model", tmp_path / "mine/dialogue", stdin="hello\nwell?\n").stdout.splitlines()) == 2
+    assert command("figures", tmp_path / "mine/dialogue").stdout.count(".png") == 2

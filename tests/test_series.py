@@ -48,10 +48,10 @@ def test_every_notebook_draws_a_picture_and_says_what_it_wrote(smoke):
         assert str(smoke.parents[2]) not in text  # which holds the run and the installed package
 
 
-def test_a_second_call_runs_nothing_and_a_lost_output_only_its_stage(copy, regdial):
-    assert ran(regdial("run", "--profile", "smoke", "--out", copy)) == []
+def test_a_second_call_runs_nothing_and_a_lost_output_only_its_stage(copy, command):
+    assert ran(command("run", "--profile", "smoke", "--out", copy)) == []
     (copy / "shards/ramp_0000.bin").unlink()
-    assert ran(regdial("run", "--profile", "smoke", "--out", copy)) == ["04"]
+    assert ran(command("run", "--profile", "smoke", "--out", copy)) == ["04"]
 
 
 def test_a_changed_setting_outdates_its_stage_and_all_that_follows(copy):
@@ -98,8 +98,8 @@ def test_three_kills_one_while_saving_end_on_the_same_weights(smoke, copy):
     assert sha256(copy / "model/model.safetensors") == sha256(smoke / "model/model.safetensors"), steps
 
 
-def test_notebook_06_starts_torchrun_for_two_devices(copy, regdial):
-    assert ran(regdial("run", "--out", copy, "--only", "06", "--set", "ranks=2", "steps=12")) == ["06"]
+def test_notebook_06_starts_torchrun_for_two_devices(copy, command):
+    assert ran(command("run", "--out", copy, "--only", "06", "--set", "ranks=2", "steps=12")) == ["06"]
     assert Run.open(out=copy).result("training")["plan"]["hardware"].startswith("2 x")
     assert len(list(copy.glob("superseded/*/model/model.safetensors"))) == 1
 
@@ -122,10 +122,10 @@ def test_the_cards_snippet_runs_as_printed_and_gives_our_logits(smoke, monkeypat
     assert (names["model"](ids).logits - writer.model.cpu().logits(ids)).abs().max() < 1e-4
 
 
-def test_say_writes_a_json_line_for_each_request_in_order(smoke, regdial):
+def test_say_writes_a_json_line_for_each_request_in_order(smoke, command):
     requests = '\ufeff{"slang": 2}\r\n\r\n{"formal": 3, "emoji": null}\r\n'
     options = ("--requests", "-", "--emoji", 3, "-n", 2, "--seed", 1, "--json", "--model", smoke)
-    done = regdial("say", "so", *options, stdin=requests)
+    done = command("say", "so", *options, stdin=requests)
     lines = [json.loads(line) for line in done.stdout.splitlines()]
     assert [line["request"] for line in lines] == [{"slang": 2, "emoji": 3}] * 2 + [{"formal": 3}] * 2
     writer = load(smoke / "export")

@@ -32,14 +32,14 @@ def test_a_numpy_integer_is_the_same_seed(talker):
         assert talker.reply_all([[]], "A", np.int64(seed)) == talker.reply_all([[]], "A", seed)
 
 
-def test_the_score_of_a_batch_is_that_of_each_conversation_read_whole(regdial):
+def test_the_score_of_a_batch_is_that_of_each_conversation_read_whole(command):
     model, nats, hits = Gru(*load_gru(find_gru("dialogue"))), [], []
     for ids in (torch.tensor(encode(talk), dtype=torch.long) for talk in TALKS):
         logits = model(ids[:-1, None], torch.zeros(3, 1, model.shape.width))[0][:, 0]
         nats += F.cross_entropy(logits, ids[1:], reduction="none").tolist()
         hits += (logits.topk(5).indices == ids[1:, None]).tolist()
     lines = "\n".join(json.dumps({"turns": [turn._asdict() for turn in talk]}) for talk in TALKS)
-    scores = json.loads(regdial("score", "-", "--model", "dialogue", "--json", stdin=lines).stdout)
+    scores = json.loads(command("score", "-", "--model", "dialogue", "--json", stdin=lines).stdout)
     expected = {"bits_per_char": np.mean(nats) / np.log(2), "top1": np.mean(hits, 0)[0], "top5": np.mean(hits, 0).sum()}
     assert scores == pytest.approx(expected, abs=1e-5) and scores["bits_per_char"] < 3
 
@@ -76,9 +76,9 @@ def test_saving_overwrites_nothing_but_a_saved_conversation(talker, tmp_path):
     assert (tmp_path / "notes.txt").read_text(encoding="utf-8") == "mine"
 
 
-def test_chat_with_a_state_file_equals_one_unbroken_chat(regdial, tmp_path):
+def test_chat_with_a_state_file_equals_one_unbroken_chat(command, tmp_path):
     def chat(typed, *options):
-        return regdial("chat", "--seed", 3, *options, stdin=typed).stdout
+        return command("chat", "--seed", 3, *options, stdin=typed).stdout
 
     parts = [
         chat(typed, "--state", tmp_path / "state") for typed in ("Hi there 👋\n", "\nDo you cook?\n/quit\nunread\n")
@@ -95,7 +95,7 @@ def test_a_megabyte_turn_is_refused_and_leaves_the_conversation_as_it_was(talker
 
 
 @pytest.mark.parametrize(
-    ("command", "said"),
+    ("words", "said"),
     [
         ("score -", "no turn to score"),
         ("score - --model reference", "not a dialogue GRU"),
@@ -106,7 +106,7 @@ def test_a_megabyte_turn_is_refused_and_leaves_the_conversation_as_it_was(talker
         ("run --profile dialogue-smoke --only 07", "no part in a dialogue run"),
     ],
 )
-def test_a_mistake_gets_one_line(regdial, tmp_path, command, said):
+def test_a_mistake_gets_one_line(command, tmp_path, words, said):
     (tmp_path / "empty.txt").touch()
-    done = regdial(*command.split(), stdin="", cwd=tmp_path)
+    done = command(*words.split(), stdin="", cwd=tmp_path)
     assert (done.returncode, done.stderr.count("\n")) == (2, 1) and said in done.stderr, done.stderr

@@ -119,6 +119,7 @@ def test_a_step_that_overflows_is_skipped():
     assert not learner.learn(random_batch(AWKWARD), 1e-3)[1]
 
 
+@pytest.mark.slow
 def test_one_step_runs_at_the_published_width():
     settings = replace(PROFILES["dialogue-76m"], batch=2, context=2, accumulation=1, dropout=False, device="cpu")
     theirs, ours = both(settings)
@@ -129,10 +130,12 @@ def test_one_step_runs_at_the_published_width():
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
+@pytest.mark.slow
 def test_resume_is_bit_exact(tmp_path, precision):
     assert_resumes_exactly(tmp_path, backend="vulkan", precision=precision, width=16, layers=2)
 
 
+@pytest.mark.slow
 def test_a_run_moves_between_torch_and_vulkan(tmp_path):
     options = {"steps": 15, "dropout": False, "learning_rate": 1e-3}
     train(straight := prepared(tmp_path / "torch", **options))
@@ -141,7 +144,8 @@ def test_a_run_moves_between_torch_and_vulkan(tmp_path):
     assert_close(*({name: one.numpy() for name, one in last_checkpoint(run)[0].items()} for run in (straight, moved)))
 
 
-def test_chat_and_score_on_vulkan_never_load_torch(regdial, tmp_path):
+@pytest.mark.slow
+def test_chat_and_score_on_vulkan_never_load_torch(command, tmp_path):
     (tmp_path / "talk.txt").write_text("A: Do you like dogs?\nB: Yes, I have two.\n", encoding="utf-8")
     script = (
         "import sys, helpers.cli as c; "
@@ -152,9 +156,9 @@ def test_chat_and_score_on_vulkan_never_load_torch(regdial, tmp_path):
     assert (done.returncode, done.stderr) == (0, "")
     scores, reply = done.stdout.splitlines()
     assert json.loads(scores) == pytest.approx(
-        json.loads(regdial("score", tmp_path / "talk.txt", "--json").stdout), abs=1e-4
+        json.loads(command("score", tmp_path / "talk.txt", "--json").stdout), abs=1e-4
     )
-    assert reply == regdial("chat", "--seed", 0, stdin="hello\n").stdout.strip()
+    assert reply == command("chat", "--seed", 0, stdin="hello\n").stdout.strip()
 
 
 def test_fp16_weights_that_change_the_loss_are_refused():
@@ -175,8 +179,9 @@ def test_no_adapter_and_too_large_a_model_say_what_to_do(regdial, device):
         gru_learner(replace(AWKWARD, backend="vulkan", context=10_000))
 
 
-def test_notebook_13_trains_200_steps_to_torchs_loss(regdial, tmp_path):
-    done = regdial("run", "--only", "13", "--out", tmp_path)
+@pytest.mark.slow
+def test_notebook_13_trains_200_steps_to_torchs_loss(command, tmp_path):
+    done = command("run", "--only", "13", "--out", tmp_path)
     assert done.returncode == 0, done.stderr
     losses = read_json(tmp_path / "results/vulkan.json")["losses"]
     assert losses["vulkan"] == pytest.approx(losses["torch"], abs=0.005) and losses["vulkan"] < 3

@@ -24,9 +24,8 @@ class Network(NamedTuple):
     @classmethod
     def of(cls, device: Gpu, shape: GruShape, weights: Weights, half: bool) -> "Network":
         kinds = {name: np.float16 if half and one.ndim == 2 else np.float32 for name, one in weights.items()}
-        return cls(
-            device, shape, {name: device.holding(one.astype(kinds[name])) for name, one in weights.items()}, half
-        )
+        buffers = {name: device.holding(one.astype(kinds[name])) for name, one in weights.items()}
+        return cls(device, shape, buffers, half)
 
     def matrix(self, name: str) -> Matrix:
         rows, columns = self.shape.tensors[name]
