@@ -95,7 +95,7 @@ def read(selection: Selection, run: Run, tally: Counter[str]) -> dict[str, list[
 
 
 def _selection(run: Run) -> Selection:
-    if not run.settings.dialogue:
+    if not run.track.reads_conversations:
         return chats_of(run)
     return Selection(run.data, "dialogue", run.settings.sources, run.column, run.settings.documents)
 

@@ -3,9 +3,10 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
 import numpy as np
+
+from ..reading.records import Turn
 
 PAD, BOS, EOS, UNK = range(4)
 CHARACTERS = "".join(map(chr, range(32, 127))) + "\n"
@@ -21,11 +22,6 @@ _SPELLINGS = str.maketrans(
     | {"ß": "ss", "æ": "ae", "Æ": "AE", "œ": "oe", "Œ": "OE", "þ": "th", "¿": "", "¡": "", "£": "GBP", "€": "EUR"}
 )
 _UNSEEN = re.compile("[\u0300-\u036f\u200d\ufe00-\ufe0f\U0001f3fb-\U0001f3ff]")  # accents, and the glue within an emoji
-
-
-class Turn(NamedTuple):
-    speaker: str
-    text: str
 
 
 def transliterate(text: str) -> str:

@@ -3,20 +3,19 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import groupby, islice
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from ..corpus.filters import unsafe_rows
 from ..corpus.repair import repair
 from ..corpus.scrubbing import PLACEHOLDERS, scrub
+from ..corpus.turns import merged, wanted_turns
 from ..errors import UserError
-from ..reading.chat_logs import Conversation
-from ..reading.records import is_bot
+from ..reading.records import Conversation, Turn
 from ..run.settings import Settings
-from .alphabet import LOST, SLOTS, Turn, encode, transliterate
+from .alphabet import LOST, SLOTS, encode, transliterate
 
 MIN_CHARS = 5000  # the least to train on
 LONGEST_TURN = 20_000  # characters that `score` and `chat` take in one turn
@@ -25,9 +24,6 @@ _LEAST_PIECES = 30  # a long log is cut into at least this many, so that some ca
 _WORDS = dict(zip(PLACEHOLDERS, ("someone", "website", "email", "number", "address", "number"), strict=True))
 _MARKUP = r"</?(?:a|b|i|u|p|em|strong|span|div|font|code|img)(?: [^<>]*)?/?>|\[/?(?:b|i|u|url|quote|img)(?:=[^\]]*)?\]"
 _LOOP = re.compile(r"(\D{1,20}?)\1{4,}", re.DOTALL)  # not digits: 1000000 is a number
-_NOT_SPEECH = ("system", "developer", "tool", "function")
-_FULL_NAME = re.compile(r"[^\W\da-z][^\W\d]+(?:[ -][^\W\da-z][^\W\d]+)+")
-_ADDRESS = re.compile(r"@?([^\s:,]{2,40})[:,] +(?=\S)")
 
 
 class Record(NamedTuple):
@@ -40,9 +36,8 @@ class Record(NamedTuple):
 
 def tidy(conversations: Sequence[Conversation], tally: Counter[str]) -> list[Conversation]:
     """Normalise and scrub each turn. One with nothing left is dropped."""
-    texts = pl.Series(
-        [turn.text.encode(errors="replace").decode() for turns in conversations for turn in turns], dtype=pl.String
-    )
+    valid = [turn.text.encode(errors="replace").decode() for turns in conversations for turn in turns]
+    texts = pl.Series(valid, dtype=pl.String)
     steps = {
         "entities, spacing or control characters mended": repair,
         "markup removed": lambda texts: texts.str.replace_all(_MARKUP, "").str.strip_chars(),
@@ -59,52 +54,6 @@ def tidy(conversations: Sequence[Conversation], tally: Counter[str]) -> list[Con
         [Turn(turn.speaker, text) for turn, text in zip(turns, islice(said, len(turns)), strict=True) if text]
         for turns in conversations
     ]
-
-
-def wanted_turns(conversations: Sequence[Conversation], settings: Settings, tally: Counter[str]) -> list[Conversation]:
-    """Without system prompts, bots, and turns that are too long or unsafe; and without the speakers' names."""
-    texts = [
-        turn.text[: settings.max_chars].encode(errors="replace").decode() for turns in conversations for turn in turns
-    ]
-    checked = settings.safety and texts
-    unsafe = iter(unsafe_rows(pl.Series(texts), settings.profanity) if checked else [False] * len(texts))
-    kept: list[Conversation] = []
-    for turns in conversations:
-        speakers = {turn.speaker for turn in turns if turn.speaker.lower() not in _NOT_SPEECH}
-        names = {name.casefold() for speaker in speakers for name in (speaker, *speaker.split()[:1])}
-        full = sorted(filter(_FULL_NAME.fullmatch, speakers), key=len, reverse=True)
-        mention = re.compile(rf"@?\b(?:{'|'.join(map(re.escape, full))})\b") if full else None
-        kept.append([])
-        for (speaker, text), is_unsafe in zip(turns, islice(unsafe, len(turns)), strict=True):
-            faults = {
-                "system prompt": speaker not in speakers,
-                "bot": len(speakers) > 2 and is_bot(speaker[:100]),  # one of two speakers is the point of the log
-                "too long": len(text) > settings.max_chars,
-                "unsafe": is_unsafe,
-            }
-            if fault := next((name for name, found in faults.items() if found), None):
-                tally[f"turn dropped: {fault}"] += 1
-                continue
-            if (address := _ADDRESS.match(text)) and address[1].casefold() in names:
-                tally["turn: opening name removed"] += 1
-                text = text[address.end() :]
-            if mention and mention.search(text):
-                tally["turn: a speaker's full name hidden"] += 1
-                text = mention.sub("someone", text)
-            kept[-1].append(Turn(speaker, text))
-    return kept
-
-
-def merged(turns: Conversation, tally: Counter[str]) -> Conversation:
-    """One speaker's messages in a row are one turn, a line each; one that only repeats the last is dropped."""
-    joined = []
-    for speaker, own in groupby(turns, lambda turn: turn.speaker):
-        texts = [turn.text for turn in own]
-        distinct = [text for text, _ in groupby(texts)]
-        tally["turn dropped: said twice"] += len(texts) - len(distinct)
-        tally["turn: merged into the one before"] += len(distinct) - 1
-        joined.append(Turn(speaker, "\n".join(distinct)))
-    return joined
 
 
 def _size(turns: Iterable[Turn]) -> int:

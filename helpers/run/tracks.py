@@ -95,7 +95,7 @@ LLAMA = TrackSpec(
     settings=_names(Corpus, Annotation, Tokens, Size, Loop, Machine, Evaluation) | {"chats"},
     check=_check_llama,
     stages=STAGES,
-    code={"trainer": "training.llama_track:LlamaTrack", "shape": "llama.model:Shape.of"},
+    code={"trainer": "training.llama_track:LlamaTrack", "shape": "llama.config:Shape.of"},
     hint="regdial say --model {folder} --emoji 2 --formal 0",
 )
 TUNING = replace(

@@ -16,7 +16,8 @@ from torch.nn.parallel import DistributedDataParallel
 from ..dials.register import LEVELS
 from ..errors import notice
 from ..llama.adapters import adapt
-from ..llama.model import Llama, Shape
+from ..llama.config import Shape
+from ..llama.model import Llama
 from ..run.settings import Settings
 from ..tokens.loader import Batch
 from . import devices, optimizers

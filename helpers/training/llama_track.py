@@ -7,9 +7,9 @@ from typing import Any
 
 from ..files import read_json
 from ..llama.adapters import Adapted, tuned_shape
+from ..llama.config import Shape
 from ..llama.finding import find_llama
 from ..llama.folder import read_shape, save_model
-from ..llama.model import Shape
 from ..run.folder import Run
 from ..tokens.loader import Loader
 from ..tokens.tokenizer import Tokenizer

@@ -7,8 +7,8 @@ import psutil
 import torch
 
 from ..errors import UserError
+from ..llama.config import Shape
 from ..llama.loss import slice_rows
-from ..llama.model import Shape
 from ..run.settings import Settings
 from .devices import DTYPES, Device
 

@@ -24,7 +24,7 @@ from torch import Tensor
 
 from ..dials.register import LEVELS
 from ..errors import UserError
-from ..llama.model import Shape
+from ..llama.config import Shape
 from ..run.settings import Settings
 from ..tokens.loader import Batch
 from .checkpoints import Snapshot

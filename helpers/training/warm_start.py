@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..llama.model import Shape
+from ..llama.config import Shape
 from ..tokens.loader import NO_TARGET, Loader
 
 COUNTED_TOKENS = 4_000_000
