@@ -1,6 +1,6 @@
-"""Measurements of the dialogue GRU: held-out figures by source, speed against a bare GRU, and memory."""
+"""Measurements of the dialogue GRU: held-out figures beside two baselines, speed on each back end, and memory."""
 
-import os
+import lzma
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -17,12 +17,75 @@ from ..gru.preparation import Record
 from ..gru.recipe import GruLearner
 from ..gru.talk import Talker
 from ..gru.track import gru_learner
+from ..gru.vulkan.device import Buffer, Dispatch, shared_device
+from ..gru.vulkan.products import TILES, Matrix, product
 from ..run.settings import Settings
 from ..tokens.loader import Batch
 from ..training import devices
-from .baselines import Ngram, xz_bits
 from .metrics import ratio
 from .speed import in_turns
+
+_SIZE = len(SYMBOLS)
+_MOST_CHARS = 30_000_000  # of training text; the n-gram's tables are sorted in memory
+
+
+def _joined(conversations: Sequence[np.ndarray]) -> np.ndarray:
+    return np.concatenate(conversations[:: -(-sum(map(len, conversations)) // _MOST_CHARS)])
+
+
+def xz_bits(training: Sequence[np.ndarray], tests: dict[str, list[np.ndarray]]) -> dict[str, float]:
+    """Bits per character: by how much each test makes the training text's archive grow."""
+    known = _joined(training).tobytes()
+    filters = [{"id": lzma.FILTER_LZMA2, "preset": 9, "dict_size": 2 * len(known) + 2**20, "pb": 0}]
+
+    def size(text: bytes) -> int:
+        return len(lzma.compress(text, lzma.FORMAT_RAW, filters=filters))
+
+    alone = size(known)
+    return {
+        name: 8 * (size(known + np.concatenate(test).tobytes()) - alone) / sum(len(ids) - 1 for ids in test)
+        for name, test in tests.items()
+    }
+
+
+def _grams(ids: np.ndarray, order: int) -> np.ndarray:
+    """Each symbol with those before it, as one number. The first are filled up with PAD."""
+    return np.convolve(ids, _SIZE ** np.arange(order, dtype=np.int64))[: len(ids)]
+
+
+def _look_up(keys: np.ndarray, values: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    places = keys.searchsorted(wanted).clip(max=len(keys) - 1)
+    return np.where(keys[places] == wanted, values[places], 0)
+
+
+class Ngram:
+    """Interpolated Kneser-Ney, with a discount for counts of one, two and more, each estimated from the counts."""
+
+    def __init__(self, training: Sequence[np.ndarray], order: int = 6) -> None:
+        self._tables, grams = [], _grams(_joined(training), order)
+        for length in range(order, 0, -1):
+            keys, counts = np.unique(grams, return_counts=True)
+            n = np.maximum(np.bincount(counts.clip(max=5), minlength=6), 1)
+            guesses = [k - (k + 1) * n[1] / (n[1] + 2 * n[2]) * n[k + 1] / n[k] for k in (1, 2, 3)]
+            discounts = np.clip(guesses, 0.1, (0.9, 1.9, 2.9))[counts.clip(max=3) - 1]
+            contexts, owner = np.unique(keys // _SIZE, return_inverse=True)
+            totals = np.bincount(owner, counts)
+            kept, freed = (counts - discounts) / totals[owner], np.bincount(owner, discounts) / totals
+            self._tables.append((length, keys, kept, contexts, freed))
+            grams = keys % _SIZE ** (length - 1)  # a shorter gram counts once for each symbol that it has followed
+
+    def chances(self, ids: np.ndarray) -> np.ndarray:
+        """Of each symbol, given those before it."""
+        chances = np.full(len(ids), 1 / _SIZE)
+        for length, keys, kept, contexts, freed in reversed(self._tables):
+            grams = _grams(ids, length)
+            weight = _look_up(contexts, freed, grams // _SIZE)
+            chances = np.where(weight > 0, _look_up(keys, kept, grams) + weight * chances, chances)
+        return chances
+
+    def bits(self, conversation: np.ndarray) -> float:
+        """For all after BOS."""
+        return float(-np.log2(self.chances(conversation)[1:]).sum())
 
 
 def _before_last(ids: np.ndarray) -> int:
@@ -58,9 +121,7 @@ def by_source(talker: Talker, records: Sequence[Record]) -> dict[str, dict[str, 
 
 
 def random_batch(settings: Settings) -> Batch:
-    ids = np.random.RandomState(0).randint(
-        1, len(SYMBOLS), (settings.batch, settings.step_tokens // settings.batch + 1)
-    )
+    ids = np.random.RandomState(0).randint(1, _SIZE, (settings.batch, settings.step_tokens // settings.batch + 1))
     return Batch(ids[:, :-1], ids[:, 1:], ids[:, :-1] == 1)
 
 
@@ -85,9 +146,7 @@ def step_speeds(learners: dict[str, GruLearner], rounds: int, bare: bool = False
     """Characters a second, with the learners taking turns. They must have one size of step."""
     first = next(iter(learners.values()))
     batch = random_batch(first.settings)
-    calls: dict[str, Any] = {
-        name: partial(lambda one, _: one.learn(batch, 1e-4), one) for name, one in learners.items()
-    }
+    calls: dict = {name: partial(lambda one, _: one.learn(batch, 1e-4), one) for name, one in learners.items()}
     calls |= {"bare": _bare_step(first.settings, first.plan.precision)} if bare else {}
     return {name: first.settings.step_tokens / seconds for name, seconds in in_turns(calls, rounds).items()}
 
@@ -118,9 +177,33 @@ def int8_costs(settings: Settings, options: Sequence[str], rounds: int) -> dict[
 
 def memory_while_talking(talker: Talker, chars: int) -> list[tuple[int, float]]:
     """The characters written so far and this process's megabytes, ten times over one unbroken conversation."""
-    talk, process, written, turn, points = talker.conversation(0), psutil.Process(os.getpid()), 0, 0, []
+    talk, process, written, turn, points = talker.conversation(0), psutil.Process(), 0, 0, []
     for mark in np.linspace(0, chars, 11)[1:]:
         while written < mark:
             written, turn = written + len(talk.reply("ab"[turn % 2])) + 1, turn + 1
         points.append((written, process.memory_info().rss / 1e6))
     return points
+
+
+def _finish(command: Dispatch, result: Buffer, _: int) -> None:
+    shared_device().run([command])
+    shared_device().read(result)  # which waits for the work
+
+
+def vulkan_speeds(settings: Settings, rounds: int) -> dict[str, Any]:
+    """Our product against a naive shader, at the three shapes that a step spends its time in; then the whole step."""
+    device, rows, width = shared_device(), settings.batch * settings.context, settings.width
+
+    def drawn(*size: int) -> Matrix:
+        return Matrix(device.holding(np.random.RandomState(0).randn(*size).astype(np.float32)), size[0], size[1])
+
+    x, weight, by_gates = drawn(rows, width), drawn(3 * width, width), drawn(rows, 3 * width)
+    shapes = {"a window's inputs": (x, weight.T), "one time step": (x.part(0, settings.batch), weight.T)}
+    products = []
+    for name, (a, b) in (shapes | {"a weight's gradient": (by_gates.T, x)}).items():
+        c = device.zeros(a.rows * b.columns)
+        seconds = in_turns({one: partial(_finish, product(device, a, b, c, kernel=one), c) for one in TILES}, rounds)
+        products.append({"name": name} | {one: 2 * a.rows * a.columns * b.columns / seconds[one] for one in TILES})
+    learners = {backend: gru_learner(replace(settings, backend=backend)) for backend in ("torch", "vulkan")}
+    facts = {"adapter": device.name, "software": device.software, "width": width, "rows": rows}
+    return facts | {"products": products, "chars_per_second": step_speeds(learners, rounds)}

@@ -1,17 +1,15 @@
 """The published tests of a trained model, all with plain sampling. Each returns data to be stored and drawn."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
-from functools import partial
+from functools import cache, partial
 from importlib.resources import files
 from typing import Any
 
 import numpy as np
 import polars as pl
-import torch
-import torch.nn.functional as F
 
-from ..dials.register import DIALS, LEVELS, PRESETS, Register
+from ..dials import reach
+from ..dials.register import DIALS, PRESETS, Register
 from ..errors import UserError
 from ..writing.sampling import PLAIN_TOKENS
 from ..writing.writer import Writer
@@ -20,31 +18,35 @@ from .metrics import by_dial, floor_errors, interval, request_resamples, shuffle
 LIKELIHOOD_DOCUMENTS = 1000
 
 
-def registers_of(documents: pl.DataFrame) -> list[Register]:
-    return [Register(*levels) for levels in documents.select(DIALS).rows()]
+def shipped_rows(name: str) -> list[list[str]]:
+    """The rows under the header of one of this package's tables."""
+    return [line.split("\t") for line in files(__package__).joinpath(name).read_text(encoding="utf-8").splitlines()[1:]]
 
 
-def _levels(frame: pl.DataFrame) -> np.ndarray:
-    return frame.select(DIALS).to_numpy().astype(int)
+def registers_of(documents: pl.DataFrame, names: Sequence[str] = DIALS) -> list[Register]:
+    return [Register.of(row) for row in documents.select(names).iter_rows(named=True)]
 
 
-@torch.inference_mode()
+def _levels(writer: Writer, frame: pl.DataFrame) -> np.ndarray:
+    return frame.select(writer.annotator.names).to_numpy().astype(int)
+
+
+def _room(writer: Writer) -> int:
+    """The tokens that fit after the longest prefix."""
+    return writer.model.shape.context - len(writer.tokenizer.prefix(reach.settings(writer.annotator.dials)[0]))
+
+
 def text_losses(writer: Writer, texts: Sequence[str], registers: Sequence[Register]) -> np.ndarray:
-    """Nats per token of each text and its end, after the prefix of its register."""
-    model, tokenizer = writer.model, writer.tokenizer
-    room = model.shape.context - len(tokenizer.prefix(PRESETS["formal"]))  # the same cut under any prefix
-    losses = []
-    for ids, register in zip(tokenizer.encode_all(texts), registers, strict=True):
-        scored = [*ids, tokenizer.end][:room]
-        whole = torch.tensor([tokenizer.prefix(register) + scored], device=model.embedding.device)
-        losses.append(F.cross_entropy(model.logits(whole[:, :-1])[0, -len(scored) :], whole[0, -len(scored) :]).item())
-    return np.array(losses)
+    """Nats per token of each text and its end, after the prefix of its register. The cut is the same under any."""
+    tokenizer, room = writer.tokenizer, _room(writer)
+    scored = [[*ids, tokenizer.end][:room] for ids in tokenizer.encode_all(texts)]
+    return writer.nats(list(zip(map(tokenizer.prefix, registers), scored, strict=True))) / list(map(len, scored))
 
 
 def likelihood(writer: Writer, held_out: pl.DataFrame, seed: int) -> dict[str, Any]:
     """Held-out text under its own prefix, another document's, and none, paired by document."""
     documents = held_out[np.random.RandomState(seed).permutation(len(held_out))[:LIKELIHOOD_DOCUMENTS]]
-    texts, true = documents["text"].to_list(), registers_of(documents)
+    texts, true = documents["text"].to_list(), writer.annotator.registers(documents)
     prefixes = {"true": true, "shuffled": true[1:] + true[:1], "none": [Register()] * len(true)}
     losses = {name: text_losses(writer, texts, registers) for name, registers in prefixes.items()}
     differs = np.array([own != other for own, other in zip(true, prefixes["shuffled"], strict=True)])
@@ -58,12 +60,12 @@ def likelihood(writer: Writer, held_out: pl.DataFrame, seed: int) -> dict[str, A
     }
 
 
-def draw_requests(held_out: pl.DataFrame, count: int, seed: int) -> pl.DataFrame:
-    """`count` held-out documents, equally many of each slang level there is. A thin level repeats its documents."""
+def draw_requests(held_out: pl.DataFrame, count: int, seed: int, dial: str = "slang") -> pl.DataFrame:
+    """`count` held-out documents, equally many of each level of `dial`. A thin level repeats its documents."""
     if len(held_out) < 2:
         raise UserError("fewer than two documents are held out; add text or raise held_out.")
-    random, slang = np.random.RandomState(seed), held_out["slang"].to_numpy()
-    pools = [random.permutation(np.flatnonzero(slang == level)) for level in np.unique(slang)]
+    random, levels = np.random.RandomState(seed), held_out[dial].to_numpy()
+    pools = [random.permutation(np.flatnonzero(levels == level)) for level in np.unique(levels)]
     rows = [np.resize(pool, len(range(i, count, len(pools)))) for i, pool in enumerate(pools)]
     return held_out.with_row_index("document")[np.concatenate(rows)]
 
@@ -75,15 +77,16 @@ def cut_to_limit(writer: Writer, texts: Sequence[str]) -> list[str]:
 
 def generation(writer: Writer, requests: pl.DataFrame, seeds: Sequence[int]) -> dict[str, Any]:
     """Write from each request's prefix alone, and measure the distance to it, beside three yardsticks."""
-    asked, documents = _levels(requests), requests["document"].to_numpy()
-    prompts = [("", register) for register in registers_of(requests)]
-    written = [writer.annotator.annotate(writer.write_all(prompts, seed=seed, steering=None)) for seed in seeds]
-    errors = np.mean([np.abs(asked - _levels(one)) for one in written], axis=0)
-    shuffled = np.mean([shuffled_errors(asked, _levels(one), documents) for one in written], axis=0)
-    floor = np.mean([floor_errors(asked, one["tokens"].to_list()) for one in written], axis=0)
-    real = np.abs(asked - _levels(writer.annotator.annotate(cut_to_limit(writer, requests["text"].to_list()))))
-    summary = partial(by_dial, resamples=request_resamples(documents, asked[:, 0]))
-    distinct = [requests.filter(slang=level)["document"].n_unique() for level in range(LEVELS["slang"])]
+    annotator, asked, documents = writer.annotator, _levels(writer, requests), requests["document"].to_numpy()
+    prompts = [("", register) for register in annotator.registers(requests)]
+    written = [annotator.annotate(writer.write_all(prompts, seed=seed, steering=None)) for seed in seeds]
+    errors = np.mean([np.abs(asked - _levels(writer, one)) for one in written], axis=0)
+    shuffled = np.mean([shuffled_errors(asked, _levels(writer, one), documents) for one in written], axis=0)
+    floor = np.mean([floor_errors(asked, one["tokens"].to_list(), annotator.dials) for one in written], axis=0)
+    real = np.abs(asked - _levels(writer, annotator.annotate(cut_to_limit(writer, requests["text"].to_list()))))
+    strata = asked[:, 0]  # requests are drawn evenly over the first dial
+    summary = partial(by_dial, resamples=request_resamples(documents, strata), names=annotator.names)
+    distinct = [len(set(documents[strata == level])) for level in range(annotator.dials[0].levels)]
     return {
         "requests": len(requests),
         "seeds": list(seeds),
@@ -98,22 +101,25 @@ def generation(writer: Writer, requests: pl.DataFrame, seeds: Sequence[int]) -> 
 
 def sweep(writer: Writer, samples: int, seed: int) -> dict[str, list[dict[str, Any]]]:
     """Turn one dial at a time with the others at 0: the level measured at each level asked."""
+    annotator = writer.annotator
+
+    @cache  # every dial's level 0 is the same request
+    def written(register: Register) -> pl.DataFrame:
+        return annotator.annotate(writer.write_all([("", register)] * samples, seed=seed, steering=None))
 
     def point(dial: str, level: int) -> dict[str, Any]:
-        register = Register(**dict.fromkeys(DIALS, 0) | {dial: level})
-        written = writer.annotator.annotate(writer.write_all([("", register)] * samples, seed=seed, steering=None))
-        return interval(written[dial].to_numpy())
+        return interval(written(Register.of(dict.fromkeys(annotator.names, 0) | {dial: level}))[dial].to_numpy())
 
-    return {dial: [point(dial, level) for level in range(count)] for dial, count in LEVELS.items()}
+    return {dial: [point(dial, level) for level in range(count)] for dial, count in annotator.levels.items()}
 
 
-def _continue_all(writer: Writer, requests: list[tuple[str, str]], seed: int) -> list[dict[str, Any]]:
-    room = writer.model.shape.context - len(writer.tokenizer.prefix(PRESETS["formal"]))
-    requests = [request for request in requests if len(writer.tokenizer.encode(request[1])) < room]
-    texts = writer.write_all([(prompt, PRESETS[preset]) for preset, prompt in requests], seed=seed, steering=None)
+def _continue_all(writer: Writer, requests: Sequence[Sequence[str]], seed: int) -> list[dict[str, Any]]:
+    annotator = writer.annotator
+    requests = [request for request in requests if len(writer.tokenizer.encode(request[1])) < _room(writer)]
+    asked = [(prompt, annotator.narrowed(PRESETS[preset])) for preset, prompt in requests]
     return [
-        {"preset": preset, "prompt": prompt, "text": text, "levels": asdict(writer.annotator.measure(text).levels)}
-        for (preset, prompt), text in zip(requests, texts, strict=True)
+        {"preset": preset, "prompt": prompt, "text": text, "levels": dict(annotator.measure(text).levels.items())}
+        for (preset, prompt), text in zip(requests, writer.write_all(asked, seed=seed, steering=None), strict=True)
     ]
 
 
@@ -124,5 +130,4 @@ def one_message(writer: Writer, prompt: str, seed: int) -> list[dict[str, Any]]:
 
 def everyday_prompts(writer: Writer, seed: int) -> list[dict[str, Any]]:
     """Fifty model-written openings, each continued under the preset that suits it."""
-    lines = files(__package__).joinpath("prompts.tsv").read_text(encoding="utf-8").splitlines()
-    return _continue_all(writer, [(preset, prompt) for preset, prompt in (row.split("\t") for row in lines[1:])], seed)
+    return _continue_all(writer, shipped_rows("prompts.tsv"), seed)

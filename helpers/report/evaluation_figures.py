@@ -1,58 +1,48 @@
-"""Pictures of the published tests and of the export's parity."""
+"""The figures that judge a trained model: the published tests, the scorecard, replies, and runs side by side."""
 
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from ..dials.register import DIALS
 from .metrics import Interval, shown
-from .style import ACCENT, BASELINE, DIAL_COLOURS, RESULT, panels, whiskers
+from .style import ACCENT, BASELINE, RESULT, dial_colour, grouped_bars, panels, whiskers
+
+_COLOURS = {"plain": "#9ecae1", "steered": RESULT, "no prefix": "#c9c9c9", "cheat": ACCENT, "real": BASELINE}
 
 
-def _grouped_bars(axes: Any, series: dict[str, tuple[dict[str, Interval], str | None]]) -> None:
-    width, names = 0.8 / len(series), ("all", *DIALS)
-    for number, (label, (errors, colour)) in enumerate(series.items()):
-        figures, places = [errors[name] for name in names], np.arange(len(names)) + (number + 0.5) * width - 0.4
-        heights = [figure["mean"] for figure in figures]
-        bars = axes.bar(places, heights, width, yerr=whiskers(figures), color=colour, label=label, error_kw={"lw": 0.8})
-        axes.bar_label(bars, fmt="%.2f", fontsize=6.5, padding=1)
-    axes.set_xticks(range(len(names)), ["all dials", *DIALS])
-    axes.set_ylabel("levels off the request (95% interval)")
-    axes.legend(frameon=False, fontsize=9)
-
-
-def _calibration(result: dict[str, Any]) -> Figure:
-    g = result["generation"]
-    ours, chance = g["rce"]["all"]["mean"], g["shuffled"]["all"]["mean"]
-    figure, axes = panels(
-        f"Plain text lands {ours:.2f} levels from its request, and {chance:.2f} from someone else's", size=(9, 3.6)
-    )
-    series: dict = {
-        "against another document's request": (g["shuffled"], BASELINE),
-        "against its own request": (g["rce"], RESULT),
-        "real text, cut to the same limit": (g["real"], "#9ecae1"),
-        "unavoidable at the output's length": (g["floor"], ACCENT),
+def calibration(result: dict[str, Any]) -> Figure:
+    errors = result["generation"]
+    ours, chance = errors["rce"]["all"]["mean"], errors["shuffled"]["all"]["mean"]
+    title = f"Plain text lands {ours:.2f} levels from its request, and {chance:.2f} from someone else's"
+    figure, axes = panels(title, size=(9, 3.6))
+    series = {
+        "against another document's request": (errors["shuffled"].values(), BASELINE),
+        "against its own request": (errors["rce"].values(), RESULT),
+        "real text, cut to the same limit": (errors["real"].values(), "#9ecae1"),
+        "unavoidable at the output's length": (errors["floor"].values(), ACCENT),
     }
-    _grouped_bars(axes, series)
+    grouped_bars(axes, errors["rce"], series, values=True)
+    axes.set_ylabel("levels off the request (95% interval)")
     return figure
 
 
-def _sweep(result: dict[str, Any]) -> Figure:
+def sweep(result: dict[str, Any]) -> Figure:
     sweep = result["sweep"]
     rising = sum(points[-1]["low"] > points[0]["high"] for points in sweep.values())
-    figure, axes = panels(f"Turned alone, {rising} of the 5 dials clearly move the text", 5, (10, 2.7), sharey=True)
-    for panel, (dial, points) in zip(axes, sweep.items(), strict=True):
+    title = f"Turned alone, {rising} of the {len(sweep)} dials clearly move the text"
+    figure, _ = panels(title, len(sweep), (10, 2.7), sharey=True)
+    for panel, (dial, points) in zip(figure.axes, sweep.items(), strict=True):
         levels = range(len(points))
         panel.plot(levels, levels, color=BASELINE, ls=":", label="exact")
-        panel.errorbar(levels, [p["mean"] for p in points], whiskers(points), color=DIAL_COLOURS[dial], marker="o")
+        panel.errorbar(levels, [p["mean"] for p in points], whiskers(points), color=dial_colour(dial), marker="o")
         panel.set(title=dial, xticks=levels, xlabel="level asked")
-    axes[0].set_ylabel("mean level measured")
-    axes[0].legend(frameon=False, fontsize=9)
+    figure.axes[0].set_ylabel("mean level measured")
+    figure.axes[0].legend(frameon=False, fontsize=9)
     return figure
 
 
-def _likelihood(result: dict[str, Any]) -> Figure:
+def likelihood(result: dict[str, Any]) -> Figure:
     test = result["likelihood"]
     figure, axes = panels(f"Another document's prefix costs {shown(test['cost']['shuffled'])} nats a token")
     reach = max(np.percentile(np.abs(test["gains"]), 98), 0.01)
@@ -63,31 +53,95 @@ def _likelihood(result: dict[str, Any]) -> Figure:
     return figure
 
 
-def _parity(result: dict[str, Any]) -> Figure:
-    figure, axes = panels(f"transformers agrees with us to {result['largest']:.1e} on every logit", size=(8, 2.8))
-    axes.plot(np.maximum(result["by_position"], 1e-9), color=RESULT, lw=1)
-    axes.axhline(result["tolerance"], color=BASELINE, ls="--", label="the gate")
-    axes.set(yscale="log", xlabel="position in the window", ylabel="largest difference")
-    axes.legend(frameon=False)
-    return figure
-
-
-def _prefix_effect(result: dict[str, Any]) -> Figure:
-    chances = result["emoji_share"]
-    figure, axes = panels(
-        f"One prefix token takes emoji from {chances[0]:.0%} of texts to {max(chances):.0%}", size=(8, 2.6)
-    )
-    axes.bar([f"<|emoji_{level}|>" for level in range(len(chances))], chances, color=DIAL_COLOURS["emoji"])
+def prefix_effect(result: dict[str, Any]) -> Figure:
+    dial = result.get("dial", "emoji")  # release 0.1.0 stored no name
+    shares = result[f"{dial}_share"]
+    title = f"One prefix token takes {dial} from {shares[0]:.0%} of texts to {max(shares):.0%}"
+    figure, axes = panels(title, size=(8, 2.6))
+    axes.bar([f"<|{dial}_{level}|>" for level in range(len(shares))], shares, color=dial_colour(dial))
     axes.axhline(result["free_share"], color=BASELINE, ls="--", label="the dial left free")
-    axes.set(ylabel=f"share with an emoji, of {result['samples']}", ylim=(0, 1))
+    axes.set(ylabel=f"share above level 0, of {result['samples']}", ylim=(0, 1))
     axes.legend(frameon=False)
     return figure
 
 
-FIGURES = {
-    "calibration": ("evaluation", _calibration),
-    "sweep": ("evaluation", _sweep),
-    "likelihood": ("evaluation", _likelihood),
-    "parity": ("export", _parity),
-    "prefix_effect": ("dials", _prefix_effect),
-}
+def _bars(axes: Any, figures: dict[str, Interval], label: str, digits: int = 2) -> None:
+    values, colours = list(figures.values()), [_COLOURS.get(name, RESULT) for name in figures]
+    places = np.arange(len(figures))
+    bars = axes.barh(places, [v["mean"] for v in values], xerr=whiskers(values), color=colours, error_kw={"lw": 0.8})
+    axes.bar_label(bars, fmt=f"%.{digits}f", padding=3, fontsize=8)
+    axes.set_yticks(places, list(figures), parse_math=False)
+    axes.set_ylim(len(figures) - 0.4, -0.6)
+    axes.set_xlabel(label, fontsize=9)
+    axes.margins(x=0.2)
+
+
+def steering(result: dict[str, Any]) -> Figure:
+    plain, steered = (result["held_out"]["rows"][way]["rce"]["all"]["mean"] for way in ("plain", "steered"))
+    figure, axes = panels(f"Steering takes the error on real requests from {plain:.3f} to {steered:.3f}", 2, (9, 2.9))
+    titles = {"held_out": "requests from held-out text", "grid": "settings, drawn evenly"}
+    for panel, (name, title) in zip(axes, titles.items(), strict=True):
+        card = result[name]
+        errors = {way: row["rce"]["all"] for way, row in card["rows"].items() if way != "real"}
+        _bars(panel, errors, "RCE, in levels (95% interval)", 3)
+        panel.set_title(f"{card['requests']} {title}", fontsize=10)
+    axes[1].axvline(result["grid"]["least_rce"], color=BASELINE, ls="--", lw=1, label="least possible")
+    axes[1].legend(frameon=False, fontsize=8, loc="lower right")
+    return figure
+
+
+def quality(result: dict[str, Any]) -> Figure:
+    rows = result["held_out"]["rows"]
+    labels = {
+        "repetition": "share of word pairs repeated",
+        "diversity": "share of word pairs distinct",
+        "copying": "share of texts that copy",
+        "perplexity": "perplexity, outside model",
+    }
+    labels = {name: label for name, label in labels.items() if rows["real"][name]}
+    title = f"What gives the cheat away: {', '.join(rows['cheat']['warnings']) or 'nothing'}"
+    figure, axes = panels(title, len(labels), (10, 2.6), sharey=True)
+    for panel, (name, label) in zip(axes, labels.items(), strict=True):
+        _bars(panel, {way: row[name] for way, row in rows.items()}, label, 0 if name == "perplexity" else 2)
+    return figure
+
+
+def ablation(result: dict[str, Any]) -> Figure:
+    trials = result["trials"]
+    best = min(trials, key=lambda name: trials[name]["grid"]["mean"])
+    figure, axes = panels(f"On the even grid, the lowest error comes with {best}", 3, (10, 2.5), sharey=True)
+    labels = {"held_out": "plain RCE, held-out requests", "grid": "plain RCE, every setting"}
+    for panel, (name, label) in zip(axes, (labels | {"bits": "bits a byte, held-out text"}).items(), strict=True):
+        _bars(panel, {trial: scores[name] for trial, scores in trials.items()}, label, 3)
+    return figure
+
+
+def comparison(errors: dict[str, dict[str, Interval]], settings: int) -> Figure:
+    """`errors` has each run's RCE, by way of writing."""
+    figure, axes = panels(f"The same {settings} settings, under the first run's annotator", 2, (9, 2.6), sharey=True)
+    for panel, (way, by_run) in zip(axes, errors.items(), strict=True):
+        _bars(panel, by_run, f"{way} RCE, in levels (95% interval)", 3)
+    return figure
+
+
+def replies(result: dict[str, Any]) -> Figure:
+    errors = result["rce"]
+    title = f"With dials a plain reply misses by {errors['plain']['all']['mean']:.2f} levels"
+    asked = f"; asked in words, by {errors['in words']['all']['mean']:.2f}" if "in words" in errors else ""
+    figure, axes = panels(title + asked)
+    colours = {"shuffled": "#d0d0d0", "in words": BASELINE, "plain": RESULT, "steered": ACCENT}
+    series = {way: (errors[way].values(), colour) for way, colour in colours.items() if way in errors}
+    grouped_bars(axes, errors["plain"], series)
+    axes.set_ylabel("mean distance in levels")
+    return figure
+
+
+def dialogue_bits(result: dict[str, Any]) -> Figure:
+    rows = result["sources"]
+    wins = sum(row["bits_per_char"]["mean"] < min(row["ngram"]["mean"], row["xz"]) for row in rows.values())
+    figure, axes = panels(f"The GRU beats both baselines on {wins} of {len(rows)} sources")
+    kinds = {"xz": ("xz", "#d0d0d0"), "6-gram": ("ngram", BASELINE), "GRU": ("bits_per_char", RESULT)}
+    series = {name: ([row[key] for row in rows.values()], colour) for name, (key, colour) in kinds.items()}
+    grouped_bars(axes, rows, series, values=True)
+    axes.set_ylabel("held-out bits per character")
+    return figure

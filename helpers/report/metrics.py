@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..dials.register import DIALS, reachable_levels
+from ..dials.dial import SHIPPED_DIALS, Dial
+from ..dials.register import DIALS
 
 _RESAMPLES = 2000
 
@@ -21,14 +22,15 @@ def request_resamples(documents: np.ndarray, strata: np.ndarray) -> np.ndarray:
     return np.hstack(rows)
 
 
+def _plain_resamples(count: int) -> np.ndarray:
+    return np.random.RandomState(0).randint(count, size=(_RESAMPLES, count))
+
+
 def interval(values: Sequence[float] | np.ndarray, resamples: np.ndarray | None = None) -> Interval:
     """The mean with its 95% percentile-bootstrap interval. For a paired comparison, pass the differences."""
     values = np.asarray(values, dtype=float)
-    if resamples is None:
-        resamples = np.random.RandomState(0).randint(len(values), size=(_RESAMPLES, len(values)))
-    means = values[resamples].mean(axis=1)
-    low, high = np.percentile(means, [2.5, 97.5])
-    return {"mean": float(values.mean()), "low": float(low), "high": float(high)}
+    rows = _plain_resamples(len(values)) if resamples is None else resamples
+    return spread(np.append(values.mean(), values[rows].mean(axis=1)))
 
 
 def spread(values: np.ndarray) -> Interval:
@@ -41,36 +43,32 @@ def shown(figure: Interval, digits: int = 3) -> str:
     return f"{figure['mean']:.{digits}f} ({figure['low']:.{digits}f} to {figure['high']:.{digits}f})"
 
 
-def by_dial(errors: np.ndarray, resamples: np.ndarray) -> dict[str, Interval]:
+def by_dial(errors: np.ndarray, resamples: np.ndarray, names: Sequence[str] = DIALS) -> dict[str, Interval]:
     """Intervals over samples: for `all` dials together, which is the RCE, and for each."""
-    columns = {"all": errors.mean(axis=1), **dict(zip(DIALS, errors.T, strict=True))}
+    columns = {"all": errors.mean(axis=1), **dict(zip(names, errors.T, strict=True))}
     return {name: interval(column, resamples) for name, column in columns.items()}
 
 
 def shuffled_errors(asked: np.ndarray, measured: np.ndarray, documents: np.ndarray) -> np.ndarray:
     """Each output's error against another document's request, averaged over all of them and not one lucky shuffle."""
-    return np.array(
-        [
-            np.abs(asked[documents != document] - levels).mean(axis=0)
-            for levels, document in zip(measured, documents, strict=True)
-        ]
-    )
+    others = (asked[documents != document] for document in documents)
+    return np.array([np.abs(requests - own).mean(axis=0) for requests, own in zip(others, measured, strict=True)])
 
 
-def floor_errors(asked: np.ndarray, tokens: Sequence[int]) -> np.ndarray:
+def floor_errors(asked: np.ndarray, tokens: Sequence[int], dials: Sequence[Dial] = SHIPPED_DIALS) -> np.ndarray:
     """The error that no text of each output's length could avoid."""
-    return np.array(
-        [
-            [
-                min(abs(level - near) for near in reachable_levels(dial, n))
-                for dial, level in zip(DIALS, row, strict=True)
-            ]
-            for row, n in zip(asked.tolist(), tokens, strict=True)
-        ]
-    )
+    errors = np.zeros_like(asked)
+    for (row, column), level in np.ndenumerate(asked):
+        errors[row, column] = min(abs(level - near) for near in dials[column].reachable_levels(tokens[row]))
+    return errors
+
+
+def resampled_ratios(tops: np.ndarray, bottoms: np.ndarray) -> np.ndarray:
+    """One sum over another: of the rows as they are, then of resamples, which are the same for equal counts."""
+    rows = np.vstack([np.arange(len(tops)), _plain_resamples(len(tops))])
+    return tops[rows].sum(axis=1) / bottoms[rows].sum(axis=1).clip(1)
 
 
 def ratio(tops: np.ndarray, bottoms: np.ndarray) -> Interval:
     """One sum over another, with the interval from resampling their rows together."""
-    rows = np.vstack([np.arange(len(tops)), np.random.RandomState(0).randint(len(tops), size=(_RESAMPLES, len(tops)))])
-    return spread(tops[rows].sum(axis=1) / bottoms[rows].sum(axis=1).clip(1))
+    return spread(resampled_ratios(tops, bottoms))

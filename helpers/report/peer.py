@@ -40,10 +40,9 @@ class Peer:
         return F.cross_entropy(logits.float().flatten(0, 1), targets.flatten())
 
     def loss(self, batch: Batch) -> torch.Tensor:
+        tensors = [torch.from_numpy(array).to(self._device) for array in (batch.inputs, batch.targets, batch.starts)]
         with torch.autocast(self._device.type, self._dtype, enabled=self._dtype != torch.float32):
-            return self._loss(
-                *(torch.from_numpy(a).to(self._device) for a in (batch.inputs, batch.targets, batch.starts))
-            )
+            return self._loss(*tensors)
 
     def learn(self, batch: Batch, rate: float) -> tuple[float, bool]:
         loss = self.loss(batch)

@@ -13,7 +13,7 @@ from ..dials.words import repeated_pairs, word_pairs
 from ..errors import notice
 from ..files import files_under
 from ..tokens.tokenizer import Tokenizer
-from .metrics import Interval
+from .metrics import Interval, resampled_ratios
 
 COPY_TOKENS = 10  # a text copies if this many of its tokens in a row are in the training shards
 _MOST_SEARCHED = 500_000_000  # tokens
@@ -66,11 +66,11 @@ def copied(texts: Sequence[str], tokenizer: Tokenizer, shards: Path) -> np.ndarr
     if not files:
         notice("Copying is left out: the training shards are not here.")
         return None
-    runs = [_runs(np.array(ids, np.uint16)) for ids in tokenizer.encode_all(texts)]
+    runs = [_runs(np.array(ids, np.uint64)) for ids in tokenizer.encode_all(texts)]
     wanted = np.unique(np.concatenate([*runs, np.zeros(1, np.uint64)]))
     found, searched = np.zeros(len(wanted), bool), 0
     for file in sorted(files, key=lambda file: file.stem.split("_")[::-1]):  # the stages in turn
-        ids = np.fromfile(file, "<u2")[: _MOST_SEARCHED - searched]
+        ids = np.fromfile(file, f"<u{tokenizer.id_bits // 8}")[: _MOST_SEARCHED - searched]
         for at in range(0, len(ids), 2**20):
             hashes = _runs(ids[at : at + 2**20 + COPY_TOKENS])
             places = wanted.searchsorted(hashes).clip(max=len(wanted) - 1)
@@ -83,35 +83,37 @@ def copied(texts: Sequence[str], tokenizer: Tokenizer, shards: Path) -> np.ndarr
 class Judge:
     """An outside language model. It has never seen our corpus, and it is fond of repetition."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, precision: str = "fp32") -> None:
         from transformers import AutoModelForCausalLM, AutoTokenizer
         from transformers.utils import logging
 
         logging.disable_progress_bar()
+        device = "cuda" if torch.cuda.is_available() else "cpu"
         self._tokenizer = AutoTokenizer.from_pretrained(name)
-        self._model = AutoModelForCausalLM.from_pretrained(name).float().eval()
-        self._model.to("cuda" if torch.cuda.is_available() else "cpu")
+        self._model = AutoModelForCausalLM.from_pretrained(name).eval()
+        self._model.to(device, torch.bfloat16 if precision == "bf16" else torch.float32)
 
     @torch.inference_mode()
     def nats(self, texts: Sequence[str]) -> np.ndarray:
         """A row for each text: its nats as the start of a document, and its tokens."""
-        start, rows = self._tokenizer.eos_token_id, np.zeros((len(texts), 2))
-        encoded = [[start, *ids[:128]] for ids in self._tokenizer(list(texts), add_special_tokens=False)["input_ids"]]
+        distinct = {text: row for row, text in enumerate(dict.fromkeys(texts))}  # the cheat has few
+        start, rows = self._tokenizer.eos_token_id, np.zeros((len(distinct), 2))
+        encoded = [[start, *self._tokenizer.encode(text, add_special_tokens=False)[:128]] for text in distinct]
         order = sorted((row for row, ids in enumerate(encoded) if len(ids) > 1), key=lambda row: len(encoded[row]))
         for batch in (order[at : at + 12] for at in range(0, len(order), 12)):
             longest = len(encoded[batch[-1]])
             ids = torch.tensor([encoded[row] + [-100] * (longest - len(encoded[row])) for row in batch])
             ids = ids.to(self._model.device)  # padded on the right, where causality hides it
-            logits = self._model(ids[:, :-1].clamp(min=0), use_cache=False).logits
+            logits = self._model(ids[:, :-1].clamp(min=0), use_cache=False).logits.float()
             losses = F.cross_entropy(logits.flatten(0, 1), ids[:, 1:].flatten(), reduction="none").view(len(ids), -1)
             rows[batch] = torch.stack([losses.sum(1), (ids[:, 1:] >= 0).sum(1)], dim=1).cpu().numpy()
-        return rows
+        return rows[[distinct[text] for text in texts]]
 
 
-def open_judge(name: str) -> Judge | None:
+def open_judge(name: str, precision: str = "fp32") -> Judge | None:
     """The outside model `name`, or None, with a notice if it cannot be had."""
     try:
-        return Judge(name) if name else None
+        return Judge(name, precision) if name else None
     except Exception as error:  # offline, the Hub's client raises its transport's own errors
         notice(f"Fluency is left out: {name} could not be loaded ({type(error).__name__}). Is this machine offline?")
         return None
@@ -119,6 +121,4 @@ def open_judge(name: str) -> Judge | None:
 
 def perplexities(nats: np.ndarray) -> np.ndarray:
     """Over the rows that `Judge.nats` gave, then over 2,000 resamples of them that are the same for equal counts."""
-    resamples = np.vstack([np.arange(len(nats)), np.random.RandomState(0).randint(len(nats), size=(2000, len(nats)))])
-    totals = nats[resamples].sum(axis=1)
-    return np.exp(totals[:, 0] / totals[:, 1].clip(1))
+    return np.exp(resampled_ratios(*nats.T))

@@ -3,29 +3,40 @@
 A row is one way alone, so plain and steered figures are never mixed.
 """
 
+import math
+import os
 import time
-from collections.abc import Sequence
-from dataclasses import astuple, dataclass, field, replace
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from pathlib import Path
-from statistics import median
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
+import torch
 
 from ..corpus import filters
+from ..corpus.workers import workforce
 from ..dials import reach
-from ..dials.register import DIALS, Register
+from ..dials.annotator import Annotator
+from ..dials.dial import SHIPPED_DIALS, Dial
+from ..dials.register import DIALS, MIN_TOKENS, Register
 from ..writing.sampling import Sampling
 from ..writing.steering import Steering
 from ..writing.writer import Writer
 from . import quality
-from .cheat import stuffed
 from .evaluation import cut_to_limit, registers_of
 from .metrics import by_dial, interval, request_resamples, shown, spread
 
 WAYS: dict[str, Steering | None] = {"plain": None, "steered": Steering(), "no prefix": Steering(prefix=False)}
-_BASELINE_REQUESTS = 200  # the search with no prefix is as slow as steering, so it gets these many, and one seed
+_TASK_REQUESTS = 15  # each task has a seed of its own, so the texts do not depend on the number of workers
+_MOST_WORKERS = 4  # unless told otherwise, since each holds a copy of the model
+_STUFFING = {"slang": "rizz", "abbrev": "tbh", "elong": "sooo", "emoji": "💀"}
+
+_Task = tuple[list[Register], int, Steering | None]  # with its seed
+_Team = Callable[[Sequence[_Task]], Iterator[list[tuple[str, float]]]]
 
 
 @dataclass(frozen=True)
@@ -37,6 +48,11 @@ class Requests:
     units: np.ndarray
     strata: np.ndarray
     judged: int  # the most texts of each way that the outside model reads
+    searched: int = 200  # the most requests for the search with no prefix, which is as slow as steering
+
+    def thinned(self, most: int) -> Self:
+        """The same requests, with no more than `most` in those two slow side measures."""
+        return replace(self, judged=min(self.judged, most), searched=min(self.searched, most))
 
 
 @dataclass
@@ -52,51 +68,103 @@ class Entry:
         return [text for texts in self.texts for text in texts]
 
 
-def from_documents(documents: pl.DataFrame) -> Requests:
+def from_documents(documents: pl.DataFrame, names: Sequence[str] = DIALS) -> Requests:
     """The published protocol, from what `draw_requests` drew. A document that was drawn twice is one real text."""
     real = documents.with_row_index().unique("document", keep="first", maintain_order=True).select("index", "text")
-    units, strata = documents["document"].to_numpy(), documents["slang"].to_numpy()
-    return Requests(registers_of(documents), dict(real.rows()), units, strata, judged=600)
+    units, strata = documents["document"].to_numpy(), documents[names[0]].to_numpy()
+    return Requests(registers_of(documents, names), dict(real.rows()), units, strata, judged=600)
 
 
-def even_grid(held_out: pl.DataFrame, count: int) -> Requests:
-    """The first `count` of all 960 settings, in one fixed random order."""
-    registers = [reach.ALL_SETTINGS[row] for row in np.random.RandomState(0).permutation(960)[:count]]
-    texts = {Register(*levels): text for text, *levels in held_out.select("text", *DIALS).iter_rows()}
+def even_grid(held_out: pl.DataFrame, count: int, dials: tuple[Dial, ...] = SHIPPED_DIALS) -> Requests:
+    """The first `count` of all the settings of `dials`, in one fixed random order."""
+    settings = reach.settings(dials)
+    registers = [settings[row] for row in np.random.RandomState(0).permutation(len(settings))[:count]]
+    texts = dict(zip(registers_of(held_out, [dial.name for dial in dials]), held_out["text"], strict=True))
     real = {row: texts[register] for row, register in enumerate(registers) if register in texts}
-    return Requests(registers, real, np.arange(count), np.zeros(count), judged=160)
+    return Requests(registers, real, np.arange(len(registers)), np.zeros(len(registers)), judged=160)
 
 
-def write(writer: Writer, requests: Requests, way: str, seeds: Sequence[int]) -> Entry:
-    """The texts of one of `WAYS`, or of `cheat` or `real`."""
+@cache
+def stuffed(annotator: Annotator, register: Register) -> str:
+    """The cheat: just enough of one word for each rate, after the mix of two fillers that has the formality asked."""
+    aim = reach.nearest_possible(annotator, register)
+    length = max(reach.shortest_length(aim, annotator.dials), MIN_TOKENS)
+    words = []
+    for dial, word in (_STUFFING | {dial.name: dial.ruler.words[0] for dial in annotator.dials if dial.ruler}).items():
+        if level := aim.get(dial):
+            faint = dial == "slang" and level == 1 and length == MIN_TOKENS
+            words += ["cap" if faint else word] * math.ceil(annotator.edges[dial][level - 1] * length / 100)
+    spare = max(length - len(words) - 1, 0)
+    tries = [" ".join(["Consequently"] * n + ["stuff"] * (spare - n) + words) + "." for n in range(spare + 1)]
+    if "formal" not in annotator.names:
+        return tries[0]
+    return tries[int((annotator.annotate_few(tries)["formal"] - (aim.formal or 0)).abs().to_numpy().argmin())]
+
+
+def _timed_texts(writer: Writer, task: _Task) -> list[tuple[str, float]]:
+    registers, seed, steering = task
+    timed, started = [], time.perf_counter()
+    for text in writer.write_each([("", register) for register in registers], Sampling(), seed, steering):
+        timed.append((text, time.perf_counter() - started))
+        started = time.perf_counter()
+    return timed
+
+
+@cache
+def _workers_writer(folder: Path) -> Writer:
+    torch.set_num_threads(1)
+    return Writer.load(folder)
+
+
+def _in_worker(folder: Path, task: _Task) -> list[tuple[str, float]]:
+    return _timed_texts(_workers_writer(folder), task)
+
+
+@contextmanager
+def steering_team(folder: Path, workers: int) -> Iterator[_Team | None]:
+    """Processes that steer with the model in `folder`. A search's steps are too small to share among threads."""
+    workers = 1 if torch.cuda.is_available() else workers or min(os.cpu_count() or 1, _MOST_WORKERS)
+    with workforce(workers) as (parallel_map, _):
+        yield partial(parallel_map, partial(_in_worker, folder)) if workers > 1 else None
+
+
+def write(writer: Writer, requests: Requests, way: str, seeds: Sequence[int], team: _Team | None = None) -> Entry:
+    """The texts of one of `WAYS`, or of `cheat` or `real`. A `steering_team` writes the same, sooner."""
     if way == "real":
         return Entry(list(requests.real), [cut_to_limit(writer, list(requests.real.values()))])
     rows = list(range(len(requests.registers)))
     if way == "cheat":
         return Entry(rows, [[stuffed(writer.annotator, register) for register in requests.registers]])
     if way == "no prefix":
-        rows, seeds = rows[:: -(-len(rows) // _BASELINE_REQUESTS)], seeds[:1]
-    entry = Entry(rows)
-    for seed in seeds:
-        entry.texts.append([])
-        started = time.perf_counter()
-        for text in writer.write_each([("", requests.registers[row]) for row in rows], Sampling(), seed, WAYS[way]):
-            entry.texts[-1].append(text)
-            entry.seconds.append(time.perf_counter() - started)
-            started = time.perf_counter()
-    return entry
+        rows, seeds = _evenly(rows, requests.searched), seeds[:1]
+    asked, size = [requests.registers[row] for row in rows], _TASK_REQUESTS if WAYS[way] else len(rows)
+    tasks = [
+        (asked[at : at + size], seed + (at << 32), WAYS[way]) for seed in seeds for at in range(0, len(rows), size)
+    ]
+    done = team(tasks) if team and WAYS[way] else map(partial(_timed_texts, writer), tasks)
+    texts, seconds = zip(*(pair for timed in done for pair in timed), strict=True)
+    return Entry(rows, [list(texts[at : at + len(rows)]) for at in range(0, len(texts), len(rows))], list(seconds))
+
+
+def _evenly(items: list, most: int) -> list:
+    return items[:: math.ceil(len(items) / most)]
+
+
+def _levels(annotator: Annotator, register: Register) -> list:
+    return [register.get(dial) for dial in annotator.names]
 
 
 def _register_scores(writer: Writer, requests: Requests, entry: Entry) -> dict[str, Any]:
-    rows, registers = np.tile(entry.rows, len(entry.texts)), requests.registers
+    annotator, asked = writer.annotator, [requests.registers[row] for row in entry.rows]
     resamples = request_resamples(requests.units[entry.rows], requests.strata[entry.rows])
 
     def over_seeds(values: Any) -> np.ndarray:
         return np.reshape(values, (len(entry.texts), len(entry.rows), *np.shape(values)[1:])).mean(axis=0)
 
-    measured = [writer.annotator.measure(text) for text in entry.all_texts]
-    errors = np.abs(np.array([astuple(registers[row]) for row in rows]) - [astuple(one.levels) for one in measured])
-    possible = [not reach.obstacle(writer.annotator, registers[row]) for row in entry.rows]
+    measured = [annotator.measure(text) for text in entry.all_texts]
+    pairs = zip(asked * len(entry.texts), measured, strict=True)
+    errors = np.abs([np.subtract(_levels(annotator, own), _levels(annotator, one.levels)) for own, one in pairs])
+    possible = [not reach.obstacle(annotator, register) for register in asked]
     shares = {
         "exact": errors.sum(axis=1) == 0,
         "dead_slang": [any(term.status == "dead" for term in one.terms.values()) for one in measured],
@@ -104,8 +172,8 @@ def _register_scores(writer: Writer, requests: Requests, entry: Entry) -> dict[s
         "tokens": [one.tokens for one in measured],
     }
     return {
-        "texts": len(rows),
-        "rce": by_dial(over_seeds(errors), resamples),
+        "texts": len(measured),
+        "rce": by_dial(over_seeds(errors), resamples, annotator.names),
         "rce_by_seed": errors.reshape(len(entry.texts), -1).mean(axis=1).tolist(),
         "rce_where_possible": interval(over_seeds(errors)[possible].mean(axis=1)) if any(possible) else None,
         **{name: interval(over_seeds(values), resamples) for name, values in shares.items()},
@@ -142,8 +210,8 @@ def score(
         rows[way]["diversity"] = quality.diversity(read[way].texts, pairs)
         rows[way]["copying"] = None if copies is None else interval([text in copying for text in entry.all_texts])
         if judge:
-            texts = read[way].all_texts
-            perplexities[way] = quality.perplexities(judge.nats(texts[:: -(-len(texts) // requests.judged)]))
+            judged = _evenly(read[way].all_texts, requests.judged)
+            perplexities[way], rows[way]["judged"] = quality.perplexities(judge.nats(judged)), len(judged)
         rows[way]["perplexity"] = spread(perplexities[way]) if judge else None
     for row in rows.values():
         row["warnings"] = warnings(row, rows.get("real", {}))
@@ -154,15 +222,16 @@ def score(
         return [None if bad or text in copying else text for text, bad in zip(entry.texts[0], unsafe, strict=True)]
 
     return {
+        "dials": writer.annotator.names,
         "requests": len(floor),
         "impossible": sum(map(bool, floor)),
-        "least_rce": sum(floor) / len(floor) / len(DIALS),
+        "least_rce": sum(floor) / len(floor) / len(writer.annotator.names),
         "pairs": pairs,
-        "steered_seconds": median(entries["steered"].seconds),
+        "steered_seconds": float(np.median(entries["steered"].seconds)),
         "steered_over_plain": spread(perplexities["steered"] / perplexities["plain"]) if judge else None,
         "rows": rows,
         "samples": {
-            "asked": ["".join(map(str, astuple(register))) for register in requests.registers],
+            "asked": ["".join(map(str, _levels(writer.annotator, one))) for one in requests.registers],
             **{way: stored(entries[way]) for way in ("plain", "steered")},
         },
     }
@@ -172,7 +241,7 @@ def table(card: dict[str, Any]) -> pl.DataFrame:
     """The means of a scored card, a row for each way."""
     columns = {"exact": 2, "dead_slang": 3, "repetition": 3, "diversity": 2, "copying": 3, "perplexity": 0, "tokens": 0}
     return pl.DataFrame(
-        {"way": way, "RCE": shown(row["rce"]["all"])}
+        {"way": way, "texts": row["texts"], "RCE": shown(row["rce"]["all"])}
         | {name: f"{row[name]['mean']:.{digits}f}" if row[name] else "" for name, digits in columns.items()}
         | {"warnings": ", ".join(row["warnings"])}
         for way, row in card["rows"].items()

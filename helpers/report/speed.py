@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 import torch
 
-from ..dials.register import DIALS, Register
+from ..dials.register import Register
 from ..run.settings import Settings
 from ..tokens.loader import Batch, Loader
 from ..tokens.shards import pack
@@ -30,8 +30,8 @@ class Contestant(Protocol):
 def packed_batches(documents: pl.DataFrame, tokenizer: Tokenizer, context: int, windows: int) -> Callable[[int], Batch]:
     """Batch number n of `documents`, with their prefixes, packed into windows of any length."""
     documents = documents.sample(min(len(documents), 5000), shuffle=True, seed=0)
-    rows = documents.select("text", *DIALS).iter_rows()
-    framed = (tokenizer.prefix(Register(*levels)) + tokenizer.encode(text) for text, *levels in rows)
+    rows = zip(documents["text"], documents.select(list(tokenizer.levels)).iter_rows(named=True), strict=True)
+    framed = (tokenizer.prefix(Register.of(levels)) + tokenizer.encode(text) for text, levels in rows)
     stock = list(pack(framed, context, tokenizer.end, tokenizer.pad))
     return lambda n: Batch.of(np.array(list(islice(cycle(stock), n * windows, (n + 1) * windows))), tokenizer)
 

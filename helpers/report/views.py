@@ -1,7 +1,6 @@
 """Five small things to play with, each beside the step that it explains. None needs a model."""
 
 import io
-import math
 from bisect import bisect_right
 from collections.abc import Callable
 from dataclasses import replace
@@ -13,14 +12,13 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from ..dials.annotator import Annotator
-from ..dials.register import DIALS, MIN_TOKENS, RATE_EDGES, Register
+from ..dials.register import MIN_TOKENS, Register
 from ..run.settings import PROFILES, Settings
 from ..tokens.tokenizer import Tokenizer
 from ..training.progress import FINAL_RATE, learning_rate
-from .controls import DialSliders, errors_shown
-from .evidence import evidence_html
+from .controls import DialSliders, button, errors_shown, evidence_html
 from .metrics import shown
-from .style import ACCENT, BASELINE, DIAL_COLOURS, RESULT, panels, whiskers
+from .style import ACCENT, BASELINE, RESULT, dial_colour, panels, whiskers
 
 _SESSION_HOURS, _RESTART_HOURS, _RUN_HOURS = 12.0, 0.5, 30.0  # a restart is the wait for a tick and a machine
 
@@ -47,7 +45,7 @@ def _view(name: str, controls: list[widgets.Widget], draw: Callable[[], tuple[st
 def prefix_builder(tokenizer: Tokenizer, text: str = "this soup is bussin") -> widgets.VBox:
     """The tokens and ids that the model is given for a register and a text."""
     box = widgets.Text(text, description="text")
-    sliders = DialSliders(Register(3, 1, 2, 0, 0), lambda: redraw())
+    sliders = DialSliders(Register(3, 1, 2, 0, 0), lambda: redraw(), levels=tokenizer.levels)
 
     def draw() -> tuple[str, None]:
         ids = tokenizer.prefix(sliders.register) + tokenizer.encode(box.value)
@@ -67,8 +65,10 @@ def annotator_view(annotator: Annotator, text: str = "ngl this soup is bussin") 
     def draw() -> tuple[str, None]:
         found = annotator.measure(box.value)
         counted = max(found.tokens, MIN_TOKENS if floor.value else 1)
-        rates = {dial: round(found.raw[dial] * max(found.tokens, MIN_TOKENS) / counted, 9) for dial in RATE_EDGES}
-        levels = replace(found.levels, **{dial: bisect_right(RATE_EDGES[dial], rate) for dial, rate in rates.items()})
+        scale = max(found.tokens, MIN_TOKENS) / counted
+        rates = {dial.name: round(found.raw[dial.name] * scale, 9) for dial in annotator.dials if dial.rate_edges}
+        moved = [(dial, bisect_right(annotator.edges[dial], rate)) for dial, rate in rates.items()]
+        levels = Register.of([*found.levels.items(), *moved])
         listed = ", ".join(f"{dial} {rate:.1f}" for dial, rate in rates.items())
         remark = f"<small>{found.tokens} tokens, counted as {counted}. For each 100: {listed}.</small>"
         return evidence_html(box.value, replace(found, levels=levels)) + remark, None
@@ -85,7 +85,7 @@ def schedule_view(settings: Settings) -> widgets.VBox:
         steps, peak = np.unique(np.linspace(0, cut.steps - 1, 400).astype(int)), settings.learning_rate
         decay = cut.steps - max(1, round(cut.steps * cut.decay_share))
         ours = [learning_rate(step, cut, decay) / peak for step in steps]
-        wave = FINAL_RATE + (1 - FINAL_RATE) * (1 + np.cos(math.pi * (steps + 1) / settings.steps)) / 2
+        wave = FINAL_RATE + (1 - FINAL_RATE) * (1 + np.cos(np.pi * (steps + 1) / settings.steps)) / 2
         cosine = wave * [learning_rate(step, settings) / peak for step in steps]
         figure, axes = panels("A decay can start when the end comes into sight; a cosine is cut off", size=(8, 2.6))
         axes.plot(steps, cosine, color=BASELINE, label="cosine over the planned run")
@@ -93,10 +93,8 @@ def schedule_view(settings: Settings) -> widgets.VBox:
         axes.axvline(cut.steps, color=ACCENT, ls="--", label="end of the quota")
         axes.set(xlim=(0, 1.02 * settings.steps), ylim=0, xlabel="step", ylabel="share of the peak rate")
         figure.legend(loc="outside lower center", ncols=3, frameon=False, fontsize=9)
-        return (
-            f"At step {cut.steps:,} we end at {ours[-1]:.0%} of the peak, and the cosine at {cosine[-1]:.0%}.",
-            figure,
-        )
+        ends = f"we end at {ours[-1]:.0%} of the peak, and the cosine at {cosine[-1]:.0%}"
+        return f"At step {cut.steps:,} {ends}.", figure
 
     return _view("schedule-view", [quota], draw)[0]
 
@@ -116,10 +114,6 @@ def relay_sessions(kills: list[float], settings: Settings) -> list[tuple[float, 
 def relay_view(settings: Settings = PROFILES["125m"]) -> widgets.VBox:
     """A week's quota as a relay. Choose an hour and kill whichever session is at work."""
     hour = widgets.FloatSlider(7.25, min=0.25, max=_RUN_HOURS, step=0.25, description="hour", continuous_update=False)
-    kill, mend = (
-        widgets.Button(description="Kill the session", button_style="danger"),
-        widgets.Button(description="Reset"),
-    )
     kills: list[float] = []
 
     def draw() -> tuple[str, Figure]:
@@ -134,31 +128,28 @@ def relay_view(settings: Settings = PROFILES["125m"]) -> widgets.VBox:
         axes.set(xlabel="hours on the clock (grey: no kills)", ylabel="hours of training")
         lost = sum(end - start - (after - before) for start, end, before, after in sessions)
         late = sessions[-1][1] - unharmed[-1][1]
-        return (
-            f"Killed: {len(died)}. {abs(60 * lost):.0f} minutes are trained twice, and the end is {late:.1f} h later.",
-            figure,
-        )
+        costs = f"{abs(60 * lost):.0f} minutes are trained twice, and the end is {late:.1f} h later"
+        return f"Killed: {len(died)}. {costs}.", figure
 
-    view, redraw = _view("relay-view", [hour, widgets.HBox([kill, mend])], draw)
-
-    def pressed(button: widgets.Button) -> None:
-        kills[:] = [*kills, hour.value] if button is kill else []
+    def kill_at(hours: list[float]) -> None:
+        kills[:] = hours
         redraw()
 
-    kill.on_click(pressed)
-    mend.on_click(pressed)
+    kill = button("Kill the session", lambda _: kill_at([*kills, hour.value]), button_style="danger")
+    view, redraw = _view("relay-view", [hour, widgets.HBox([kill, button("Reset", lambda _: kill_at([]))])], draw)
     return view
 
 
 def pairing_view(generation: dict[str, Any]) -> widgets.VBox:
     """The same outputs, scored against their own requests or against other documents'."""
     pairing = widgets.ToggleButtons(options=[("true pairing", "rce"), ("shuffled pairing", "shuffled")])
+    dials = [name for name in generation["rce"] if name != "all"]
 
     def draw() -> tuple[str, Figure]:
-        errors = [generation[pairing.value][dial] for dial in DIALS]
+        errors = [generation[pairing.value][dial] for dial in dials]
         figure, axes = panels(f"Error by dial under the {pairing.label}", size=(8, 2.6))
-        axes.bar(DIALS, [error["mean"] for error in errors], yerr=whiskers(errors), color=DIAL_COLOURS.values())
-        top = max(generation[kind][dial]["high"] for kind in ("rce", "shuffled") for dial in DIALS)
+        axes.bar(dials, [one["mean"] for one in errors], yerr=whiskers(errors), color=list(map(dial_colour, dials)))
+        top = max(generation[kind][dial]["high"] for kind in ("rce", "shuffled") for dial in dials)
         axes.set(ylim=(0, 1.05 * top + 0.01), ylabel="levels off (95% interval)")
         return f"RCE under the {pairing.label}: {shown(generation[pairing.value]['all'])}", figure
 

@@ -1,17 +1,22 @@
-"""The playground and the chat: five dials that write, and the model's own annotator to say what came out."""
+"""Widgets that need a model: the playground, the chat, and blind rating. Its own annotator says what came out."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from html import escape
+from pathlib import Path
+from random import Random
 from typing import Any
 
 import ipywidgets as widgets
+import polars as pl
 
+from ..dials.annotator import Annotator
 from ..dials.register import PRESETS, Register
+from ..errors import UserError
+from ..files import read_json, write_json
 from ..writing.chat import Chat
 from ..writing.steering import Steering
 from ..writing.writer import Writer
-from .controls import DialSliders, errors_shown
-from .evidence import evidence_html
+from .controls import LITERAL, DialSliders, button, errors_shown, evidence_html
 
 _GRID = "display:grid;gap:1em;grid-template-columns:repeat(auto-fill,minmax(11em,1fr));line-height:1.4"
 
@@ -24,14 +29,15 @@ def sample_html(writer: Writer, prompt: str, register: Register, text: str) -> s
 def side_by_side(writer: Writer, prompt: str, registers: Mapping[str, Register], **options: Any) -> Iterator[str]:
     """One prompt at several registers, as HTML that gains a column at a time. `options` go to `Writer.write`."""
     columns = ""
-    for name, register in registers.items():
+    for name, preset in registers.items():
+        register = writer.annotator.narrowed(preset)
         text = sample_html(writer, prompt, register, writer.write(prompt, register, **options))
         columns += f'<div style="border-top:2px solid #9a9a9a"><b>{escape(name)}</b>{text}</div>'
         yield f'<div style="{_GRID}">{columns}</div>'
 
 
 def dials(writer: Writer, prompt: str = "", start: Register | None = None) -> widgets.VBox:
-    """A prompt, five sliders that can each be left free, and text that is written anew whenever one moves."""
+    """A prompt, a slider for each dial, which can be left free, and text that is written anew when one moves."""
     box = widgets.Text(prompt, description="prompt", placeholder="optional", continuous_update=False)
     steer = widgets.Checkbox(True, description="steer", indent=False, layout={"width": "5em"})
     result, several = (widgets.HTML(layout={"min_height": height}) for height in ("7em", "0"))
@@ -49,12 +55,7 @@ def dials(writer: Writer, prompt: str = "", start: Register | None = None) -> wi
             for html in side_by_side(writer, box.value, PRESETS, plain=not steer.value):
                 several.value = html
 
-    def button(label: str, act: Callable[[Any], None]) -> widgets.Button:
-        made = widgets.Button(description=label, layout={"width": "auto"})
-        made.on_click(act)
-        return made
-
-    sliders = DialSliders(start or Register(), write)
+    sliders = DialSliders(start or Register(), write, levels=writer.annotator.levels)
     presets = [button(name, lambda pressed: sliders.set(PRESETS[pressed.description])) for name in PRESETS]
     presets.append(button("all free", lambda _: sliders.set(Register())))
     for control in (box, steer):
@@ -66,22 +67,18 @@ def dials(writer: Writer, prompt: str = "", start: Register | None = None) -> wi
 
 def chat(writer: Writer) -> widgets.VBox:
     """A conversation. The dials hold for the next reply; with `match`, those left free follow your message."""
-    talk, sliders, past = Chat(writer), DialSliders(Register(), lambda: None), widgets.HTML()
-    box, latest = (
-        widgets.Text(description="you", placeholder="type, then press Enter", continuous_update=False),
-        widgets.HTML(),
-    )
-    match, steer = (
-        widgets.Checkbox(on, description=name, indent=False) for name, on in (("match", False), ("steer", True))
-    )
-    reset = widgets.Button(description="Start again")
+    talk, past, latest = Chat(writer), widgets.HTML(), widgets.HTML()
+    sliders = DialSliders(Register(), lambda: None, levels=writer.annotator.levels)
+    box = widgets.Text(description="you", placeholder="type, then press Enter", continuous_update=False)
+    match = widgets.Checkbox(False, description="match", indent=False)
+    steer = widgets.Checkbox(True, description="steer", indent=False)
 
     def send(_: Any) -> None:
         if not (text := box.value.strip()):
             return
         with errors_shown(latest):
             register = talk.matching(text, sliders.register) if match.value else sliders.register
-            said = f'<p class="tex2jax_ignore mathjax_ignore"><b>{escape(text)}</b></p>'
+            said = f"<p {LITERAL}><b>{escape(text)}</b></p>"
             for reply in talk.stream(text, register, plain=not steer.value):
                 latest.value = said + sample_html(writer, "", register, reply)
             past.value, latest.value, box.value = past.value + latest.value, "", ""
@@ -91,5 +88,61 @@ def chat(writer: Writer) -> widgets.VBox:
         past.value = latest.value = ""
 
     box.observe(send, "value")
-    reset.on_click(start_again)
+    reset = button("Start again", start_again)
     return widgets.VBox([past, latest, box, sliders.box, widgets.HBox([match, steer, reset])]).add_class("chat")
+
+
+def _stored(path: Path) -> list[dict[str, Any]]:
+    ratings = read_json(path).get("ratings") if path.exists() else []
+    if not isinstance(ratings, list):
+        raise UserError(f"{path} is not a file of ratings; name another.")
+    return ratings
+
+
+def agreement(path: Path, annotator: Annotator) -> pl.DataFrame:
+    """For each dial that was rated: how many texts, the share at the annotator's level, and the mean gap above it."""
+    pairs = [
+        (dial, level - measured)
+        for rating in _stored(path)
+        for dial, measured in annotator.measure(rating["text"]).levels.items()
+        if (level := rating["levels"].get(dial)) is not None
+    ]
+    frame, gap = pl.DataFrame(pairs, {"dial": pl.Enum(annotator.names), "gap": pl.Int64}, orient="row"), pl.col("gap")
+    scores = {"same level": (gap == 0).mean(), "levels apart": gap.abs().mean(), "you above": gap.mean()}
+    return frame.group_by("dial").agg(texts=pl.len(), **scores).sort("dial")
+
+
+def texts_to_rate(writer: Writer) -> Iterator[str]:
+    """Endless texts, each asked for with two dials set at random."""
+    random, dials = Random(), writer.annotator.dials
+    while True:
+        chosen = random.sample(dials, min(2, len(dials)))
+        register = Register.of({dial.name: random.randrange(dial.levels) for dial in chosen})
+        yield from writer.write_all([("", register)])
+
+
+def rating(texts: Iterator[str], annotator: Annotator, path: Path) -> widgets.VBox:
+    """One text at a time, with neither its request nor its measurement. Each rating is added to the file `path`."""
+    shown, status, current = widgets.HTML(), widgets.HTML(), [""]
+    sliders = DialSliders(Register(), lambda: None, "skip", annotator.levels)
+
+    def advance(_: Any = None) -> None:
+        with errors_shown(status):
+            ratings = _stored(path)
+            if current[0] and (levels := dict(sliders.register.items())):
+                write_json(path, {"ratings": (ratings := [*ratings, {"text": current[0], "levels": levels}])})
+            current[0] = next(texts, "")
+            text = escape(current[0]) or "<i>There are no more texts.</i>"
+            shown.value = f'<blockquote {LITERAL} style="white-space:pre-wrap">{text}</blockquote>'
+            sliders.set(Register())
+            status.value = f"{len(ratings)} rated, in {escape(path.name)}"
+
+    def reveal(_: Any) -> None:
+        with errors_shown(status):
+            line = "<b>{}</b>: {} rated, {:.0%} at the annotator's level, {:.2f} levels apart, you {:+.2f} on average"
+            lines = [line.format(*row) for row in agreement(path, annotator).rows()]
+            status.value = "<br>".join(lines) or "Rate a text first."
+
+    advance()
+    actions = widgets.HBox([button("Save, and next", advance), button("Compare", reveal)])
+    return widgets.VBox([shown, sliders.box, actions, status]).add_class("rating")
