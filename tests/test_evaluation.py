@@ -1,17 +1,43 @@
+import shutil
+import subprocess
+import sys
+
 import numpy as np
 import polars as pl
 import pytest
 import tiny
+import torch
+from scipy import stats
 
+from helpers import Register
 from helpers.dials.annotator import Annotator
 from helpers.report import evaluation, metrics
+from helpers.run.folder import shipped_folder
 from helpers.writing.writer import Writer
 
 
-def test_the_interval_agrees_with_the_normal_approximation():
-    values = np.random.RandomState(1).normal(3, 2, size=400)
-    found, reach = metrics.interval(values), 1.96 * values.std() / 20
-    assert [found["low"], found["high"]] == pytest.approx([values.mean() - reach, values.mean() + reach], abs=0.02)
+def test_the_intervals_are_scipys_percentile_bootstrap():
+    def theirs(samples, statistic):
+        options = {"n_resamples": 2000, "method": "percentile", "random_state": np.random.RandomState(0)}
+        return pytest.approx(tuple(stats.bootstrap(samples, statistic, paired=True, **options).confidence_interval))
+
+    tops, bottoms = np.random.RandomState(1).uniform(1, 9, size=(2, 40))
+    mean, ratio = metrics.interval(tops), metrics.ratio(tops, bottoms)
+    assert (mean["low"], mean["high"]) == theirs([tops], np.mean)
+    assert (ratio["low"], ratio["high"]) == theirs([tops, bottoms], lambda top, bottom: top.sum() / bottom.sum())
+
+
+def test_batched_losses_are_each_texts_own(monkeypatch):
+    monkeypatch.setattr(evaluation, "_BATCH_TOKENS", 40)
+    writer, documents = Writer(tiny.model(), tiny.tokenizer(), Annotator.shipped()), tiny.documents(8)
+    texts, registers = ["", *documents["text"]], [Register(), *evaluation.registers_of(documents)]
+    for text, register, found in zip(texts, registers, evaluation.text_losses(writer, texts, registers), strict=True):
+        lead = writer.tokenizer.prefix(register)
+        ids = torch.tensor([*lead, *writer.tokenizer.encode(text), writer.tokenizer.end])
+        own = torch.nn.functional.cross_entropy(
+            writer.model.logits(ids[None, :-1])[0, len(lead) - 1 :], ids[len(lead) :]
+        )
+        assert found == pytest.approx(own.item(), abs=1e-4)
 
 
 def test_repeating_two_documents_does_not_narrow_the_interval():
@@ -51,3 +77,12 @@ def test_a_model_deaf_to_its_prefix_shows_no_advantage_and_a_perfect_one_no_erro
     monkeypatch.setattr(Writer, "write_all", lambda *_, **__: requests["text"].to_list())
     perfect = evaluation.generation(writer, requests, [0, 1])
     assert perfect["rce"]["all"]["high"] == 0 < perfect["rce_below"]["shuffled"]["low"]
+
+
+@pytest.mark.slow
+def test_redrawing_loads_no_torch(tmp_path):
+    (tmp_path / "results").mkdir()
+    shutil.copy(shipped_folder() / "results/dials.json", tmp_path / "results")
+    code = "import sys; from helpers.cli import main; main(['figures', sys.argv[1]]); assert 'torch' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code, tmp_path], check=True)
+    assert (tmp_path / "figures/prefix_effect.png").exists()

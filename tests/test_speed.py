@@ -36,13 +36,14 @@ def test_peak_memory_counts_what_is_alive_at_once():
 
 def test_a_race_charges_for_building_but_not_for_validating(tmp_path, monkeypatch):
     class Runner:
-        now, steps = 0.0, 0
+        now, steps, rates = 0.0, 0, []
 
         def __init__(self):
             Runner.now += 30
 
         def learn(self, batch, rate):
             Runner.now, self.steps = Runner.now + 1, self.steps + 1
+            self.rates.append(rate)
 
         def assess(self, batch):
             Runner.now += 1000
@@ -52,9 +53,12 @@ def test_a_race_charges_for_building_but_not_for_validating(tmp_path, monkeypatc
     run = tiny.prepared_run(tmp_path)
     loader = Loader(run / "shards", tiny.tokenizer())
     assert race(Runner, loader, run.settings, 100)[-1] == {"seconds": 100, "tokens": 70 * 6 * 32, "loss": 130}
+    peak = run.settings.learning_rate
+    assert max(Runner.rates) == peak and Runner.rates[-1] < 0.2 * peak  # the schedule follows the clock
     assert 119 <= race(Runner, loader, run.settings, 100, target=111, give_up=300)[-1]["seconds"] <= 121
 
 
+@pytest.mark.slow
 def test_the_speed_notebook_writes_a_row_for_each_measurement(smoke, tmp_path):
     folder = shutil.copytree(smoke, tmp_path / "run")
     small = {"PROFILE": "smoke", "OUT": ".", "LARGE": "smoke", "ROUNDS": 3, "COMPILE": False, "SEEDS": [0]}
@@ -64,5 +68,10 @@ def test_the_speed_notebook_writes_a_row_for_each_measurement(smoke, tmp_path):
     rows = {row["name"]: row for row in json.loads((folder / "results/speed.json").read_bytes())}
     assert {"step", "step_smoke", "memory_smoke", "generate", "time_to_loss"} <= set(rows)
     assert all(set(row) == {"name", "ours", "peer", "ratio", "hardware"} for row in rows.values())
-    assert rows["step"]["ratio"] == rows["step"]["ours"] / rows["step"]["peer"]
-    assert rows["memory_smoke"]["ratio"] == rows["memory_smoke"]["peer"] / rows["memory_smoke"]["ours"]
+    assert (rows["step"]["ratio"] > 1) == (rows["step"]["ours"] > rows["step"]["peer"])
+    assert rows["memory_smoke"]["ours"] < rows["memory_smoke"]["peer"] and rows["memory_smoke"]["ratio"] > 1
+    assert rows["generate"]["ratio"] == min(rows[f"generate_batch_{count}"]["ratio"] for count in (1, 64))
+    (raced,) = json.loads((folder / "results/speed_details.json").read_bytes())["races"]
+    ours, line = raced["ours"][-1], raced["line"]
+    assert rows["time_to_loss"]["ratio"] == line["seconds"] / ours["seconds"]
+    assert ours["loss"] < line["loss"] - 1  # the warm start alone crosses this line, so ask for learning as well

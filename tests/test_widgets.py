@@ -6,29 +6,34 @@ import shutil
 import lab
 import nbformat
 import pytest
+import tiny
 from playwright.sync_api import expect
 
-from helpers import Register, load
+from helpers import Register
 from helpers.dials.annotator import Annotator
 from helpers.files import read_json
 from helpers.report import views
-from helpers.report.rating import agreement, rating
-from helpers.report.widgets import dials, sample_html
+from helpers.report.widgets import agreement, dials, rating, sample_html
 from helpers.run.folder import notebook_path
 from helpers.run.settings import PROFILES
+from helpers.writing.writer import Writer
 
 needs_browser = pytest.mark.skipif(not lab.BROWSER, reason="needs chromium on PATH")
 expect.set_options(timeout=120_000)
 
 
-def test_a_callbacks_error_shows_in_the_widget(smoke):
-    prompt, *_, result, _ = dials(load(smoke)).children
+def tiny_writer():
+    return Writer(tiny.model(), tiny.tokenizer(), Annotator.shipped())
+
+
+def test_a_callbacks_error_shows_in_the_widget():
+    prompt, *_, result, _ = dials(tiny_writer()).children
     prompt.value = "zq " * 200
     assert "UserError" in result.value and "shorten it" in result.value
 
 
-def test_a_prompt_and_its_continuation_stay_text(smoke, tmp_path):
-    writer = load(smoke)
+def test_a_prompt_and_its_continuation_stay_text(tmp_path):
+    writer = tiny_writer()
     html = sample_html(writer, "<img src=x>", Register(emoji=1), "<script>ngl</script>")
     assert "<img" not in html and "<script" not in html and "&lt;img src=x&gt;" in html
     assert "out of reach" in html
@@ -56,6 +61,7 @@ def test_a_kill_loses_only_the_work_since_the_last_checkpoint():
     assert killed == pytest.approx((0, 2, 0, 100 / 60)) and successor[0] == 3 and last[3] == pytest.approx(30)
 
 
+@pytest.mark.slow
 @needs_browser
 def test_the_playground_works_in_jupyterlab_with_no_training(tmp_path):
     (tmp_path / "notebooks").mkdir()
@@ -83,6 +89,7 @@ def test_the_playground_works_in_jupyterlab_with_no_training(tmp_path):
     assert read_json(tmp_path / "outputs/playground/ratings.json")["ratings"][0]["levels"] == {"emoji": 3}
 
 
+@pytest.mark.slow
 @needs_browser
 def test_the_five_views_answer_their_controls_in_jupyterlab(smoke, tmp_path):
     calls = [

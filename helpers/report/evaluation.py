@@ -11,11 +11,13 @@ import polars as pl
 from ..dials import reach
 from ..dials.register import DIALS, PRESETS, Register
 from ..errors import UserError
+from ..run.status import counted
 from ..writing.sampling import PLAIN_TOKENS
 from ..writing.writer import Writer
 from .metrics import by_dial, floor_errors, interval, request_resamples, shuffled_errors
 
 LIKELIHOOD_DOCUMENTS = 1000
+_BATCH_TOKENS = 1024
 
 
 def shipped_rows(name: str) -> list[list[str]]:
@@ -33,14 +35,25 @@ def _levels(writer: Writer, frame: pl.DataFrame) -> np.ndarray:
 
 def _room(writer: Writer) -> int:
     """The tokens that fit after the longest prefix."""
-    return writer.model.shape.context - len(writer.tokenizer.prefix(reach.settings(writer.annotator.dials)[0]))
+    return writer.decoder.context - len(writer.tokenizer.prefix(reach.settings(writer.annotator.dials)[0]))
+
+
+def summed_nats(writer: Writer, leads: Sequence[list[int]], scored: Sequence[list[int]]) -> np.ndarray:
+    """Of each list of ids in `scored`, after its lead. Lists of like length share a batch."""
+    lengths = np.add(list(map(len, leads)), list(map(len, scored)))
+    order, nats = lengths.argsort(kind="stable"), np.zeros(len(scored))
+    starts = np.flatnonzero(np.diff(lengths[order].cumsum() // _BATCH_TOKENS)) + 1
+    for batch in counted(np.split(order, starts), "scoring texts"):
+        chances = writer.decoder.score([leads[row] for row in batch], [scored[row] for row in batch])
+        nats[batch] = [-own.sum() for own in chances]
+    return nats
 
 
 def text_losses(writer: Writer, texts: Sequence[str], registers: Sequence[Register]) -> np.ndarray:
     """Nats per token of each text and its end, after the prefix of its register. The cut is the same under any."""
     tokenizer, room = writer.tokenizer, _room(writer)
     scored = [[*ids, tokenizer.end][:room] for ids in tokenizer.encode_all(texts)]
-    return writer.nats(list(zip(map(tokenizer.prefix, registers), scored, strict=True))) / list(map(len, scored))
+    return summed_nats(writer, list(map(tokenizer.prefix, registers)), scored) / np.array(list(map(len, scored)))
 
 
 def likelihood(writer: Writer, held_out: pl.DataFrame, seed: int) -> dict[str, Any]:
@@ -110,7 +123,8 @@ def sweep(writer: Writer, samples: int, seed: int) -> dict[str, list[dict[str, A
     def point(dial: str, level: int) -> dict[str, Any]:
         return interval(written(Register.of(dict.fromkeys(annotator.names, 0) | {dial: level}))[dial].to_numpy())
 
-    return {dial: [point(dial, level) for level in range(count)] for dial, count in annotator.levels.items()}
+    dials = counted(annotator.dials, "turning each dial")
+    return {dial.name: [point(dial.name, level) for level in range(dial.levels)] for dial in dials}
 
 
 def _continue_all(writer: Writer, requests: Sequence[Sequence[str]], seed: int) -> list[dict[str, Any]]:

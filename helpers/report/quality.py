@@ -12,6 +12,8 @@ from ..corpus.scrubbing import PLACEHOLDERS
 from ..dials.words import repeated_pairs, word_pairs
 from ..errors import notice
 from ..files import files_under
+from ..run.status import counted
+from ..tokens.shards import ID_TYPES
 from ..tokens.tokenizer import Tokenizer
 from .metrics import Interval, resampled_ratios
 
@@ -70,7 +72,7 @@ def copied(texts: Sequence[str], tokenizer: Tokenizer, shards: Path) -> np.ndarr
     wanted = np.unique(np.concatenate([*runs, np.zeros(1, np.uint64)]))
     found, searched = np.zeros(len(wanted), bool), 0
     for file in sorted(files, key=lambda file: file.stem.split("_")[::-1]):  # the stages in turn
-        ids = np.fromfile(file, f"<u{tokenizer.id_bits // 8}")[: _MOST_SEARCHED - searched]
+        ids = np.fromfile(file, ID_TYPES[tokenizer.id_bits])[: _MOST_SEARCHED - searched]
         for at in range(0, len(ids), 2**20):
             hashes = _runs(ids[at : at + 2**20 + COPY_TOKENS])
             places = wanted.searchsorted(hashes).clip(max=len(wanted) - 1)
@@ -100,7 +102,7 @@ class Judge:
         start, rows = self._tokenizer.eos_token_id, np.zeros((len(distinct), 2))
         encoded = [[start, *self._tokenizer.encode(text, add_special_tokens=False)[:128]] for text in distinct]
         order = sorted((row for row, ids in enumerate(encoded) if len(ids) > 1), key=lambda row: len(encoded[row]))
-        for batch in (order[at : at + 12] for at in range(0, len(order), 12)):
+        for batch in counted([order[at : at + 12] for at in range(0, len(order), 12)], "the outside model reads"):
             longest = len(encoded[batch[-1]])
             ids = torch.tensor([encoded[row] + [-100] * (longest - len(encoded[row])) for row in batch])
             ids = ids.to(self._model.device)  # padded on the right, where causality hides it

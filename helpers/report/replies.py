@@ -13,7 +13,7 @@ from ..dials.register import DIALS, Register
 from ..tokens.tokenizer import END, Message
 from ..writing.sampling import Sampling
 from ..writing.writer import Writer
-from .evaluation import shipped_rows
+from .evaluation import shipped_rows, summed_nats
 from .metrics import by_dial, ratio, request_resamples, shuffled_errors
 
 _EXAMPLES = 3
@@ -56,7 +56,8 @@ def _nats(writer: Writer, texts: Sequence[str]) -> np.ndarray:
     """Of each text as the start of a document, with no level in its prefix and its end left out."""
     tokenizer = writer.tokenizer
     lead = tokenizer.prefix(Register()) if tokenizer.has_dials else [tokenizer.ids.get(END, tokenizer.end)]
-    return writer.nats([(lead, ids[: writer.model.shape.context - len(lead)]) for ids in tokenizer.encode_all(texts)])
+    scored = [ids[: writer.decoder.context - len(lead)] for ids in tokenizer.encode_all(texts)]
+    return summed_nats(writer, [lead] * len(scored), scored)
 
 
 def loss_change(before: Writer, after: Writer, texts: Sequence[str]) -> dict[str, Any]:

@@ -23,6 +23,7 @@ from ..dials import reach
 from ..dials.annotator import Annotator
 from ..dials.dial import SHIPPED_DIALS, Dial
 from ..dials.register import DIALS, MIN_TOKENS, Register
+from ..run.status import counted
 from ..writing.sampling import Sampling
 from ..writing.steering import Steering
 from ..writing.writer import Writer
@@ -142,7 +143,7 @@ def write(writer: Writer, requests: Requests, way: str, seeds: Sequence[int], te
         (asked[at : at + size], seed + (at << 32), WAYS[way]) for seed in seeds for at in range(0, len(rows), size)
     ]
     done = team(tasks) if team and WAYS[way] else map(partial(_timed_texts, writer), tasks)
-    texts, seconds = zip(*(pair for timed in done for pair in timed), strict=True)
+    texts, seconds = zip(*(pair for _ in counted(tasks, f"writing, {way}") for pair in next(done)), strict=True)
     return Entry(rows, [list(texts[at : at + len(rows)]) for at in range(0, len(texts), len(rows))], list(seconds))
 
 
