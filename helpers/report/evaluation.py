@@ -1,5 +1,6 @@
-"""The published tests of a trained model, all with plain sampling. Each returns data to be stored and drawn."""
+"""The tests of a trained model: the published ones, then those of replies. Each returns data to store and draw."""
 
+import re
 from collections.abc import Sequence
 from functools import cache, partial
 from importlib.resources import files
@@ -9,18 +10,21 @@ import numpy as np
 import polars as pl
 
 from ..dials import reach
+from ..dials.annotator import Annotator
 from ..dials.register import DIALS, PRESETS, Register
 from ..errors import UserError
 from ..run.status import counted
-from ..writing.sampling import PLAIN_TOKENS
+from ..tokens.tokenizer import END, Message
+from ..writing.sampling import PLAIN_TOKENS, Sampling
 from ..writing.writer import Writer
-from .metrics import by_dial, floor_errors, interval, request_resamples, shuffled_errors
+from .metrics import by_dial, floor_errors, interval, ratio, request_resamples, shuffled_errors
 
 LIKELIHOOD_DOCUMENTS = 1000
 _BATCH_TOKENS = 1024
+_EXAMPLES = 3  # shown to a model that is asked in words
 
 
-def shipped_rows(name: str) -> list[list[str]]:
+def _rows(name: str) -> list[list[str]]:
     """The rows under the header of one of this package's tables."""
     return [line.split("\t") for line in files(__package__).joinpath(name).read_text(encoding="utf-8").splitlines()[1:]]
 
@@ -29,8 +33,8 @@ def registers_of(documents: pl.DataFrame, names: Sequence[str] = DIALS) -> list[
     return [Register.of(row) for row in documents.select(names).iter_rows(named=True)]
 
 
-def _levels(writer: Writer, frame: pl.DataFrame) -> np.ndarray:
-    return frame.select(writer.annotator.names).to_numpy().astype(int)
+def _levels(annotator: Annotator, frame: pl.DataFrame) -> np.ndarray:
+    return frame.select(annotator.names).to_numpy().astype(int)
 
 
 def _room(writer: Writer) -> int:
@@ -38,7 +42,7 @@ def _room(writer: Writer) -> int:
     return writer.decoder.context - len(writer.tokenizer.prefix(reach.settings(writer.annotator.dials)[0]))
 
 
-def summed_nats(writer: Writer, leads: Sequence[list[int]], scored: Sequence[list[int]]) -> np.ndarray:
+def _summed_nats(writer: Writer, leads: Sequence[list[int]], scored: Sequence[list[int]]) -> np.ndarray:
     """Of each list of ids in `scored`, after its lead. Lists of like length share a batch."""
     lengths = np.add(list(map(len, leads)), list(map(len, scored)))
     order, nats = lengths.argsort(kind="stable"), np.zeros(len(scored))
@@ -53,7 +57,7 @@ def text_losses(writer: Writer, texts: Sequence[str], registers: Sequence[Regist
     """Nats per token of each text and its end, after the prefix of its register. The cut is the same under any."""
     tokenizer, room = writer.tokenizer, _room(writer)
     scored = [[*ids, tokenizer.end][:room] for ids in tokenizer.encode_all(texts)]
-    return summed_nats(writer, list(map(tokenizer.prefix, registers)), scored) / np.array(list(map(len, scored)))
+    return _summed_nats(writer, list(map(tokenizer.prefix, registers)), scored) / np.array(list(map(len, scored)))
 
 
 def likelihood(writer: Writer, held_out: pl.DataFrame, seed: int) -> dict[str, Any]:
@@ -90,13 +94,13 @@ def cut_to_limit(writer: Writer, texts: Sequence[str]) -> list[str]:
 
 def generation(writer: Writer, requests: pl.DataFrame, seeds: Sequence[int]) -> dict[str, Any]:
     """Write from each request's prefix alone, and measure the distance to it, beside three yardsticks."""
-    annotator, asked, documents = writer.annotator, _levels(writer, requests), requests["document"].to_numpy()
+    annotator, asked, documents = writer.annotator, _levels(annotator, requests), requests["document"].to_numpy()
     prompts = [("", register) for register in annotator.registers(requests)]
     written = [annotator.annotate(writer.write_all(prompts, seed=seed, steering=None)) for seed in seeds]
-    errors = np.mean([np.abs(asked - _levels(writer, one)) for one in written], axis=0)
-    shuffled = np.mean([shuffled_errors(asked, _levels(writer, one), documents) for one in written], axis=0)
+    errors = np.mean([np.abs(asked - _levels(annotator, one)) for one in written], axis=0)
+    shuffled = np.mean([shuffled_errors(asked, _levels(annotator, one), documents) for one in written], axis=0)
     floor = np.mean([floor_errors(asked, one["tokens"].to_list(), annotator.dials) for one in written], axis=0)
-    real = np.abs(asked - _levels(writer, annotator.annotate(cut_to_limit(writer, requests["text"].to_list()))))
+    real = np.abs(asked - _levels(annotator, annotator.annotate(cut_to_limit(writer, requests["text"].to_list()))))
     strata = asked[:, 0]  # requests are drawn evenly over the first dial
     summary = partial(by_dial, resamples=request_resamples(documents, strata), names=annotator.names)
     distinct = [len(set(documents[strata == level])) for level in range(annotator.dials[0].levels)]
@@ -144,4 +148,61 @@ def one_message(writer: Writer, prompt: str, seed: int) -> list[dict[str, Any]]:
 
 def everyday_prompts(writer: Writer, seed: int) -> list[dict[str, Any]]:
     """Fifty model-written openings, each continued under the preset that suits it."""
-    return _continue_all(writer, shipped_rows("prompts.tsv"), seed)
+    return _continue_all(writer, _rows("prompts.tsv"), seed)
+
+
+def covering(held_out: pl.DataFrame, count: int, seed: int, names: Sequence[str] = DIALS) -> pl.DataFrame:
+    """`count` held-out documents, drawn in turn from each level of each dial. A thin level repeats its documents."""
+    random, numbered = np.random.RandomState(seed), held_out.with_row_index("document")
+    columns = held_out.select(names).to_numpy().T
+    pools = [random.permutation(np.flatnonzero(levels == level)) for levels in columns for level in np.unique(levels)]
+    return numbered[[int((pool := pools[n % len(pools)])[n // len(pools) % len(pool)]) for n in range(count)]]
+
+
+def in_words(message: str, register: Register, examples: pl.DataFrame) -> list[Message]:
+    """What a user would do instead: describe the style, after the three training exchanges nearest to it."""
+    phrases = {(dial, int(level)): words for dial, level, words in _rows("phrases.tsv")}
+    levels = dict(register.items())
+    said = {dial: phrases.get((dial, level), f"{dial} at level {level}") for dial, level in levels.items()}
+    style = f"Reply briefly in a {said.pop('formal', 'natural')} tone, with {', '.join(said.values()) or 'any words'}."
+    nearest = (
+        np.abs(examples.select(list(levels)).to_numpy() - list(levels.values())).sum(axis=1).argsort(kind="stable")
+    )
+    shown = examples[nearest[:_EXAMPLES]].select("asked", "text").rows()
+    turns = [turn for asked, text in shown for turn in (Message(f"{style}\n\n{asked}"), Message(text, register))]
+    return [*turns, Message(f"{style}\n\n{message}")]
+
+
+def calibration(annotator: Annotator, requests: pl.DataFrame, texts: dict[str, list[str]]) -> dict[str, Any]:
+    """The RCE of each way's replies; and for `plain`, its shuffled baseline and its lead over that and `in words`."""
+    asked, documents = _levels(annotator, requests), requests["document"].to_numpy()
+    measured = {way: _levels(annotator, annotator.annotate(own)) for way, own in texts.items()}
+    errors = {way: np.abs(asked - levels) for way, levels in measured.items()}
+    errors["shuffled"] = shuffled_errors(asked, measured["plain"], documents)
+    summary = partial(by_dial, resamples=request_resamples(documents, np.zeros(len(asked))), names=annotator.names)
+    leads = {way: summary(errors[way] - errors["plain"]) for way in ("shuffled", "in words") if way in errors}
+    return {"rce": {way: summary(own) for way, own in errors.items()}, "lead": leads}
+
+
+def loss_change(before: Writer, after: Writer, texts: Sequence[str]) -> dict[str, Any]:
+    """Nats a token under each, with no level in the prefix and the end left out; and the second over the first."""
+
+    def nats(writer: Writer) -> np.ndarray:
+        tokenizer = writer.tokenizer
+        lead = tokenizer.prefix(Register()) if tokenizer.has_dials else [tokenizer.ids.get(END, tokenizer.end)]
+        scored = [ids[: writer.decoder.context - len(lead)] for ids in tokenizer.encode_all(texts)]
+        return _summed_nats(writer, [lead] * len(scored), scored)
+
+    old, new = nats(before), nats(after)
+    tokens = sum(map(len, after.tokenizer.encode_all(texts)))
+    return {"texts": len(texts), "before": old.sum() / tokens, "after": new.sum() / tokens, "ratio": ratio(new, old)}
+
+
+def facts(writer: Writer, register: Register) -> list[dict[str, Any]]:
+    """Thirty simple questions, model-labelled, each with the greedy plain reply and whether the answer is in it."""
+    questions, answers = zip(*_rows("facts.tsv"), strict=True)
+    texts = writer.write_all([([Message(one)], register) for one in questions], Sampling(temperature=0), steering=None)
+    return [
+        {"question": question, "text": text, "right": bool(re.search(rf"\b(?:{answer})", text, re.IGNORECASE))}
+        for question, answer, text in zip(questions, answers, texts, strict=True)
+    ]

@@ -33,6 +33,7 @@ from .metrics import by_dial, interval, request_resamples, shown, spread
 
 WAYS: dict[str, Steering | None] = {"plain": None, "steered": Steering(), "no prefix": Steering(prefix=False)}
 _TASK_REQUESTS = 15  # each task has a seed of its own, so the texts do not depend on the number of workers
+_SEED_GAP = 1009  # keeps the tasks of one seed apart from those of the next
 _MOST_WORKERS = 4  # unless told otherwise, since each holds a copy of the model
 _STUFFING = {"slang": "rizz", "abbrev": "tbh", "elong": "sooo", "emoji": "💀"}
 
@@ -139,9 +140,8 @@ def write(writer: Writer, requests: Requests, way: str, seeds: Sequence[int], te
     if way == "no prefix":
         rows, seeds = _evenly(rows, requests.searched), seeds[:1]
     asked, size = [requests.registers[row] for row in rows], _TASK_REQUESTS if WAYS[way] else len(rows)
-    tasks = [
-        (asked[at : at + size], seed + (at << 32), WAYS[way]) for seed in seeds for at in range(0, len(rows), size)
-    ]
+    starts = range(0, len(rows), size)
+    tasks = [(asked[at : at + size], seed + at * _SEED_GAP, WAYS[way]) for seed in seeds for at in starts]
     done = team(tasks) if team and WAYS[way] else map(partial(_timed_texts, writer), tasks)
     texts, seconds = zip(*(pair for _ in counted(tasks, f"writing, {way}") for pair in next(done)), strict=True)
     return Entry(rows, [list(texts[at : at + len(rows)]) for at in range(0, len(texts), len(rows))], list(seconds))
