@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from ..errors import UserError
-from ..run.folder import outputs_folder
+from ..run.places import outputs_folder
 from .options import Commands
 
 
@@ -19,8 +19,8 @@ def add_commands(commands: Commands) -> None:
 def _figures(args: argparse.Namespace) -> None:
     folders = args.folders or sorted(results.parent for results in outputs_folder().glob("*/results"))
     for folder in folders or [outputs_folder()]:
-        if not any(folder.glob("results/*.json")):
-            raise UserError(f"{folder} holds no results; give the folder of a run, or make one with `regdial run`.")
+        if not any(b'"made_by"' in file.read_bytes() for file in folder.glob("results/*.json")):  # our results' key
+            raise UserError(f"{folder} holds no results of regdial's; give a run's folder, or make one: `regdial run`.")
 
     from ..report import figures
     from ..report.metrics import shown

@@ -94,7 +94,8 @@ def cut_to_limit(writer: Writer, texts: Sequence[str]) -> list[str]:
 
 def generation(writer: Writer, requests: pl.DataFrame, seeds: Sequence[int]) -> dict[str, Any]:
     """Write from each request's prefix alone, and measure the distance to it, beside three yardsticks."""
-    annotator, asked, documents = writer.annotator, _levels(annotator, requests), requests["document"].to_numpy()
+    annotator = writer.annotator
+    asked, documents = _levels(annotator, requests), requests["document"].to_numpy()
     prompts = [("", register) for register in annotator.registers(requests)]
     written = [annotator.annotate(writer.write_all(prompts, seed=seed, steering=None)) for seed in seeds]
     errors = np.mean([np.abs(asked - _levels(annotator, one)) for one in written], axis=0)
