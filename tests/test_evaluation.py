@@ -12,7 +12,7 @@ from scipy import stats
 from helpers import Register
 from helpers.dials.annotator import Annotator
 from helpers.report import evaluation, metrics
-from helpers.run.folder import shipped_folder
+from helpers.run.places import shipped_folder
 from helpers.writing.writer import Writer
 
 

@@ -14,9 +14,9 @@ from helpers import load
 from helpers.dials import reach
 from helpers.dials.annotator import Annotator
 from helpers.errors import UserError
-from helpers.files import read_json
+from helpers.files import read_json, write_json
 from helpers.report import evaluation, figures, quality, scorecard
-from helpers.run.folder import notebook_path, shipped_folder
+from helpers.run.places import notebook_path, shipped_folder
 
 
 @pytest.mark.slow
@@ -105,8 +105,7 @@ def test_two_runs_are_compared_under_the_first_ones_annotator(smoke, tmp_path):
 def test_runs_with_other_dials_are_not_compared(tmp_path):
     card = read_json(shipped_folder() / "results/scorecard.json")
     card["grid"]["dials"] = ["formal", "emoji"]
-    (tmp_path / "results").mkdir()
-    (tmp_path / "results/scorecard.json").write_text(json.dumps(card), encoding="utf-8")
+    write_json(tmp_path / "results/scorecard.json", card)
     with pytest.raises(UserError, match=r"other dials \(formal, emoji\)"):
         figures.compare([shipped_folder(), tmp_path])
 
