@@ -8,11 +8,11 @@ import numpy as np
 import polars as pl
 import pytest
 import torch
-from helpers.dials.dial import Dial, WordList
 
 from helpers import load
 from helpers.dials import reach
 from helpers.dials.annotator import Annotator
+from helpers.dials.dial import Dial, WordList
 from helpers.errors import UserError
 from helpers.files import read_json, write_json
 from helpers.report import evaluation, figures, quality, scorecard
