@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from helpers.files import aside, files_under, write_text
-from helpers.llama.export import card_at
+from helpers.llama.publishing import card_at
 from helpers.run.folder import Run
 
 SHIPPED = Path(__file__).parents[1] / "outputs/reference"

@@ -1,5 +1,6 @@
 """Other people's Llamas: loading them, tuning them, and chatting with the result."""
 
+import io
 import json
 import re
 import shutil
@@ -15,6 +16,7 @@ from tiny import documents
 from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
 from helpers import Register, load
+from helpers.cli import main
 from helpers.errors import UserError
 from helpers.files import read_json
 from helpers.llama.adapters import adapt, tuned_shape
@@ -27,6 +29,7 @@ from helpers.tokens.tokenizer import Message, Tokenizer
 from helpers.training import checkpoints
 from helpers.writing.chat import Chat
 
+pytestmark = pytest.mark.slow  # importing transformers' models takes seconds, and `tuned` runs a notebook
 TEMPLATE = "{% for m in messages %}<s>{{ m.role }}: {{ m.content }}</s>{% endfor %}<s>assistant:"
 
 
@@ -136,13 +139,13 @@ def test_the_chat_template_takes_the_dials_and_gives_our_ids(tuned):
         theirs.apply_chat_template(messages, add_generation_prompt=True, slang=7)
 
 
-def test_a_checkpoint_holds_only_what_learns_and_another_ending_resumes_from_it(regdial, tuned, tmp_path):
+def test_a_checkpoint_holds_only_what_learns_and_another_ending_resumes_from_it(tuned, tmp_path, capsys):
     run = shutil.copytree(tuned, tmp_path / "run")
     weights = checkpoints.load(run / "checkpoints/plateau").weights
     assert "shifts" in weights and "embedding" not in weights
     shutil.rmtree(run / "checkpoints/step_00000020")
     shutil.copytree(run / "checkpoints/plateau", run / "checkpoints/step_00000010", dirs_exist_ok=True)
-    assert "Resuming from step" in regdial("train", run).stderr
+    assert main(["train", str(run)]) == 0 and "Resuming from step" in capsys.readouterr().err
     assert (run / "model/model.safetensors").read_bytes() == (tuned / "model/model.safetensors").read_bytes()
 
 
@@ -155,10 +158,11 @@ def test_the_main_series_evaluates_and_exports_a_tuned_model_and_the_card_names_
     assert read_json(run / "results/pretrained.json")["rce"].keys() == {"plain", "steered", "in words", "shuffled"}
 
 
-def test_chat_changes_its_dials_between_turns_and_matches_a_message(regdial, tuned):
+def test_chat_changes_its_dials_between_turns_and_matches_a_message(tuned, capsys, monkeypatch):
     typed = "hello\n/emoji 2\nand now?\n/emoji\n/match\nomg that is sooo good\n"
-    done = regdial("chat", "--model", tuned, "--plain", "--formal", 0, stdin=typed)
-    asked = [line.split(";")[0] for line in done.stderr.splitlines() if line.startswith("(asked")]
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(typed.encode()), "utf-8"))
+    assert main(["chat", "--model", str(tuned), "--plain", "--formal", "0"]) == 0
+    asked = [line.split(";")[0] for line in capsys.readouterr().err.splitlines() if line.startswith("(asked")]
     assert asked == [
         "(asked formal 0",
         "(asked emoji 2, formal 0",
@@ -197,13 +201,14 @@ def test_the_chat_widget_follows_a_slider_in_jupyterlab(tuned, tmp_path):
         view.screenshot(path=tmp_path / "chat.png")
 
 
-def test_the_base_stays_through_later_options_and_is_never_the_runs_own_model(regdial, tuned, tmp_path):
+def test_the_base_stays_through_later_options_and_is_never_the_runs_own_model(tuned, tmp_path, capsys):
     base = Run.open(out=(run := shutil.copytree(tuned, tmp_path / "run"))).base
     assert Run.open(out=run, overrides={"steps": 5}).base == base
-    done = regdial("run", "--out", run, "--base", run)
-    assert done.returncode == 2 and "add --out" in done.stderr
-    done = regdial("run", "--out", tmp_path / "new", "--base", checkpoint(tmp_path / "pieces", pieces=True))
-    assert (done.returncode, done.stdout) == (2, "") and "byte-level" in done.stderr
+    assert main(["run", "--out", str(run), "--base", str(run)]) == 2 and "add --out" in capsys.readouterr().err
+    pieces = checkpoint(tmp_path / "pieces", pieces=True)
+    assert main(["run", "--out", str(tmp_path / "new"), "--base", str(pieces)]) == 2
+    out, err = capsys.readouterr()
+    assert "running" not in out and "byte-level" in err
 
 
 def test_our_own_model_can_be_the_base(regdial, tmp_path):

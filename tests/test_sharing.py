@@ -1,7 +1,7 @@
 """Publishing with the real Hub client against the fake, and GGUF in the real llama.cpp."""
 
 import json
-import re
+import shlex
 import shutil
 import socket
 import subprocess
@@ -13,7 +13,11 @@ import pytest
 from fake_services import REPO, TOKEN, FakeHub, call, client_environment
 
 from helpers import Register, load
+from helpers.cli import main
 from helpers.dials.register import PRESETS
+from helpers.files import write_json
+from helpers.llama.finding import find_model
+from helpers.run.folder import Run
 
 
 @pytest.fixture
@@ -24,8 +28,13 @@ def hub(tmp_path):
         yield fake
 
 
-def test_a_published_model_is_private_whole_and_its_card_runs_from_the_hub(hub, smoke, tmp_path):
-    export = shutil.copytree(smoke / "export", tmp_path / "export")
+@pytest.fixture
+def export(tmp_path):
+    return shutil.copytree(find_model(), tmp_path / "export")
+
+
+@pytest.mark.slow
+def test_a_published_model_is_private_whole_and_its_card_runs_from_the_hub(hub, export, tmp_path):
     (export / "notes.txt").write_text("mine", encoding="utf-8")
     done = hub.publish("--model", export)
     assert done.returncode == 0 and hub.private and hub.history == 2, done.stderr
@@ -34,15 +43,33 @@ def test_a_published_model_is_private_whole_and_its_card_runs_from_the_hub(hub, 
     assert call(hub.env, "-c", snippet, cwd=tmp_path / "user").stdout.startswith("the new phone")
 
 
-@pytest.mark.parametrize(("share", "said"), [("0.0%", ""), ("4.5%", "4.5% of this model's"), ("some", "not measured")])
-def test_publishing_warns_when_samples_copy_the_training_text(hub, smoke, tmp_path, share, said):
-    card = shutil.copytree(smoke / "export", tmp_path / "export") / "README.md"
-    text, count = re.subn(r"[\d.]+%(?= of the plain samples repeat)", share, card.read_text(encoding="utf-8"))
-    card.write_text(text, encoding="utf-8")
-    done = hub.publish("--model", card.parent)
-    assert (count, done.returncode, "Warning" in done.stderr) == (1, 0, bool(said)) and said in done.stderr
+@pytest.mark.slow
+@pytest.mark.parametrize(("share", "said"), [(0, ""), (0.045, "4.5% of this model's"), (None, "no record")])
+def test_publishing_warns_when_samples_copy_the_training_text(hub, export, share, said):
+    (export / "copying.json").unlink(missing_ok=True)  # as in an export of release 0.1.0
+    if share is not None:
+        write_json(export / "copying.json", {"share": share})
+    done = hub.publish("--model", export)
+    assert (done.returncode, "Warning" in done.stderr) == (0, bool(said)) and said in done.stderr
 
 
+def test_the_hint_to_export_first_quotes_its_path(export, tmp_path, capsys):
+    run = Run.open("smoke", tmp_path / "my run")
+    export.rename(run / "model")
+    assert main(["publish", REPO, "--model", str(run.folder)]) == 2
+    assert shlex.split(capsys.readouterr().err.split("`")[1])[3] == str(run.folder)
+
+
+def test_gguf_replaces_only_a_file_that_it_wrote(tmp_path, capsys):
+    ours, theirs, folder = (tmp_path / f"{name}.gguf" for name in ("ours", "theirs", "folder"))
+    assert main(["gguf", str(ours)]) == main(["gguf", str(ours)]) == 0
+    theirs.write_bytes(content := ours.read_bytes()[:5000].replace(b"regdial", b"mistral"))
+    folder.mkdir()
+    assert main(["gguf", str(theirs)]) == main(["gguf", str(folder)]) == 2
+    assert theirs.read_bytes() == content and folder.is_dir() and "did not write it" in capsys.readouterr().err
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("trouble", ["public", "relay's store", "try again"])
 def test_a_refused_publication_gets_one_line_and_changes_nothing(hub, smoke, trouble):
     hub.exists, hub.private = True, trouble != "public"
@@ -54,9 +81,9 @@ def test_a_refused_publication_gets_one_line_and_changes_nothing(hub, smoke, tro
 
 
 @pytest.fixture
-def llama_cpp(regdial, tmp_path):
+def llama_cpp(tmp_path):
     """Ask llama.cpp's own server about the shipped model's GGUF. Its cache is fp32, as ours is."""
-    assert regdial("gguf", tmp_path / "model.gguf").returncode == 0
+    assert main(["gguf", str(tmp_path / "model.gguf")]) == 0
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     options = f"--host 127.0.0.1 --port {port} -ctk f32 -ctv f32 -fa off -t 1 -np 1".split()
@@ -76,6 +103,7 @@ def llama_cpp(regdial, tmp_path):
     server.wait()
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("llama-server"), reason="needs llama.cpp's llama-server on PATH")
 def test_llama_cpp_gives_our_token_ids_and_our_greedy_text(llama_cpp):
     writer = load()

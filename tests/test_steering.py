@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 
 from helpers import Register, load
+from helpers.cli import main
 from helpers.corpus import filters
 from helpers.corpus.scrubbing import PLACEHOLDERS
 from helpers.dials import reach
@@ -36,6 +37,7 @@ def test_the_shipped_model_is_small_and_has_its_card():
     assert "research only" in card and "Licence:" in card and "non-commercial" not in card
 
 
+@pytest.mark.slow
 def test_steering_lands_nearer_than_plain_sampling_and_than_the_search_alone(writer):
     requests = [Register(3, 2, 2, 0, 0), Register(2, 0, 1, 1, 0), Register(0, 3, 2, 2, 0), Register(4, 0, 0, 0, 1)] * 2
     steered = error(writer, requests)
@@ -44,6 +46,7 @@ def test_steering_lands_nearer_than_plain_sampling_and_than_the_search_alone(wri
     )
 
 
+@pytest.mark.slow
 def test_it_writes_for_longer_when_the_request_needs_it_and_says_when_it_may_not(writer, capsys):
     measured = writer.annotator.measure(writer.write("", Register(emoji=1), seed=0))
     assert measured.levels.emoji == 1 and measured.tokens > 50 and not capsys.readouterr().err
@@ -81,6 +84,7 @@ def test_the_text_is_what_the_model_drew_with_nothing_edited(writer, monkeypatch
     assert text and text in drawn
 
 
+@pytest.mark.slow
 def test_placeholders_and_the_safety_list_stay_out_where_plain_sampling_writes_them(writer):
     requests = [("what the", Register(formal=0)), ("", Register(emoji=2)), ("this is so fuck", Register())] * 4
 
@@ -95,10 +99,16 @@ def test_placeholders_and_the_safety_list_stay_out_where_plain_sampling_writes_t
     assert faults(None) == [True, True]
 
 
-@pytest.mark.parametrize("options", [{"temperature": 0}, {"max_tokens": 1}, {"max_tokens": 10**6}], ids=str)
+@pytest.mark.parametrize("options", [{"max_tokens": 1}, {"max_tokens": 10**6}], ids=str)
 def test_steering_takes_any_sampling_and_repeats_under_a_seed(writer, options):
     first, second = (writer.write("so", PRESETS["casual"], seed=2, **options) for _ in "ab")
     assert first == second != ""
+
+
+def test_steering_at_temperature_0_needs_no_seed_and_still_searches(writer):
+    requests, greedy = [("so", Register(2, 0, 1, 1, 0))], Sampling(16, temperature=0)
+    first, again, alone = (writer.write_all(requests, greedy, None, Steering(rows, enough=1)) for rows in (6, 6, 1))
+    assert first == again != alone  # six rows that all took the best token would write what one does
 
 
 def test_a_formal_request_gets_none_of_the_informal_words_that_it_left_free(writer):
@@ -116,7 +126,7 @@ def test_a_steered_stream_ends_on_the_written_text(writer):
     assert len(seen) > 2 and seen[-1] == writer.write("so", PRESETS["online"], seed=1)
 
 
-def test_say_takes_its_register_from_a_sample_and_flags_win(tmp_path, regdial, writer):
+def test_say_takes_its_register_from_a_sample_and_flags_win(tmp_path, capsys, writer):
     sample = [
         "ngl that was bussin 💀",
         "lol this soup is bussin 😭",
@@ -124,19 +134,27 @@ def test_say_takes_its_register_from_a_sample_and_flags_win(tmp_path, regdial, w
         "Kindly see the enclosed report.",
     ]
     (tmp_path / "chat.csv").write_text("id;text\r\n" + "".join(f"{i};{t}\r\n" for i, t in enumerate(sample)), "utf-16")
-    done = regdial("say", "--like", "chat.csv", "--elong", 1, "--seed", 0, "--json", cwd=tmp_path)
-    asked = Register(**json.loads(done.stdout)["request"])
+    assert main(["say", "--like", str(tmp_path / "chat.csv"), "--elong", "1", "--seed", "0", "--json"]) == 0
+    said = json.loads(capsys.readouterr().out)
+    asked = Register(**said["request"])
     assert asked == replace(writer.annotator.measure(sample[0]).levels, elong=1)
-    assert json.loads(done.stdout)["text"] == writer.write("", asked, seed=0)
+    assert said["text"] == writer.write("", asked, seed=0)
 
 
-def test_say_tells_once_that_a_request_is_impossible_and_still_writes(regdial):
-    done = regdial("say", "--emoji", 3, "--formal", 2, "-n", 2, "--json")
-    assert done.returncode == 0 and len(done.stdout.splitlines()) == 2
-    assert done.stderr.count("exclude each other") == 1
+def test_say_tells_once_that_a_request_is_impossible_and_still_writes(capsys):
+    assert main("say --emoji 3 --formal 2 -n 2 --json".split()) == 0
+    out, err = capsys.readouterr()
+    assert len(out.splitlines()) == 2 and err.count("exclude each other") == 1
 
 
-def test_say_names_a_row_of_its_sample_that_it_cannot_read(tmp_path, regdial):
+def test_say_names_a_row_of_its_sample_that_it_cannot_read(tmp_path, capsys):
     (tmp_path / "chat.jsonl").write_text('{"text": "lol ok"}\n{"text": \n{"text": "ngl same"}\n')
-    done = regdial("say", "--like", "chat.jsonl", "--plain", cwd=tmp_path)
-    assert done.returncode == 0 and "skipped chat.jsonl line 2" in done.stderr
+    assert main(["say", "--like", str(tmp_path / "chat.jsonl"), "--plain"]) == 0
+    assert "chat.jsonl line 2" in capsys.readouterr().err
+
+
+def test_say_names_a_dial_that_the_model_lacks_and_prints_no_escape(tmp_path, capsys):
+    (tmp_path / "asked").write_text('{"slang": 1}\n{"polite": 1}\n', encoding="utf-8")
+    assert main(["say", "--requests", str(tmp_path / "asked")]) == 2
+    assert "line 2: this model has no dial polite" in capsys.readouterr().err
+    assert main(["say", "so\x1b[2J", "--plain"]) == 0 and capsys.readouterr().out.startswith("so[2J")

@@ -1,19 +1,16 @@
 """`regdial chat` and `regdial score`: talk with a model, and measure how well the GRU predicts conversations."""
 
-from __future__ import annotations
-
 import argparse
 import json
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..dials.register import DIALS, Register
-from ..errors import UserError, notice
-from .options import Commands, add_dials, printable, spelt
+from ..errors import UserError, notice, printable
+from .options import Commands, add_dials, spelt
 
 if TYPE_CHECKING:
     from ..gru.talk import Talker
@@ -47,7 +44,7 @@ def add_commands(commands: Commands) -> None:
     score.set_defaults(handler=_score)
 
 
-def _talker(args: argparse.Namespace) -> Talker:
+def _talker(args: argparse.Namespace) -> "Talker":
     from ..gru.talk import Talker
     from ..llama.finding import find_gru
 
@@ -95,7 +92,7 @@ def _with_gru(args: argparse.Namespace) -> Callable[[str], None]:
             raise UserError(f"{command} is not a command here. {_GRU_HELP}")
         else:
             talk.hear("you", line)
-            print(talk.reply("model", args.temperature).replace("\n", " "), flush=True)
+            print(printable(talk.reply("model", args.temperature)).replace("\n", " "), flush=True)
         if args.state:
             talk.save(args.state)
 
@@ -107,14 +104,17 @@ def _with_dials(args: argparse.Namespace, register: Register) -> Callable[[str],
     from ..writing.chat import Chat
 
     chat, match = Chat(load(args.model), args.seed), args.match
+    annotator = chat.writer.annotator
+    annotator.check(register)
 
     def answer(line: str) -> None:
         nonlocal register, match
         command, _, level = line.partition(" ")
-        if command[:1] == "/" and command[1:] in DIALS:
+        if command[:1] == "/" and command[1:] in annotator.names:
             if level.strip() not in ("", "free") and not level.strip().isdecimal():
                 raise UserError(f"{line} gives no level; write {command} 1, or {command} alone to free it.")
-            register = replace(register, **{command[1:]: int(level) if level.strip().isdecimal() else None})
+            changed = command[1:], int(level) if level.strip().isdecimal() else None
+            register = annotator.check(Register.of([*register.items(), changed]))
         elif line == "/match":
             match = not match
             notice(f"Matching is {'on' if match else 'off'}.")
@@ -127,10 +127,8 @@ def _with_dials(args: argparse.Namespace, register: Register) -> Callable[[str],
             text = chat.reply(line, asked, temperature=args.temperature, plain=args.plain)
             print(printable(text), flush=True)
             if asked != Register():
-                measured = asdict(chat.writer.annotator.measure(text).levels)
-                notice(
-                    f"(asked {spelt(asked.items())}; got {spelt((dial, measured[dial]) for dial, _ in asked.items())})"
-                )
+                got = [pair for pair in annotator.measure(text).levels.items() if asked.get(pair[0]) is not None]
+                notice(f"(asked {spelt(asked.items())}; got {spelt(got)})")
 
     return answer
 

@@ -1,21 +1,15 @@
 """`regdial say`: write in a register, and measure what was written."""
 
-from __future__ import annotations
-
 import argparse
 import json
 import sys
-from dataclasses import asdict, replace
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from ..dials.register import DIALS, Register
-from ..errors import UserError, notice
+from ..errors import UserError, notice, printable
 from .measure import sample_of
-from .options import Commands, add_dials, printable, spelt
-
-if TYPE_CHECKING:
-    from ..dials.annotator import Annotator
+from .options import Commands, add_dials, spelt
 
 _MOST_TEXTS = 100_000
 
@@ -27,9 +21,7 @@ def add_commands(commands: Commands) -> None:
     parser.add_argument("--like", metavar="FILE", help="take the dials that you leave out from these texts")
     parser.add_argument("--like-column", metavar="C", default="", help="the column that holds those texts")
     parser.add_argument("--requests", metavar="FILE", help='a JSON object of levels per line, such as {"slang": 2}')
-    parser.add_argument(
-        "--model", metavar="M", help="a run's folder, an export or a Hub repo (default: the shipped one)"
-    )
+    parser.add_argument("--model", metavar="M", help="a run's folder, an export or a Hub repo (default: shipped)")
     parser.add_argument("--plain", action="store_true", help="sample from the prefix alone, with no steering")
     parser.add_argument("--seed", metavar="N", type=int, help="the same seed writes the same text")
     parser.add_argument("-n", metavar="N", type=int, default=1, help="texts for each request")
@@ -39,59 +31,54 @@ def add_commands(commands: Commands) -> None:
     parser.set_defaults(handler=_say)
 
 
-def _read_requests(name: str, flags: Register) -> list[Register]:
+def _read_requests(name: str, flags: Register, check: Callable[[Register], Register]) -> list[Register]:
     """A register for each line. The flags fill in the dials that a line leaves out."""
     content = sys.stdin.buffer.read() if name == "-" else Path(name).read_bytes()
     requests = []
     for number, line in enumerate(content.decode(json.detect_encoding(content), "replace").splitlines(), 1):
         try:
             if line.strip():
-                requests.append(Register(**asdict(flags) | json.loads(line)))
+                requests.append(check(Register.of(dict(flags.items()) | json.loads(line))))
         except UserError as error:
             raise UserError(f"{name} line {number}: {error}") from None
         except (ValueError, TypeError, RecursionError):
-            raise UserError(f"{name} line {number} is not a JSON object with keys among {', '.join(DIALS)}.") from None
+            raise UserError(f'{name} line {number} is not a JSON object of levels, such as {{"slang": 2}}.') from None
     if not requests:
         raise UserError(f'{name} holds no request; write one for each line, such as {{"slang": 2}}.')
     return requests
-
-
-def _register_like(name: str, column: str, annotator: Annotator) -> Register:
-    """The register of the sample's most typical text: the one nearest to the mean levels of them all."""
-    if not (texts := sample_of(name, column)):
-        raise UserError(f"{name} holds no text to take a register from; give a file with a text on each line.")
-    levels = annotator.annotate(texts).select(DIALS).to_numpy()
-    return Register(*levels[((levels - levels.mean(axis=0)) ** 2).sum(axis=1).argmin()])
 
 
 def _say(args: argparse.Namespace) -> None:
     flags = Register(**{dial: getattr(args, dial) for dial in DIALS})
     if args.like == args.requests == "-":
         raise UserError("standard input can be read only once; give a file for --requests or for --like.")
-    registers = _read_requests(args.requests, flags) if args.requests else [flags]
-    if not 1 <= args.n * len(registers) <= _MOST_TEXTS:
-        raise UserError(f"-n {args.n} asks for {args.n * len(registers):,} texts; ask for 1 to {_MOST_TEXTS:,}.")
 
     from .. import load
     from ..writing.sampling import Sampling
-    from ..writing.steering import Steering
+    from ..writing.steering import Steering, typical_register
 
     sampling, writer = Sampling(args.max_tokens, args.temperature), load(args.model)
+    annotator = writer.annotator
+    registers = _read_requests(args.requests, flags, annotator.check) if args.requests else [annotator.check(flags)]
+    if not 1 <= args.n * len(registers) <= _MOST_TEXTS:
+        raise UserError(f"-n {args.n} asks for {args.n * len(registers):,} texts; ask for 1 to {_MOST_TEXTS:,}.")
     if args.like:
-        like = _register_like(args.like, args.like_column, writer.annotator)
+        if not (sample := sample_of(args.like, args.like_column)):
+            raise UserError(f"{args.like} holds no text to take a register from; give a file with a text on each line.")
+        like = typical_register(annotator, sample)
         notice(f"The sample's register is {spelt(like.items())}.")
-        registers = [replace(like, **dict(register.items())) for register in registers]
+        registers = [Register.of([*like.items(), *register.items()]) for register in registers]
     if not writer.tokenizer.has_dials and any(register != Register() for register in registers):
         notice(f"{args.model} has no dials, so only steering can move its register; `regdial run --base` adds them.")
     requests = [(args.prompt, register) for register in registers for _ in range(args.n)]
     texts, told = writer.write_each(requests, sampling, args.seed, None if args.plain else Steering()), {""}
     for (prompt, register), text in zip(requests, texts, strict=True):
-        levels = writer.annotator.measure(text).levels
+        levels = dict(annotator.measure(text).levels.items())
         if args.json:
-            print(json.dumps({"request": dict(register.items()), "text": text, "levels": asdict(levels)}), flush=True)
+            print(json.dumps({"request": dict(register.items()), "text": text, "levels": levels}), flush=True)
         else:
             print(printable((prompt.rstrip(" ") if writer.tokenizer.has_dials else prompt) + text), flush=True)
-        missed = [(dial, getattr(levels, dial)) for dial, level in register.items() if level != getattr(levels, dial)]
+        missed = [(dial, levels[dial]) for dial, level in register.items() if level != levels[dial]]
         if missed and not args.plain:
             reason = writer.obstacle(prompt, register, args.max_tokens)
             if reason not in told:

@@ -1,9 +1,10 @@
 """`regdial publish` and `regdial gguf`: a model for the Hub, or for llama.cpp."""
 
 import argparse
+import shlex
 from pathlib import Path
 
-from ..errors import UserError
+from ..errors import UserError, printable
 from .options import Commands
 
 
@@ -27,17 +28,18 @@ def _publish(args: argparse.Namespace) -> None:
     folder = find_llama(args.model)
     if (folder.parent / "run.json").exists() and folder.name == "model":
         if not (run := Run.open(out=folder.parent)).done("08"):
-            raise UserError(f"{run.folder} has no export of its model; run `regdial run --out {run.folder} --only 08`.")
+            command = shlex.join(["regdial", "run", "--out", str(run.folder), "--only", "08"])
+            raise UserError(f"{run.folder} has no export of its model; run `{command}`.")
         folder = run / "export"
     print(f"Published at {publish(folder, args.repo, args.public)}")
 
 
 def _gguf(args: argparse.Namespace) -> None:
-    if args.file.suffix != ".gguf" or args.file.is_dir():
-        raise UserError(f"{args.file} would be overwritten; give the name of a file that ends in .gguf.")
+    if args.file.suffix != ".gguf":
+        raise UserError(f"{args.file} is no name for a GGUF file; give one that ends in .gguf.")
 
     from ..llama.finding import find_llama
     from ..llama.llama_cpp import write_gguf
 
     write_gguf(find_llama(args.model), args.file)
-    print(f"Wrote {args.file} ({args.file.stat().st_size / 1e6:.1f} MB).")
+    print(printable(f"Wrote {args.file} ({args.file.stat().st_size / 1e6:.1f} MB)."))

@@ -1,13 +1,16 @@
 """What a model's folder says about it, read without torch."""
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
+from string import Template
 from typing import Any, Self
 
+from ..dials.annotator import Annotator
 from ..errors import UserError
 from ..files import FORMAT
 from ..run.settings import Settings
+from ..tokens.contract import read_config
+from ..tokens.tokenizer import Tokenizer
 
 TEMPERATURE, TOP_K, TOP_P = 0.8, 50, 0.95  # the published way to sample
 _CONFIG_NAMES = {
@@ -74,6 +77,21 @@ class Shape:
         return 6 * (self.block_weights + self.vocab_size * self.width)
 
 
+@dataclass(frozen=True, repr=False)
+class Parts:
+    """What a model's folder holds, once it is loaded."""
+
+    model: Any  # a torch Llama; for writing, any decoder will do
+    tokenizer: Tokenizer
+    annotator: Annotator
+    chats: bool = False  # whether it has learned to reply
+
+
+def filled(template: str, **values: object) -> str:
+    """A file of `templates/`, with `values` in place of its $names."""
+    return Template((Path(__file__).with_name("templates") / template).read_text(encoding="utf-8")).substitute(values)
+
+
 def transformers_config(shape: Shape) -> dict[str, Any]:
     """RoPE's theta is given twice: transformers 4 reads `rope_theta`, and 5 reads `rope_parameters`."""
     return {
@@ -101,21 +119,6 @@ def weight_layout(shape: Shape) -> dict[str, dict[str, int]]:
         for ours, parts in block.items():
             layout[f"blocks.{layer}.{ours}"] = {f"model.layers.{layer}.{part}.weight": n for part, n in parts.items()}
     return layout if shape.tied else layout | {"untied_head": {"lm_head.weight": shape.vocab_size}}
-
-
-def read_config(folder: Path, name: str = "config.json") -> dict[str, Any]:
-    """One of a model's JSON files; empty if it has none of that name."""
-    try:
-        return dict(json.loads((folder / name).read_bytes())) if (folder / name).exists() else {}
-    except (ValueError, TypeError):
-        raise UserError(f"{folder / name} is damaged; fetch the model, or write it, again.") from None
-
-
-def chat_template(folder: Path) -> str:
-    """Empty for a model that has not learned to reply."""
-    if (apart := folder / "chat_template.jinja").exists():
-        return apart.read_text(encoding="utf-8")
-    return str(read_config(folder, "tokenizer_config.json").get("chat_template") or "")
 
 
 def read_shape(folder: Path) -> Shape:

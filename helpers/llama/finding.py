@@ -5,8 +5,8 @@ from pathlib import Path
 
 from ..errors import UserError
 from ..run.folder import is_hub_name, local_model
-from ..tokens.tokenizer import Tokenizer
-from .config import read_config, read_shape
+from ..tokens.contract import read_config
+from .config import read_shape
 from .foreign import stored_tokenizer
 
 _CONFIGS = ["config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json", "chat_template.jinja"]
@@ -55,13 +55,8 @@ def find_llama(name: str | Path | None = None, revision: str | None = None) -> P
 
 def check_base(name: str) -> None:
     """Refuse, before any work is done, a base that could not be tuned or exported."""
-    stored = stored_tokenizer(find_llama(name))
-    if (json.loads(stored).get("decoder") or {}).get("type") != "ByteLevel":
-        raise UserError(
-            f"{name} has a tokenizer other than byte-level BPE, so it cannot be tuned; choose another base."
-        )
-    if (size := Tokenizer.extending(stored).size) > 2**16:
-        raise UserError(f"{name} would have {size:,} tokens, and the shards hold 65,536; choose another base.")
+    if (json.loads(stored_tokenizer(find_llama(name))).get("decoder") or {}).get("type") != "ByteLevel":
+        raise UserError(f"{name} cannot be tuned, as its tokenizer is not byte-level BPE; choose another base.")
 
 
 def find_gru(name: str | Path) -> Path:

@@ -9,10 +9,12 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
+from ..dials.annotator import Annotator
 from ..errors import UserError
 from ..files import FORMAT, write_text
+from ..tokens.contract import Contract, read_config
 from ..tokens.tokenizer import END, PAD, Tokenizer
-from .config import TEMPERATURE, TOP_K, TOP_P, read_config, read_shape, transformers_config, weight_layout
+from .config import TEMPERATURE, TOP_K, TOP_P, filled, read_shape, transformers_config, weight_layout
 from .model import Llama, rope_table
 
 
@@ -31,8 +33,12 @@ def save_model(
     """With `half` the weights are stored in fp16, though computed with in fp32. With `chats` there is a template."""
     ids = {"bos_token_id": tokenizer.end, "eos_token_id": tokenizer.end, "pad_token_id": tokenizer.pad}
     sampling = {"do_sample": True, "temperature": TEMPERATURE, "top_k": TOP_K, "top_p": TOP_P}
+    ruler = Annotator.load(annotator)
+    declared = {"torch_dtype": "float32", "regdial_format": FORMAT} | Contract.of(tokenizer, ruler, chats).config()
+    asked = ", ".join(f'"{dial}": {dial}' for dial in ruler.names)
+    template = {"chat_template": filled("chat.jinja", levels=list(ruler.levels.items()), asked=asked)} if chats else {}
     files = {
-        "config.json": transformers_config(model.shape) | ids | {"torch_dtype": "float32", "regdial_format": FORMAT},
+        "config.json": transformers_config(model.shape) | ids | declared,
         "generation_config.json": sampling | ids | {"suppress_tokens": tokenizer.never_written},
         "tokenizer_config.json": {
             "tokenizer_class": "PreTrainedTokenizerFast",  # the one name that transformers 4 and 5 both know
@@ -43,7 +49,7 @@ def save_model(
             "model_max_length": model.shape.context,
             "model_input_names": ["input_ids", "attention_mask"],
             "clean_up_tokenization_spaces": False,
-            **({"chat_template": Path(__file__).with_name("chat.jinja").read_text(encoding="utf-8")} if chats else {}),
+            **template,
         },
     }
     for name, content in files.items():
@@ -71,10 +77,8 @@ def load_model(folder: Path) -> Llama:
         stored = {name: weight for file in set(index.values()) for name, weight in load_file(folder / file).items()}
         with torch.device("meta"):
             model = Llama(shape)
-        weights = {
-            name: torch.cat([stored.pop(part) for part in parts]).float()
-            for name, parts in weight_layout(shape).items()
-        }
+        layout = weight_layout(shape)
+        weights = {name: torch.cat([stored.pop(part) for part in parts]).float() for name, parts in layout.items()}
         model.load_state_dict(weights, assign=True)
     except (OSError, KeyError, RuntimeError, SafetensorError) as error:
         raise UserError(

@@ -7,20 +7,18 @@ from typing import Any
 
 from ..dials.register import Register
 from ..errors import UserError
-from ..tokens.tokenizer import OPEN, Message, Prompt, Tokenizer
-from .config import read_config
+from ..tokens.contract import Contract, read_config
+from ..tokens.tokenizer import Message, Prompt, Tokenizer
 
 
 def stored_tokenizer(folder: Path) -> str:
     if "model" not in read_config(folder, "tokenizer.json"):
-        raise UserError(
-            f"{folder} has no tokenizer.json; save its tokenizer again with transformers, which writes one."
-        )
+        raise UserError(f"{folder} has no tokenizer.json; save its tokenizer with transformers, which writes one.")
     return (folder / "tokenizer.json").read_text(encoding="utf-8")
 
 
 def has_dials(folder: Path) -> bool:
-    return f'"{OPEN}"' in stored_tokenizer(folder)
+    return bool(Contract.read(folder).dials)
 
 
 class ForeignTokenizer(Tokenizer):

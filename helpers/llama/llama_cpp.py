@@ -3,37 +3,36 @@
 llama.cpp's own converter refuses a BPE that it has not met, so the file is written here, with the pre-tokenizer named.
 """
 
-import json
 from pathlib import Path
 
 from ..errors import UserError
-from ..files import aside
+from ..files import aside, check_replaceable
+from ..tokens.contract import chat_template, read_config
 from ..tokens.tokenizer import Tokenizer
-from .config import chat_template
 from .folder import load_model, transformers_weights
 
 _PRE_TOKENIZERS = {("ByteLevel",): "gpt-2", ("Digits", "ByteLevel"): "smollm"}  # how words are split, and its name
+# How our files begin: our name, then file type 0, which is fp32. A copy that the user quantised has another type.
+_OPENING = rb"(?s)GGUF.{,120}general\.name.{12}regdial.{8}general\.file_type.{4}\x00{4}"
 
 
 def write_gguf(folder: Path, target: Path) -> None:
     """Store the model in `folder` at `target`, in fp32."""
+    check_replaceable(target, _OPENING, "give another name")
     try:
         import gguf
     except ImportError:
         raise UserError("writing GGUF needs the gguf package; run `pip install gguf`.") from None
 
     model, tokenizer = load_model(folder), Tokenizer.load(folder / "tokenizer.json")
-    shape, spec = model.shape, json.loads((folder / "tokenizer.json").read_bytes())
+    shape, spec = model.shape, read_config(folder, "tokenizer.json")
     bpe, added = spec["model"], {token["content"]: token["id"] for token in spec["added_tokens"]}
     splitting = spec["pre_tokenizer"] or {}
     steps = tuple(step.get("type") for step in splitting.get("pretokenizers", [splitting]))
     if steps not in _PRE_TOKENIZERS:
         raise UserError("this base's tokenizer is not one that regdial can name in GGUF; use llama.cpp's converter.")
-    vocabulary, special, names = (
-        bpe["vocab"] | added,
-        set(added.values()),
-        gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, shape.layers),
-    )
+    vocabulary, special = bpe["vocab"] | added, set(added.values())
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, shape.layers)
     with aside(target) as scratch:
         out = gguf.GGUFWriter(scratch, "llama")
         out.add_name("regdial")

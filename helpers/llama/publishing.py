@@ -6,7 +6,7 @@ from pathlib import Path
 from huggingface_hub import CommitOperationAdd, HfApi, get_session, get_token
 
 from ..errors import UserError, notice
-from .export import card_at, copying_share
+from ..files import read_json
 
 # By name, so that nothing else which lies in the folder is ever published.
 _FILES = (
@@ -15,11 +15,14 @@ _FILES = (
 )
 
 
-def _warn_of_copying(card: str) -> None:
-    if (share := copying_share(card)) is None:
-        notice(
-            "Warning: copying was not measured, as the shards were not at hand. A model can recite its training text."
-        )
+def card_at(card: str, place: str) -> str:
+    """`card` with a snippet that loads the model from `place`, a folder or a Hub repo."""
+    return re.sub(r'(?m)^folder = ".*?"', lambda _: f'folder = "{place}"', card)
+
+
+def _warn_of_copying(record: Path) -> None:
+    if (share := read_json(record).get("share") if record.exists() else None) is None:
+        notice("Warning: this export has no record of copying; see its card. A model can recite its training text.")
     elif share:
         notice(f"Warning: {share:.1%} of this model's samples copy its training text, which its readers may then see.")
 
@@ -43,7 +46,7 @@ def publish(folder: Path, repo: str, public: bool = False) -> str:
         if bool(info.private) == public:
             cure = "make it public on the Hub, or drop --public" if public else "add --public, or name another"
             raise UserError(f"{repo} exists and is {'private' if public else 'public'}; {cure}.")
-        _warn_of_copying(card)
+        _warn_of_copying(folder / "copying.json")
         files.append(CommitOperationAdd("README.md", card.encode()))
         api.create_commit(repo, files, commit_message="Publish the model", parent_commit=info.sha)
     except UserError:

@@ -1,7 +1,6 @@
 """A chat with a Llama that has learned to reply. The dials may change at every turn."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from ..dials import reach
 from ..dials.register import Register
@@ -27,7 +26,7 @@ class Chat:
 
     def matching(self, text: str, register: Register = _FREE) -> Register:
         """The register of `text`, except for the dials that `register` sets."""
-        wanted = replace(self.writer.annotator.measure(text).levels, **dict(register.items()))
+        wanted = Register.of([*self.writer.annotator.measure(text).levels.items(), *register.items()])
         return reach.nearest_possible(self.writer.annotator, wanted)
 
     def _recent(self, text: str, register: Register) -> list[Message]:
@@ -45,10 +44,8 @@ class Chat:
     ) -> Iterator[str]:
         """The reply so far. Once it is whole it joins `messages`, under the register that it turned out to have."""
         seed = None if self._seed is None else whole_seed(self._seed) + len(self.messages)
-        sampling, reply = Sampling(REPLY_TOKENS, temperature), ""
-        for reply in self.writer.stream(
-            self._recent(text, register), register, sampling, seed, None if plain else Steering()
-        ):
+        sampling, steering, reply = Sampling(REPLY_TOKENS, temperature), None if plain else Steering(), ""
+        for reply in self.writer.stream(self._recent(text, register), register, sampling, seed, steering):
             yield reply.strip()
         self.messages += [Message(text), Message(reply.strip(), self.writer.annotator.measure(reply).levels)]
 

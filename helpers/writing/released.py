@@ -1,11 +1,13 @@
-"""Sampling and steering with the arguments of release 0.1.0, which took a torch model and a torch generator."""
+"""Functions of release 0.1.0 that the package no longer uses. Most took a torch model and a torch generator."""
 
+import re
 from collections.abc import Iterator, Sequence
 from operator import attrgetter
 from typing import Any
 
 import torch
 
+from ..llama.export import COPYING_SENTENCE
 from ..llama.model import Llama
 from .decoder import Ids
 from .sampling import Sampling, draw, grow
@@ -42,3 +44,8 @@ def search(
     generator: Any,
 ) -> Iterator[str]:
     return steer(TorchDecoder(model), tokenizer, annotator, prompt, register, sampling, steering, TorchDraws(generator))
+
+
+def copying_share(card: str) -> float | None:
+    found = re.search(rf"([\d.]+)%{re.escape(COPYING_SENTENCE)}", card)
+    return float(found[1]) / 100 if found else None

@@ -5,7 +5,7 @@ The model writes every token and nothing is edited. The price is some twenty tim
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,7 +14,7 @@ import polars as pl
 from ..corpus import filters
 from ..dials import reach
 from ..dials.annotator import Annotator
-from ..dials.register import MIN_TOKENS, RATE_EDGES, Register
+from ..dials.register import MIN_TOKENS, Register
 from ..dials.words import repeated_pairs
 from ..tokens.tokenizer import Prompt, Tokenizer
 from .decoder import Decoder, log_softmax
@@ -55,23 +55,32 @@ def plan(annotator: Annotator, register: Register, max_tokens: int | None, conte
     """Pick a length at which `register` can be met, or else the nearest register that can."""
     most = max(1, min(max_tokens or context_left, context_left))
     aim = reach.nearest_possible(annotator, register, most)
-    shortest = reach.shortest_length(aim)
+    shortest = reach.shortest_length(aim, annotator.dials)
     room = max_tokens or max(PLAIN_TOKENS, round(1.75 * shortest))
     return Goal(aim, shortest, min(room, most), reach.obstacle(annotator, register, most))
 
 
-def _without_strays(register: Register) -> Register:
+def typical_register(annotator: Annotator, texts: Sequence[str]) -> Register:
+    """The register of the most typical text: the one nearest to the mean levels of them all."""
+    measured = annotator.annotate(texts)
+    levels = measured.select(annotator.names).to_numpy()
+    return annotator.registers(measured[int(((levels - levels.mean(axis=0)) ** 2).sum(axis=1).argmin())])[0]
+
+
+def _without_strays(register: Register, annotator: Annotator) -> Register:
     """A formal request means its free dials at 0. The model would mix them in, as its rewritten copies do."""
-    return replace(Register(0, 0, 0, 0), **dict(register.items())) if (register.formal or 0) >= 2 else register
+    informal = annotator.narrowed(Register(slang=0, emoji=0, abbrev=0, elong=0))
+    return Register.of([*informal.items(), *register.items()]) if (register.formal or 0) >= 2 else register
 
 
 def _outlook(measured: pl.DataFrame, aim: Register, length: int, annotator: Annotator) -> np.ndarray:
     """How many levels each unfinished text looks set to miss by, if it is to end at about `length` tokens."""
     tokens, missed = measured["tokens"].to_numpy(), np.zeros(len(measured))
+    rates = {dial.name for dial in annotator.dials if dial.rate_edges}
     for dial, level in aim.items():
         raw = measured[f"{dial}_raw"].to_numpy()
-        low, high = (0, *RATE_EDGES.get(dial, annotator.formal_edges), math.inf)[level : level + 2]
-        if dial == "formal":  # a few words say little, and a level is about 0.15 wide
+        low, high = (0, *annotator.edges[dial], math.inf)[level : level + 2]
+        if dial not in rates:  # a score: a few words say little, and a level is about 0.15 wide
             missed += np.maximum(np.maximum(low - raw, raw - high), 0) / 0.15 * np.minimum(tokens / 12, 1)
             continue
         rate = raw * np.maximum(tokens, MIN_TOKENS) / np.maximum(tokens, max(length, MIN_TOKENS))
@@ -120,7 +129,7 @@ def steer(
 ) -> Iterator[str]:
     """Yield the leading candidate after each round, and last the text that is kept."""
     count, greedy, replying = steering.candidates, sampling.temperature == 0, not isinstance(prompt, str)
-    register = _without_strays(register)
+    register = _without_strays(annotator.check(register), annotator)
     left = decoder.context - len(tokenizer.opening(prompt, register))
     planned = plan(annotator, register, sampling.max_tokens, left)
     prefixes = [planned.aim if steering.prefix and tokenizer.has_dials else _FREE]
@@ -165,9 +174,9 @@ def steer(
             measured = annotator.annotate_few(texts)
             barred = filters.unsafe_rows(pl.Series([lead_in + text for text in texts]), profanity=False).to_numpy()
             faults = np.where(barred, np.inf, [_padding(text) for text in texts])
+            levels = annotator.registers(measured[count:])
             for row, (_, likelihood) in enumerate(ended, count):
-                levels = Register(*measured.row(row)[:5])
-                missed = reach.distance(register, levels)
+                missed = reach.distance(register, levels[row - count])
                 if not barred[row]:
                     best = max(best, (likelihood - faults[row] - 10 * missed, texts[row]))
                 on_target += faults[row] < 1 and missed <= reach.distance(register, planned.aim)

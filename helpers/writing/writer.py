@@ -2,25 +2,25 @@
 
 import secrets
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from ..dials.annotator import Annotator
 from ..dials.register import Register
 from ..errors import UserError, notice
-from ..llama.config import chat_template
-from ..llama.foreign import ForeignTokenizer, has_dials
-from ..tokens.tokenizer import Prompt, Tokenizer
-from .decoder import Decoder
+from ..llama.config import Parts
+from ..llama.foreign import ForeignTokenizer
+from ..tokens.contract import REPLY, Contract
+from ..tokens.tokenizer import Prompt
+from .decoder import Decoder, Ids
 from .sampling import Draws, Sampling, grow
 from .steering import Steering, plan, steer
 
-_BATCH = 64
+_BATCH, _SCORED_TOKENS = 64, 2000  # texts written at once, and tokens scored at once
 _FREE, _SAMPLING, _STEERING = Register(), Sampling(), Steering()
 
 
@@ -31,23 +31,16 @@ def whole_seed(seed: int | None) -> int:
     return secrets.randbits(64) if seed is None else int(seed) % 2**64
 
 
-@dataclass(frozen=True, repr=False)
-class Writer:
-    model: Any  # a torch Llama, or any Decoder
-    tokenizer: Tokenizer
-    annotator: Annotator
-    chats: bool = False  # whether it has learned to reply
-
+class Writer(Parts):
     @classmethod
     def load(cls, folder: str | Path, device: str | None = None) -> Self:
         """Ours, or an untouched Llama: that one has no dials, so only steering moves its register."""
         from ..llama.folder import load_model, usable_device
 
         folder, place = Path(folder), usable_device(device)
-        model, chats = load_model(folder).to(place), bool(chat_template(folder))
-        if not has_dials(folder):
-            return cls(model, ForeignTokenizer(folder), Annotator.shipped(), chats)
-        return cls(model, Tokenizer.load(folder / "tokenizer.json"), Annotator.load(folder / "annotator"), chats)
+        model, contract = load_model(folder).to(place), Contract.read(folder)
+        words, annotator = contract.open(folder) if contract.dials else (ForeignTokenizer(folder), Annotator.shipped())
+        return cls(model, words, annotator, REPLY in contract.tasks)
 
     def __repr__(self) -> str:
         if isinstance(self.model, Decoder):
@@ -68,6 +61,16 @@ class Writer:
         from .torch_decoder import TorchDraws
 
         return TorchDraws.seeded(whole_seed(seed))
+
+    def nats(self, rows: Sequence[tuple[Ids, Ids]]) -> np.ndarray:
+        """For each (lead, ids), the summed loss of the ids after the lead. What passes the context is left out."""
+        rows = [(lead, ids[: self.decoder.context - len(lead)]) for lead, ids in rows]
+        lengths, sums = np.array([len(lead) + len(ids) for lead, ids in rows]), np.zeros(len(rows))
+        waiting = np.argsort(-lengths)  # so that the texts of a batch are about as long
+        while len(waiting):
+            batch, waiting = np.split(waiting, [max(_SCORED_TOKENS // lengths[waiting[0]], 1)])
+            sums[batch] = [-one.sum() for one in self.decoder.score(*zip(*(rows[at] for at in batch), strict=True))]
+        return sums
 
     def obstacle(self, prompt: Prompt, register: Register, max_tokens: int | None = None) -> str:
         """Why no continuation of `prompt` can have `register`; empty if one can."""
@@ -135,7 +138,7 @@ class Writer:
         self, requests: Sequence[tuple[Prompt, Register]], sampling: Sampling, draws: Draws
     ) -> Iterator[list[list[int]]]:
         tokenizer = self.tokenizer
-        prompts = [tokenizer.opening(prompt, register) for prompt, register in requests]
+        prompts = [tokenizer.opening(prompt, self.annotator.check(register)) for prompt, register in requests]
         written: list[list[int]] = [[] for _ in requests]
         open_rows = list(range(len(requests)))
         for ids in grow(self.decoder, prompts, sampling, draws, tokenizer.never_written):
