@@ -33,7 +33,7 @@ import sys
 sys.path.append({str(ROOT / "tests")!r})
 from relay_parts import Relay, begin, holder, publish
 from helpers.relay.platforms import open_platform
-from helpers.relay.stores import open_store
+from helpers.relay.address import open_store
 
 relay = Relay(open_store({REPO!r}))
 open_platform("kaggle-cpu").set_up(relay, begin(relay, ["kaggle-gpu"]))

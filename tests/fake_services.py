@@ -306,10 +306,11 @@ def bare_python(folder):
 def execute(notebook, machine, env):
     """Run a notebook's text as a batch service would. The executed copy is `machine/working/out.ipynb`."""
     (machine / "working").mkdir(parents=True)
+    (machine / "working/helpers.py").write_text("OWNER = 'the user'", encoding="utf-8")  # as many Kaggle users have
     (machine / "in.ipynb").write_text(notebook, encoding="utf-8")
     python, env = bare_python(machine / "image"), env | {"HF_HOME": str(machine / "hf")}
     options = {"cwd": machine / "working", "env": env, "capture_output": True, "encoding": "utf-8"}
-    assert subprocess.run([python, "-c", "import helpers.cli"], **options).returncode
+    assert subprocess.run([python, "-c", "import regdial"], **options).returncode
     return subprocess.run([python, "-m", "papermill", "--log-output", "../in.ipynb", "out.ipynb"], **options)
 
 

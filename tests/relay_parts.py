@@ -1,17 +1,17 @@
 """Small real parts for the relay's tests."""
 
-import os
-import shutil
-import subprocess
+import multiprocessing
 import sys
+import tarfile
 import tempfile
-from functools import cache
 from pathlib import Path
 
+from helpers.cli import main
 from helpers.files import sha256
 from helpers.relay.bundles import bundled
 from helpers.relay.lease import Lease
 from helpers.relay.state import Relay, new_state
+from helpers.run.folder import Run
 
 ONE_THREAD = {"OMP_NUM_THREADS": "1"}  # the number of threads changes the rounding
 
@@ -53,31 +53,35 @@ def publish(lease, step, plateau=False, size=2000):
             return lease.publish({"blob": blob, **facts}, zipped, plateau)
 
 
-def _python(*args):
-    subprocess.run([sys.executable, *map(str, args)], env=os.environ | ONE_THREAD, check=True, capture_output=True)
+def released(name, folder):
+    """Unpack one of the tiny folders that release 0.1.0 stored: `stopped`, `finished` or `relay`."""
+    with tarfile.open(Path(__file__).with_name("released") / "stored/llama.tar.xz") as archive:
+        archive.extractall(folder, [one for one in archive if one.name.startswith(f"llama/{name}/")], filter="data")
+    return folder / "llama" / name
 
 
-@cache
-def _prepared(root):
-    _python("-m", "helpers", "run", "--profile", "smoke", "--out", root / "relay-prepared", "--only", "04")
-    return root / "relay-prepared"
+def prepared(folder, **overrides):
+    """A tiny run with notebooks 01 to 04 done. The stored one spares us running them."""
+    run = Run.open(out=released("stopped", folder))
+    return Run.open(out=run.folder, overrides=run.request["overrides"] | {"compile": "off"} | overrides)
 
 
-def prepared(tmp_path_factory):
-    """A copy of the smoke run with notebooks 01 to 04 done."""
-    return shutil.copytree(
-        _prepared(tmp_path_factory.getbasetemp()), tmp_path_factory.mktemp("run"), dirs_exist_ok=True
-    )
+def _command(words, scratch):
+    import torch
+
+    torch.set_num_threads(1)
+    tempfile.tempdir = scratch
+    sys.exit(main(words))
 
 
-@cache
-def _straight(root):
-    folder = shutil.copytree(_prepared(root), root / "relay-straight")
-    imports = "import sys; from helpers.training.loop import train; from helpers.run.folder import Run"
-    _python("-c", f"{imports}; train(Run.open(out=sys.argv[1]))", folder)
+def forked(*words):
+    """Start a command in a process that can be killed. All are forked from one that has loaded torch."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["regdial.training.loop", "torch._dynamo"])
+    process = context.Process(target=_command, args=(list(map(str, words)), tempfile.tempdir), daemon=True)
+    process.start()
+    return process
+
+
+def last_weights(folder):
     return sha256(max(folder.glob("checkpoints/step_*")) / "weights.safetensors")
-
-
-def straight_weights(tmp_path_factory):
-    """The SHA-256 of the smoke run's last weights, trained in one go with no relay."""
-    return _straight(tmp_path_factory.getbasetemp())

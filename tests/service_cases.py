@@ -17,12 +17,13 @@ from relay_parts import Clock, begin, holder, publish
 
 from helpers.cli import main
 from helpers.errors import UserError
+from helpers.relay.address import open_store
 from helpers.relay.bundles import receive
 from helpers.relay.lease import LeaseRefused
 from helpers.relay.ledger import queued
 from helpers.relay.platforms import open_platform
 from helpers.relay.state import current_step
-from helpers.relay.stores import StoreFull, Unavailable, open_store
+from helpers.relay.stores import StoreFull, Unavailable
 from helpers.relay.tick import tick
 
 assert "Redirect" in repr(sys.meta_path), "run this file through test_relay_services.py"
@@ -249,7 +250,7 @@ def test_start_checks_before_it_spends_anything(capsys, lack, says):
         HUB.capacity = 5 * 10**9
     assert main(["relay", "start", "--store", REPO, "--profile", "125m"]) == 2
     assert says in capsys.readouterr().err
-    assert "RUN_STATE.json" not in HUB.tree and not KAGGLE.datasets
+    assert not HUB.exists and not KAGGLE.datasets
     assert main(["relay", "start", "--store", REPO, "--profile", "125m", "--storage", "1000"]) == 2 * (lack == "quota")
 
 

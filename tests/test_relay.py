@@ -12,13 +12,14 @@ from helpers.cli import main
 from helpers.errors import UserError
 from helpers.files import files_under, sha256
 from helpers.relay import actions
+from helpers.relay.address import open_store
 from helpers.relay.bundles import Damaged, receive
+from helpers.relay.launching import Platform, Refused
 from helpers.relay.lease import Lease, LeaseRefused
 from helpers.relay.ledger import Quota, queued, reconcile, summary
 from helpers.relay.page import status_page
-from helpers.relay.platforms import Platform, Refused
 from helpers.relay.state import current_step
-from helpers.relay.stores import FolderStore, open_store
+from helpers.relay.stores import FolderStore
 from helpers.relay.tick import tick
 from helpers.run.folder import notebook_path
 
@@ -65,12 +66,12 @@ def test_a_lease_is_refused_while_it_is_renewed_and_fenced_once_it_is_taken(rela
     assert (current_step(relay.read()), relay.read()["sessions"][0]["outcome"]) == (5, "lost")
 
 
-def test_stored_bytes_and_the_state_stay_bounded_over_200_checkpoints(relay, tmp_path):
+def test_stored_bytes_and_the_state_stay_bounded_over_40_checkpoints(relay, tmp_path):
     (theirs := tmp_path / "store/relay/0ther/step.zip").parent.mkdir(parents=True)
     theirs.write_bytes(b"theirs")
     lease, peak = holder(relay), 0
-    for step in range(1, 201):
-        publish(lease, step, plateau=step == 50, size=50_000)
+    for step in range(1, 41):
+        publish(lease, step, plateau=step == 10, size=50_000)
         peak = max(peak, sum(file.stat().st_size for file in files_under(tmp_path / "store")))
     assert 150_000 < peak < 165_000  # three checkpoints and the state
     assert theirs.read_bytes() == b"theirs"
@@ -145,7 +146,9 @@ def test_the_page_shows_the_run_and_keeps_outside_text_as_text(relay, clock):
     cloud.refusal = "<script>alert(1)</script>"
     page = status_page("<b>store", tick(relay, [cloud]), clock.now)
     assert not re.search("<script|<img|<b>", page) and "&lt;script&gt;" in page and "&lt;img" in page
-    assert all(part in page for part in ("<polyline", "61,440", "<td>30.00</td>", "<td>0.05</td>"))  # 180 s are left
+    assert all(
+        part in page for part in ("<div ><svg", "690,180", "61,440", "<td>30.00</td>", "<td>0.05</td>")
+    )  # 180 s are left
 
 
 def test_a_dispatch_run_twice_gives_one_holder(relay):

@@ -11,9 +11,9 @@ import pytest
 from relay_parts import Clock, begin
 
 from helpers.errors import UserError
-from helpers.relay import remote
-from helpers.relay.bundles import receive
-from helpers.relay.packing import share_package
+from helpers.relay import installing, remote
+from helpers.relay.bundles import receive, send
+from helpers.relay.packing import PACKAGE
 from helpers.relay.platforms import open_platform
 from helpers.relay.stores import FolderStore
 from helpers.relay.tick import tick
@@ -85,12 +85,11 @@ def test_a_lightning_job_fetches_the_packed_session_by_hash_under_a_time_limit(r
         lightning.check()
     for name in ("USER_ID", "API_KEY", "TEAMSPACE", "DISABLE_VERSION_CHECK"):
         monkeypatch.setenv(f"LIGHTNING_{name}", "me/space")
-    packed = share_package(relay, relay.read())["assets"]["session.ipynb"]
 
     for _ in range(2):
         tick(relay, [lightning])
         relay.sleep(601)
-    (sent,) = jobs
+    (sent,), packed = jobs, relay.read()["assets"]["session.ipynb"]
     words = shlex.split(sent["command"])
     assert sent["env"] == {"HF_TOKEN": "hf_dummy"} and "hf_dummy" not in sent["command"]
     assert packed["sha256"] in words and words[words.index("timeout") + 1] == "15000"
@@ -98,6 +97,36 @@ def test_a_lightning_job_fetches_the_packed_session_by_hash_under_a_time_limit(r
     assert json.loads((tmp_path / "session.ipynb").read_bytes())["cells"][1]["metadata"]["tags"] == ["parameters"]
     status.name = "Failed"
     assert tick(relay, [lightning]).state["sessions"][0]["outcome"] == "never started: Failed"
+
+
+@pytest.mark.parametrize("name", ["kaggle-gpu", "kaggle-tpu", "colab", "lightning"])
+def test_a_store_with_another_releases_data_gets_todays_before_a_launch_and_only_once(
+    relay, name, tmp_path, monkeypatch
+):
+    (old := tmp_path / "old/helpers/text/shipped/lexicon.tsv").parent.mkdir(parents=True)
+    old.write_bytes(b"as release 0.1.0 laid it out")
+    blob = send(relay, "abc123", "data", tmp_path / "old", [old], "")
+    relay.update(lambda state: state.update(assets={"data": blob, "session.ipynb": blob}), [blob])
+    platform, launched = open_platform(name, watching=True), []
+    monkeypatch.setattr(platform, "quota", lambda: None)
+    monkeypatch.setattr(platform, "ended", lambda state, session: "gone")
+    monkeypatch.setattr(platform, "launch", lambda store, state, session, seconds: launched.append(state["assets"]))
+    for _ in range(2):
+        tick(relay, [platform])
+        relay.sleep(601)
+    assert launched[0] == launched[1] and blob not in launched[0].values()
+    receive(relay, launched[0]["data"], tmp_path / "new")
+    lexicon = "dials/shipped/lexicon.tsv"
+    assert (tmp_path / "new/helpers" / lexicon).read_bytes() == (PACKAGE / lexicon).read_bytes()
+
+
+def test_a_packed_notebook_leaves_a_folder_named_run_alone(relay, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (mine := tmp_path / "run/notes.txt").parent.mkdir()
+    mine.write_bytes(b"mine")
+    with pytest.raises(UserError, match="holds other files"):
+        remote.copy_run(relay, "05")
+    assert list(mine.parent.iterdir()) == [mine]
 
 
 def test_only_missing_packages_are_installed_and_the_images_own_versions_are_pinned(relay, monkeypatch):
@@ -108,7 +137,7 @@ def test_only_missing_packages_are_installed_and_the_images_own_versions_are_pin
         at = command.index("-c") + 1
         raise Installing(command[at + 1 :], command[at].read_text(encoding="utf-8").split())
 
-    monkeypatch.setattr(remote.subprocess, "run", pip)
+    monkeypatch.setattr(installing.subprocess, "run", pip)
     with pytest.raises(Installing) as caught:
         remote.arrive(
             relay.store.name, ["torch>=99", "not-on-this-image>=1", "huggingface-hub>=99", "tqdm>=1", "polars>=99"]

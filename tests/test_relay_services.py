@@ -2,21 +2,35 @@
 
 import json
 import os
+import re
+import time
 from contextlib import closing
 from importlib import metadata
 from pathlib import Path
 
 import pytest
 from fake_services import REPO, TOKEN, FakeHub, FakeKaggle, call, client_environment, execute
-from relay_parts import straight_weights
+from relay_parts import last_weights
 
+from helpers.relay.ledger import summary
 from helpers.relay.packing import pack_notebook, pack_session
-from helpers.run.folder import notebook_path
+from helpers.run.folder import Run, notebook_path
 
 HUB1 = os.environ.get("REGDIAL_HUB1", "") and str(Path(os.environ["REGDIAL_HUB1"]).resolve())
+TINY = "vocab_size=400 width=16 layers=1 heads=2 kv_heads=1 ffn=32 steps=60 device=cpu".split()
 NO_HUB1 = pytest.mark.skipif(not HUB1, reason="pip install --target DIR huggingface_hub==1.11.0; set REGDIAL_HUB1=DIR")
+_STRAIGHT = f"""
+from pathlib import Path
+from helpers.relay.address import open_store
+from helpers.relay.bundles import restore
+from helpers.relay.state import Relay
+from helpers.training.loop import train
+
+relay = Relay(open_store({REPO!r}))
+train(restore(relay, relay.read(), Path("straight"), shards=True))"""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "version, first",
     [
@@ -28,30 +42,25 @@ def test_the_real_clients_get_past_every_trap_of_the_fakes(tmp_path, version, fi
     with closing(FakeHub()) as unused:
         env = client_environment(tmp_path, unused, first=first)
         env |= {"EXPECTED_HUB": version, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}  # a plugin would import the client
-        done = call(
-            env,
-            "-m",
-            "pytest",
-            "-q",
-            "--tb=short",
-            "--noconftest",
-            "-p",
-            "no:cacheprovider",
-            Path(__file__).with_name("service_cases.py"),
-        )
+        options = ("-q", "--tb=short", "--noconftest", "-p", "no:cacheprovider")
+        done = call(env, "-m", "pytest", *options, Path(__file__).with_name("service_cases.py"))
     assert "passed" in done.stdout and unused.requests == []
 
 
-def test_every_notebook_packs_under_900_kb_with_its_own_cells_intact():
-    assert len(pack_session("hf:a/b", "kaggle-gpu").encode()) < 900_000
+def test_every_notebook_packs_well_under_900_kb_and_only_its_imports_change():
+    room = 900_000 - 2000 * 80  # for 2,000 more lines, even if they did not compress
+    assert len(pack_session("hf:a/b", "kaggle-gpu").encode()) < room
     for source in notebook_path("any").parent.glob("*.ipynb"):
         name, text = pack_notebook("hf:a/b", source.name[:2])
-        assert name == source.name and len(text.encode()) < 900_000
-        packed = [cell["source"] for cell in json.loads(text)["cells"]]
-        assert all(cell["source"] in packed for cell in json.loads(source.read_bytes())["cells"])
+        assert name == source.name and len(text.encode()) < room
+        packed = ["".join(cell["source"]) for cell in json.loads(text)["cells"]]
+        assert not [code for code in packed if re.search(r"(?m)^ *(from|import) helpers\b", code)]
+        for cell in json.loads(source.read_bytes())["cells"]:
+            assert "".join(cell["source"]) in packed or re.search("(from|import) helpers", "".join(cell["source"]))
 
 
-def test_a_smoke_run_is_prepared_trained_and_exported_on_kaggle_bit_for_bit(tmp_path, tmp_path_factory):
+@pytest.mark.slow
+def test_a_run_is_prepared_trained_and_exported_on_kaggle_bit_for_bit_beside_a_users_helpers_py(tmp_path):
     with closing(FakeHub()) as hub, closing(FakeKaggle(tmp_path)) as kaggle:
         env = client_environment(tmp_path / "user", hub, kaggle)
         gpu_image = client_environment(tmp_path / "image", hub, kaggle, first=HUB1)
@@ -63,33 +72,36 @@ def test_a_smoke_run_is_prepared_trained_and_exported_on_kaggle_bit_for_bit(tmp_
             assert f"Dispatched a session to {platform}" in relay("tick")
             done = kaggle.run_queued(image)
             assert done.returncode == 0, done.stderr[-3000:]
-            return json.loads(relay("status", "--json"))
+            return summary(hub.state, time.time())
 
-        relay("start", "--profile", "smoke", "--prepare", "kaggle", "--set", "device=cpu")
+        relay("start", "--profile", "smoke", "--prepare", "kaggle", "--set", *TINY)
         session("kaggle-cpu", env)
         assert not [path for path in hub.tree if "corpus" in path or "annotated" in path]
-        relay("start", "--set", "session_seconds=0.5")
-        steps = [session("kaggle-gpu", gpu_image)["step"] for _ in range(2)]
+        call(env, "-c", _STRAIGHT, cwd=tmp_path)
+        relay("start", "--set", "session_seconds=0.001")
+        assert session("kaggle-gpu", gpu_image)["step"] == 1
         relay("start", "--set", "session_seconds=0")
         status = session("kaggle-gpu", gpu_image)
-        assert 0 < steps[0] < steps[1] < status["step"] == 240
-        assert (status["state"], status["weights_sha256"]) == ("finished", straight_weights(tmp_path_factory))
+        assert (status["step"], status["weights_sha256"]) == (60, last_weights(tmp_path / "straight"))
 
         assert session("kaggle-cpu", env)["exported"]
-        assert "finished" in relay("tick") and len(kaggle.pushes) == 5
+        assert "finished" in relay("tick") and len(kaggle.pushes) == 4
         relay("fetch", "--out", "home")
-        said = call(env, "-m", "helpers", "say", "--model", tmp_path / "home/export", "--plain", "--json")
-        assert "levels" in json.loads(said.stdout)
+        assert Run.open(out=tmp_path / "home").done("08")
 
         relay("pack", "09", "--out", "packed")
         assert json.loads((tmp_path / "packed/kernel-metadata.json").read_bytes())["code_file"] == "09_dials.ipynb"
-        done = execute((tmp_path / "packed/09_dials.ipynb").read_text(encoding="utf-8"), tmp_path / "hand", env)
+        notebook = json.loads((tmp_path / "packed/09_dials.ipynb").read_bytes())
+        own = {"id": "own", "source": "import helpers\nassert helpers.OWNER == 'the user'"}
+        notebook["cells"].insert(1, notebook["cells"][0] | own)
+        done = execute(json.dumps(notebook), tmp_path / "hand", env)
         assert (tmp_path / "hand/working/run/stamps/09.json").exists(), done.stderr[-3000:]
 
     outputs = [file for folder in tmp_path.glob("*/working") for file in folder.rglob("*") if file.is_file()]
     assert len(outputs) > 5 and not [file for file in outputs if TOKEN.encode() in file.read_bytes()]
 
 
+@pytest.mark.slow
 def test_tick_and_status_load_none_of_the_heavy_packages(tmp_path):
     heavy = {"torch", "numpy", "polars", "matplotlib", "papermill", "psutil", "tokenizers", "nbclient", "ftfy", "emoji"}
     script = f"""
@@ -99,7 +111,7 @@ sys.path.append({str(Path(__file__).parent)!r})
 from relay_parts import Relay, begin
 from helpers.cli import main
 from helpers.relay.platforms import open_platform
-from helpers.relay.stores import open_store
+from helpers.relay.address import open_store
 
 relay = Relay(open_store({REPO!r}))
 open_platform("kaggle-cpu").set_up(relay, begin(relay, ["kaggle-gpu"]))

@@ -1,6 +1,5 @@
 """Real sessions on a folder: killed, paused, orphaned, starved and branched."""
 
-import json
 import os
 import random
 import signal
@@ -12,33 +11,33 @@ from pathlib import Path
 
 import psutil
 import pytest
-from relay_parts import ONE_THREAD, holder, prepared, straight_weights
+from relay_parts import ONE_THREAD, forked, holder, last_weights, prepared
 
 from helpers.cli import main
 from helpers.errors import UserError
 from helpers.files import read_json, sha256
 from helpers.relay import actions, hold
+from helpers.relay.bundles import restore
 from helpers.relay.ledger import summary
 from helpers.relay.platforms import open_platform
 from helpers.relay.session import work
 from helpers.relay.state import Relay, current_step
 from helpers.relay.stores import FolderStore, StoreFull, Unavailable
-from helpers.run.folder import Run
 from helpers.run.series import execute
 
+pytestmark = pytest.mark.slow
 LOCAL = open_platform("local")
 
 
 @pytest.fixture
-def start(tmp_path, tmp_path_factory, monkeypatch):
+def start(tmp_path, monkeypatch):
     (tmp_path / "scratch").mkdir()
     monkeypatch.setenv("TMPDIR", str(tmp_path / "scratch"))
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "scratch"))
 
     def begin(**overrides):
         relay = Relay(FolderStore(tmp_path / "store"))
-        relay.store.create()
-        actions.start(relay, Run.open(out=prepared(tmp_path_factory), overrides=overrides | {"compile": "off"}))
+        actions.start(relay, prepared(tmp_path, **overrides))
         return relay
 
     return begin
@@ -60,10 +59,6 @@ def spawn():
         child.stdout.close()
 
 
-def working(relay):
-    return ("-m", "helpers", "relay", "work", "--store", relay.store.name)
-
-
 def until(relay, holds):
     for _ in range(12_000):
         if holds(state := relay.read()):
@@ -76,28 +71,27 @@ def status(relay):
     return summary(relay.read(), time.time())
 
 
-def test_ten_kills_end_in_the_same_weights_as_none(start, spawn, tmp_path, tmp_path_factory):
-    relay, dice = start(lease_seconds=2, checkpoint_seconds=0.05), random.Random(0)
-    for kill in range(10):  # spread over all three stages; the decay begins at step 168
-        before, child = max(20 * kill, current_step(relay.read())), spawn(*working(relay))
+def test_ten_kills_end_in_the_same_weights_as_none(start, tmp_path):
+    relay, dice = start(steps=600, lease_seconds=2, checkpoint_seconds=0.02), random.Random(0)
+    straight = restore(relay, relay.read(), tmp_path / "straight", shards=True).folder
+    for kill in range(10):  # spread over all three stages; the decay begins at step 420
+        before, child = max(48 * kill, current_step(relay.read())), forked("relay", "work", "--store", relay.store.name)
         until(relay, lambda state, before=before: current_step(state) > before)
-        time.sleep(dice.uniform(0, 0.05))
+        time.sleep(dice.uniform(0, 0.02))
         child.kill()
-        child.wait()
-    assert spawn(*working(relay)).wait() == 0
+        child.join()
+    forked("relay", "work", "--store", relay.store.name).join()
+    forked("train", straight).join()
     assert [line["outcome"] for line in relay.read()["sessions"]] == ["lost"] * 10 + ["done"]
     end = status(relay)
-    assert (end["state"], end["holder"], end["weights_sha256"]) == (
-        "finished",
-        None,
-        straight_weights(tmp_path_factory),
-    )
+    assert (end["state"], end["holder"], end["weights_sha256"]) == ("finished", None, last_weights(straight))
     assert len(list((tmp_path / "store").rglob("*step_*"))) == 3 and not list((tmp_path / "scratch").glob("regdial-*"))
 
 
 def test_a_session_whose_parent_dies_saves_releases_and_ends(start, spawn):
     relay = start(steps=5000, checkpoint_seconds=1000)
-    parent = spawn("-c", "import subprocess, sys; subprocess.run([sys.executable, *sys.argv[1:]])", *working(relay))
+    working = ("-m", "regdial", "relay", "work", "--store", relay.store.name)
+    parent = spawn("-c", "import subprocess, sys; subprocess.run([sys.executable, *sys.argv[1:]])", *working)
     until(relay, lambda state: state["lease"])
     (orphan,) = psutil.Process(parent.pid).children()
     parent.kill()
@@ -200,31 +194,21 @@ def test_finish_ends_early_and_a_branch_gives_a_second_ending_beside_the_first(s
         actions.fetch(relay, tmp_path / "early")
 
 
-def test_a_watching_tick_runs_local_sessions_to_the_end_on_two_ranks(start, regdial, tmp_path):
-    relay = start(steps=10, ranks=2)
-    once = regdial("relay", "tick", "--store", relay.store.name, cwd=tmp_path)
-    assert "--watch" in once.stdout and relay.read()["sessions"] == []
-    watched = regdial("relay", "tick", "--store", relay.store.name, "--watch", 0.3, cwd=tmp_path)
-    assert "The run is finished" in watched.stdout, watched.stderr
-    assert json.loads(regdial("relay", "status", "--store", relay.store.name, "--json").stdout)["sessions"] == 1
-    assert actions.fetch(relay, tmp_path / "home").result("training")["plan"]["hardware"].startswith("2 x")
-
-
-def test_a_run_passes_from_two_ranks_to_one_and_back(start, regdial, tmp_path):
-    relay = start(steps=60, ranks=2)
-    for ranks, seconds in ((2, 0.01), (1, 0.01), (2, 0)):  # a session with no time left still makes a step
+def test_a_run_passes_from_two_ranks_to_one_and_a_watching_tick_ends_it_on_two(start, tmp_path, capsys):
+    relay = start(steps=10)
+    for ranks in (2, 1):
         actions.resume(relay, {"ranks": ranks})
-        done = regdial("relay", "work", "--store", relay.store.name, "--seconds", seconds)
-        assert done.returncode == 0, done.stderr
-    assert [(line["first_step"], line["last_step"]) for line in relay.read()["sessions"]] == [(0, 1), (1, 2), (2, 60)]
+        work(relay, LOCAL, seconds=1e-9)  # a session with no time left still makes a step
+    actions.resume(relay, {"ranks": 2})
+    tick = ["relay", "tick", "--store", relay.store.name, "--page", str(tmp_path / "status.html")]
+    assert main(tick) == 0 and "--watch" in capsys.readouterr().out
+    assert main([*tick, "--watch", "0.3"]) == 0 and "The run is finished" in capsys.readouterr().out
+    assert [(line["first_step"], line["last_step"]) for line in relay.read()["sessions"]] == [(0, 1), (1, 2), (2, 10)]
     assert actions.fetch(relay, tmp_path / "home").result("training")["plan"]["hardware"].startswith("2 x")
 
 
 def test_notebook_10_kills_sessions_and_draws_their_timeline(tmp_path):
     execute("10_relay", tmp_path, {"OUT": ".", "STEPS": 100, "KILLS": 1})
-    assert [line["outcome"] for line in read_json(tmp_path / "results/relay.json")["sessions"]] == [
-        "lost",
-        "lost",
-        "done",
-    ]
+    sessions = read_json(tmp_path / "results/relay.json")["sessions"]
+    assert [line["outcome"] for line in sessions] == ["lost", "lost", "done"]
     assert (tmp_path / "figures/relay_timeline.png").exists()

@@ -1,21 +1,24 @@
 """`regdial relay`: one training run over many sessions."""
 
-from __future__ import annotations
-
 import argparse
 import json
 import math
 import shlex
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from ..errors import UserError, notice
-from ..files import write_text
+from ..errors import UserError, notice, printable
+from ..files import check_replaceable, write_text
+from ..relay import actions, kaggle, packing
+from ..relay.address import open_store
+from ..relay.ledger import summary
+from ..relay.page import PAGE_OPENING, status_page
+from ..relay.platforms import open_platform
+from ..relay.state import Relay
+from ..relay.stores import FREE_HUB_GIGABYTES, FolderStore, Unavailable
+from ..relay.tick import tick
 from .options import Commands, add_run_options, open_run
-
-if TYPE_CHECKING:
-    from ..relay.state import Relay
 
 
 def _seconds(text: str) -> float:
@@ -25,9 +28,8 @@ def _seconds(text: str) -> float:
 
 
 def add_commands(commands: Commands) -> None:
-    parsers = commands.add_parser("relay", help="train over many sessions").add_subparsers(
-        required=True, metavar="ACTION"
-    )
+    command = commands.add_parser("relay", help="train over many sessions")
+    parsers = command.add_subparsers(required=True, metavar="ACTION")
 
     def action(handler: Callable[[Relay, argparse.Namespace], None], about: str) -> argparse.ArgumentParser:
         parser = parsers.add_parser(handler.__name__.lstrip("_"), help=about, description=about)
@@ -37,15 +39,11 @@ def add_commands(commands: Commands) -> None:
 
     start = action(_start, "begin a run, or resume a halted one")
     add_run_options(start)
-    start.add_argument(
-        "--platform",
-        metavar="NAME[=HOURS]",
-        nargs="+",
-        action="extend",
-        default=[],
-        help="kaggle-gpu, kaggle-tpu, lightning, colab or local, in order of preference, each with an optional cap on "
-        "its hours a week (default: kaggle-gpu; local for a folder)",
+    about = (
+        "kaggle-gpu, kaggle-tpu, lightning, colab or local, in order of preference, each with an optional cap on "
+        "its hours a week (default: kaggle-gpu; local for a folder)"
     )
+    start.add_argument("--platform", metavar="NAME[=HOURS]", nargs="+", action="extend", default=[], help=about)
     start.add_argument("--prepare", choices=("here", "kaggle"), default="", help="where to prepare the corpus")
     start.add_argument("--storage", type=int, metavar="GB", help="your Hub plan's private storage (default: 100)")
     start.add_argument("--branch", action="store_true", help="train another ending from the plateau checkpoint")
@@ -73,24 +71,15 @@ def add_commands(commands: Commands) -> None:
 
 
 def _open(args: argparse.Namespace) -> Relay:
-    from ..relay.state import Relay
-    from ..relay.stores import FREE_HUB_GIGABYTES, open_store
-
     return Relay(open_store(args.store, getattr(args, "storage", None) or FREE_HUB_GIGABYTES))
 
 
 def _start(relay: Relay, args: argparse.Namespace) -> None:
-    from ..relay import actions
-
-    relay.patiently(relay.store.create)
     if state := actions.stored_run(relay, replacing=bool(args.profile or args.data)):
         request = state["request"]
         same_data = not args.data or open_run(args).request["data"] == request["data"]
-        if (
-            not same_data
-            or args.profile not in (None, request["profile"])
-            or args.column not in (None, request["column"])
-        ):
+        same_options = args.profile in (None, request["profile"]) and args.column in (None, request["column"])
+        if not (same_data and same_options):
             raise UserError(f"{relay.store.name} holds a run of another profile or other data; choose another --store.")
         if args.prepare == "here" and "04" not in state["stages"]:
             raise UserError("this run's corpus is prepared in sessions; `regdial relay work` runs one here.")
@@ -101,25 +90,19 @@ def _start(relay: Relay, args: argparse.Namespace) -> None:
         raise UserError(f"{relay.store.name} holds no run to branch from; check --store.")
     else:
         state = actions.start(relay, open_run(args), args.platform, args.prepare)
-    action = "fetch" if "06" in state["stages"] else "work" if list(state["platforms"]) == ["local"] else "tick --watch"
+    following = "work" if list(state["platforms"]) == ["local"] else "tick --watch"
+    action = "fetch" if "06" in state["stages"] else following
     print(f"The run is in {relay.store.name}. Next: regdial relay {action} --store {shlex.quote(args.store)}")
 
 
 def _work(relay: Relay, args: argparse.Namespace) -> None:
-    from ..relay.platforms import open_platform
     from ..relay.session import work
 
     work(relay, open_platform(args.platform), args.session, args.seconds)
 
 
 def _tick(relay: Relay, args: argparse.Namespace) -> None:
-    from functools import cache
-
-    from ..relay.page import status_page
-    from ..relay.platforms import open_platform
-    from ..relay.stores import FolderStore, Unavailable
-    from ..relay.tick import tick
-
+    check_replaceable(args.page, PAGE_OPENING, "give --page a new file's name")
     watching, said = args.watch is not None, ""
     platform = cache(lambda name: open_platform(name, watching))  # an attached platform remembers its children
     while True:
@@ -131,19 +114,17 @@ def _tick(relay: Relay, args: argparse.Namespace) -> None:
                 raise
             notice(f"regdial: {error}")
         else:
-            write_text(args.page, status_page(relay.store.name, report, relay.now()))
+            write_text(args.page.resolve(), status_page(relay.store.name, report, relay.now()))
             if report.state["halted"]:
                 raise UserError(report.message)
             if report.message != said:
-                print(said := report.message, flush=True)
+                print(printable(said := report.message), flush=True)
             if report.over or not watching:
                 return
         relay.sleep(min(args.watch, 86_400) or (2 if isinstance(relay.store, FolderStore) else 300))
 
 
 def _status(relay: Relay, args: argparse.Namespace) -> None:
-    from ..relay.ledger import summary
-
     glance = summary(relay.read(), relay.now())
     if args.json:
         print(json.dumps(glance))
@@ -151,19 +132,16 @@ def _status(relay: Relay, args: argparse.Namespace) -> None:
     glance["hours"] = ", ".join(f"{hours:.2f} on {name}" for name, hours in glance["hours"].items()) or None
     for key, value in glance.items():
         if value is not None:
-            print(f"{key.replace('_', ' '):<16}{f'{value:.3f}' if isinstance(value, float) else value}")
+            shown = f"{value:.3f}" if isinstance(value, float) else printable(str(value))
+            print(f"{key.replace('_', ' '):<16}{shown}")
 
 
 def _finish(relay: Relay, args: argparse.Namespace) -> None:
-    from ..relay.actions import finish
-
-    print(finish(relay))
+    print(actions.finish(relay))
 
 
 def _fetch(relay: Relay, args: argparse.Namespace) -> None:
-    from ..relay.actions import fetch
-
-    run = fetch(relay, args.out, args.ending)
+    run = actions.fetch(relay, args.out, args.ending)
     folder = shlex.quote(str(run.folder))
     if run.settings.dialogue:
         return print(f"The run is in {run.folder}. Try: regdial chat --model {folder}")
@@ -173,21 +151,18 @@ def _fetch(relay: Relay, args: argparse.Namespace) -> None:
 
 
 def _pack(relay: Relay, args: argparse.Namespace) -> None:
-    from ..relay import packing
-    from ..relay.kaggle import Kaggle
-    from ..relay.platforms import open_platform
-
-    platform, store, state = open_platform(args.platform), relay.store.name, relay.read()
-    if platform.name != "local" and not store.startswith("hf:"):
-        raise UserError(
-            f"{platform.name} cannot reach a folder on this machine; give --store a Hub repo, as OWNER/NAME."
-        )
-    name, text = packing.SESSION_NOTEBOOK, packing.pack_session(store, platform.name)
+    store, state = relay.store.name, relay.read()
+    actions.check_reach(relay, args.platform)
+    name, text = packing.SESSION_NOTEBOOK, packing.pack_session(store, args.platform)
     if args.notebook:
         name, text = packing.pack_notebook(store, args.notebook)
-    packing.share_package(relay, state)
-    write_text(args.out / name, text)
-    print(f"Wrote {args.out / name} ({len(text):,} bytes). Uploaded by hand, it needs a secret named HF_TOKEN.")
-    if isinstance(platform, Kaggle) and "kaggle-cpu" in state["platforms"]:
-        platform.write_metadata(args.out / name, state, Path(name).stem.split("_")[0])
+    platform, notebook, pushable = open_platform(args.platform), args.out / name, False
+    check_replaceable(notebook, packing.NOTEBOOK_OPENING, "give --out another folder")
+    if isinstance(platform, kaggle.Kaggle) and (pushable := "kaggle-cpu" in state["platforms"]):
+        check_replaceable(args.out / kaggle.METADATA_FILE, kaggle.METADATA_OPENING, "give --out another folder")
+        platform.write_metadata(notebook, state, notebook.stem.split("_")[0])
+    packing.keep_package_current(relay, state)
+    write_text(notebook, text)
+    print(f"Wrote {notebook} ({len(text):,} bytes). Uploaded by hand, it needs a secret named HF_TOKEN.")
+    if pushable:
         print(f"Or push it: kaggle kernels push -p {shlex.quote(str(args.out))}")

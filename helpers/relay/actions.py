@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
@@ -11,17 +12,23 @@ from ..files import read_json, write_json
 from ..run.folder import STAGES, Run, is_hub_name
 from ..run.settings import Settings, settings_for
 from .bundles import restore, send_outputs
+from .lease import end_lease
 from .ledger import queued
 from .packing import share_package
 from .platforms import open_platform
-from .state import Relay, State, end_lease, live_holder, new_state, record_stages, settings_of
-from .stores import FolderStore, StoreFull
+from .state import Relay, State, live_holder, new_state, record_stages, settings_of
+from .stores import FolderStore, NoStore, StoreFull
 
 _PREPARATION = ("01", "02", "03", "04")
 _SCHEDULE = ("steps", "decay_share")  # what a second ending may change
 _T4_PARAMETER_TOKENS = 125_851_392 * 14_000  # a second: the published 125m run on two T4s
 _T4_BYTES = 15 * 10**9
 _DOCUMENT_BYTES = 500  # a rough mean, of corpus and annotated copy together
+
+
+def check_reach(relay: Relay, platform: str) -> None:
+    if open_platform(platform).name != "local" and isinstance(relay.store, FolderStore):
+        raise UserError(f"{platform} cannot reach a folder on this machine; give --store a Hub repo, as OWNER/NAME.")
 
 
 def _platforms(relay: Relay, names: Sequence[str]) -> dict[str, float | None]:
@@ -31,8 +38,7 @@ def _platforms(relay: Relay, names: Sequence[str]) -> dict[str, float | None]:
         name, capped, hours = entry.partition("=")
         if capped and not (hours.replace(".", "", 1).isdecimal() and float(hours)):
             raise UserError(f"--platform {entry} does not give hours a week; write, say, {name}=10.")
-        if open_platform(name).name != "local" and on_disk:
-            raise UserError(f"{name} cannot reach a folder on this machine; give --store a Hub repo, as OWNER/NAME.")
+        check_reach(relay, name)
         chosen[name] = float(hours) if capped else None
     if any(name.startswith("kaggle-") for name in chosen):
         chosen.setdefault("kaggle-cpu")
@@ -99,7 +105,7 @@ def _forecast(relay: Relay, state: State) -> None:
 
 def _set_up(relay: Relay, state: State) -> State:
     platforms = [open_platform(name) for name in state["platforms"]]
-    if any(platform.name != "local" for platform in platforms):
+    if any(platform.packed for platform in platforms):
         state = share_package(relay, state)
     for platform in platforms:
         platform.set_up(relay, state)
@@ -118,11 +124,15 @@ def _check(relay: Relay, state: State) -> None:
         if platform.caution:
             notice(f"Note: {platform.caution}")
     _forecast(relay, state)
+    relay.patiently(relay.store.create)  # last, so that a refused run leaves no empty store
 
 
 def stored_run(relay: Relay, replacing: bool) -> State | None:
     """The run that the store holds. One that nothing has been spent on gives way when `replacing`."""
-    if relay.patiently(relay.store.read).text is None:
+    try:
+        if relay.patiently(relay.store.read).text is None:
+            return None
+    except NoStore:
         return None
     state = relay.read()
     return state if state["stages"] or state["sessions"] or not (replacing or state["prepare_here"]) else None
@@ -175,9 +185,8 @@ def resume(relay: Relay, overrides: dict[str, Any], platforms: Sequence[str] = (
             if not free and getattr(after, spec.name) != getattr(before, spec.name):
                 cure = "add --branch for another ending" if spec.name in _SCHEDULE else "choose another --store"
                 raise UserError(f"the stored run has {spec.name}={getattr(before, spec.name)}; {cure}.")
-        state["request"] = request | {
-            "overrides": request["overrides"] | {key: getattr(after, key) for key in overrides}
-        }
+        changed = {key: getattr(after, key) for key in overrides}
+        state["request"] = request | {"overrides": request["overrides"] | changed}
         state.update({"halted": None, "resumed_at": len(state["sessions"]), "platforms": chosen or state["platforms"]})
         if not branch:
             return
@@ -219,8 +228,10 @@ def fetch(relay: Relay, folder: Path | None = None, ending: int = 0) -> Run:
     elif "06" not in state["stages"]:
         raise UserError("the run has no model yet; `regdial relay status` shows how far it is.")
     folder = folder or Path(f"outputs/relay-{state['run']}-{ending or len(state['endings']) + 1}")
-    taken = folder.is_file() or any(folder.glob("*"))
-    if taken and not ((folder / "relay.json").exists() and read_json(folder / "relay.json") == state["files"]["model"]):
+    mark, fetched_before = folder / "relay.json", False
+    with suppress(UserError, OSError):  # a mark that cannot be read is not ours
+        fetched_before = read_json(mark) == state["files"]["model"]
+    if (folder.is_file() or any(folder.glob("*"))) and not fetched_before:
         raise UserError(f"{folder} holds other files; give --out a new folder.")
-    write_json(folder / "relay.json", dict(state["files"]["model"]))
+    write_json(mark, dict(state["files"]["model"]))
     return restore(relay, state, folder)

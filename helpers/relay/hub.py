@@ -9,23 +9,23 @@ from pathlib import Path
 from typing import Any
 
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, get_session, get_token
-from huggingface_hub.utils import disable_progress_bars
+from huggingface_hub.utils import HfHubHTTPError, disable_progress_bars
 
 from ..errors import UserError
-from .stores import STATE_FILE, Blob, StoredState, StoreFull, Unavailable
+from .stores import STATE_FILE, Blob, NoStore, StoredState, StoreFull, Unavailable
 
 _TIMEOUT_SECONDS = 120.0
 
 
 def hub_failure(repo: str, status: int | None, text: str, rate_limit: str = "") -> UserError:
     """What an HTTP status means for the relay; `None` stands for no reply at all."""
-    if "storage limit" in text.lower():
+    if "storage limit" in text.lower():  # the Hub gives this no status or code of its own
         return StoreFull(
             f"the Hub's private storage is full; nothing published is lost. Free some at "
             f"huggingface.co/settings/storage, then run `regdial relay start --store {repo}`."
         )
     if status in (401, 403, 404):
-        return UserError(
+        return (NoStore if status == 404 else UserError)(
             f"the Hub denies {repo} ({status}): check the name, and that HF_TOKEN holds a token that may write to it. "
             f"For a folder, write ./{repo}."
         )
@@ -77,20 +77,18 @@ class HubStore:
                 raise UserError(f"{self._repo} is public, and a run holds your text; make it private or name another.")
 
     def free_bytes(self) -> int:
-        """What is left of the account's allowance. Older clients can count this repo only."""
-        with self._calling():
-            with suppress(Exception):
+        """What is left of the account's allowance. An older client or a narrow token can count this repo only."""
+        with suppress(NoStore), self._calling():
+            with suppress(AttributeError, HfHubHTTPError):
                 repos = self._api.list_user_repos()
                 return self._allowance - sum(repo.storage for repo in repos if repo.visibility == "private")
             return self._allowance - (getattr(self._api.repo_info(self._repo), "used_storage", 0) or 0)
-
-    def _listing(self) -> tuple[str, set[str]]:
-        info = self._api.model_info(self._repo)
-        return str(info.sha), {file.rfilename for file in info.siblings or []}
+        return self._allowance
 
     def read(self) -> StoredState:
         with self._calling(), tempfile.TemporaryDirectory() as empty:
-            head, paths = self._listing()
+            info = self._api.model_info(self._repo)
+            head, paths = str(info.sha), {file.rfilename for file in info.siblings or []}
             if ".gitignore" in paths:
                 raise UserError(f"{self._repo} has a .gitignore, which drops files from commits silently; delete it.")
             if STATE_FILE not in paths:

@@ -14,13 +14,14 @@ from typing import Any
 
 from ..errors import UserError, notice
 from ..files import write_text
+from .launching import Busy, Platform, Refused, hub_token
 from .ledger import Quota
-from .packing import pack_session
-from .platforms import Busy, Platform, Refused, hub_token
-from .remote import TOKEN_FILE
+from .packing import SESSION_NOTEBOOK, TOKEN_FILE, pack_session
 from .state import Relay, State
 from .stores import Unavailable
 
+METADATA_FILE = "kernel-metadata.json"
+METADATA_OPENING = rb'\{\s*"id": "[^"/]+/regdial-'
 _TIMEOUT_SECONDS = 120
 _MACHINES = {  # machine shape, device, hours in a session, hours in a week
     "kaggle-gpu": ("NvidiaTeslaT4", "cuda", 12, 30.0),
@@ -70,6 +71,8 @@ def _address(kind: str, state: State) -> str:
 
 
 class Kaggle(Platform):
+    packed = True
+
     def __init__(self, name: str) -> None:
         self.name, self._kind = name, name.removeprefix("kaggle-")
         self._shape, self.device, hours, self.weekly_hours = _MACHINES[name]
@@ -107,7 +110,7 @@ class Kaggle(Platform):
             write_text(Path(folder, "dataset-metadata.json"), json.dumps(about))
             write_text(Path(folder, TOKEN_FILE), hub_token())
             reply = _ask(lambda api: api.dataset_create_new(folder, public=False, quiet=True))
-            if "already in use" in (reply.error or ""):
+            if "already in use" in (reply.error or ""):  # Kaggle's refusals have no code, only this text
                 reply = _ask(lambda api: api.dataset_create_version(folder, "token", True, delete_old_versions=True))
         if reply.error:
             raise UserError(f"Kaggle would not make the dataset {dataset}: {reply.error}")
@@ -135,12 +138,12 @@ class Kaggle(Platform):
             "machine_shape": self._shape,
             "dataset_sources": [_address("token", state)],
         }
-        write_text(notebook.with_name("kernel-metadata.json"), json.dumps(metadata, indent=1))
+        write_text(notebook.with_name(METADATA_FILE), json.dumps(metadata, indent=1))
 
     def launch(self, store: str, state: State, session: str, seconds: float) -> None:
         with tempfile.TemporaryDirectory() as folder:
-            write_text(Path(folder, "session.ipynb"), pack_session(store, self.name, session, seconds))
-            self.write_metadata(Path(folder, "session.ipynb"), state, self._kind)
+            write_text(Path(folder, SESSION_NOTEBOOK), pack_session(store, self.name, session, seconds))
+            self.write_metadata(Path(folder, SESSION_NOTEBOOK), state, self._kind)
             reply = _ask(lambda api: api.kernels_push(folder, timeout=str(int(seconds) + 300)))
         if reply.error or not reply.version_number:  # a refusal comes as a success
             raise (Busy if "Maximum" in (reply.error or "") else Refused)(reply.error or "Kaggle made no new version")

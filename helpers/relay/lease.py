@@ -8,19 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..errors import UserError
-from .state import (
-    Checkpoint,
-    Job,
-    Relay,
-    Session,
-    State,
-    current_step,
-    end_lease,
-    live_holder,
-    new_session,
-    next_job,
-    record_stages,
-)
+from .state import Checkpoint, Job, Relay, State, current_step, live_holder, new_session, next_job, record_stages
 from .stores import STATE_FILE, Blob, StoreFull, Unavailable
 
 _RETIRED_KEPT = 8  # purged once more each time, as a replaced holder's upload may arrive after its first purge
@@ -29,6 +17,13 @@ _LOSSES_KEPT = 200
 
 class LeaseRefused(UserError):
     """The lease is another session's, or the run has nothing for this one to do."""
+
+
+def end_lease(state: State, outcome: str) -> None:
+    """Take the lease from its holder, which from this commit on can publish nothing."""
+    if state["lease"]:
+        next(s for s in reversed(state["sessions"]) if s["id"] == state["lease"]["session"])["outcome"] = outcome
+    state["lease"] = state["uploading"] = None
 
 
 class Lease:
@@ -73,7 +68,7 @@ class Lease:
             self._fence(state)
             edit(state)
             now = self.relay.now()
-            line: Session = next(s for s in reversed(state["sessions"]) if s["id"] == self.session)
+            line = next(s for s in reversed(state["sessions"]) if s["id"] == self.session)
             line.update({"seen": now, "last_step": current_step(state), "stages": len(state["stages"])})
             if state["lease"]:
                 state["lease"]["expires"] = now + self.seconds

@@ -53,9 +53,8 @@ def stall(state: State) -> str | None:
     here = (current_step(state), len(state["stages"]))
     if sum(s["outcome"] is not None and (s["last_step"], s["stages"]) == here for s in last) < _STALLED_SESSIONS:
         return None
-    return (
-        f"three sessions in a row ended at step {here[0]} (the last, on {last[-1]['platform']}: {last[-1]['outcome']})."
-    )
+    final = last[-1]
+    return f"three sessions in a row ended at step {here[0]} (the last, on {final['platform']}: {final['outcome']})."
 
 
 def summary(state: State, now: float) -> dict[str, Any]:

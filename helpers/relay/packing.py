@@ -1,60 +1,64 @@
 """A notebook as one file that runs where the project is not installed.
 
-A push carries neither modules nor parameters, so both are written into cells. The package's data files would not fit;
-they come from the store. No token is ever packed.
+A push carries neither modules nor parameters, so both are written into cells. The package's few large data files would
+not fit; they come from the store. No token is ever packed.
 """
 
 import base64
 import io
 import json
+import re
 import tempfile
 import tomllib
 import zipfile
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 from ..errors import UserError
-from ..files import files_under, write_text
+from ..files import digest, files_under, sha256, write_text
 from ..run.folder import STAGES, notebook_path, shipped_folder
 from .bundles import send
 from .state import Relay, State
 
 SESSION_NOTEBOOK = "session.ipynb"
+TOKEN_FILE = "regdial-hub-token.txt"
+NOTEBOOK_OPENING = rb'\{"cells": \[\{"cell_type": "code", "source": "import base64.{,200}regdial-code-'
+PACKAGE = Path(__file__).parents[1]
 _LIMIT_BYTES = 900_000  # Kaggle refuses a source of 1 MB
-_PACKAGE = Path(__file__).parents[1]
-
-_UNPACK = """\
-import base64, io, sys, tempfile, time, zipfile
-
-began = time.monotonic()
-home = tempfile.mkdtemp(prefix="regdial-code-")
-zipfile.ZipFile(io.BytesIO(base64.b64decode("{code}"))).extractall(home)
-sys.path.insert(0, home)
-
-from helpers.relay import remote
-
-relay = remote.arrive({store!r}, {requirements!r})"""
+_LARGE_BYTES = 50_000  # a larger data file goes by the store, so importing a module must not need it
 
 
 def _notebooks() -> list[Path]:
     return sorted(notebook_path("any").parent.glob("*.ipynb"))
 
 
+def _files(large: bool) -> list[Path]:
+    """The package's large data files, or all its others. No session needs the shipped model."""
+    files = [file for file in files_under(PACKAGE) if file.suffix not in (".pyc", ".ipynb")]
+    files = [file for file in files if shipped_folder() not in file.parents]
+    return [file for file in files if large == (file.suffix != ".py" and file.stat().st_size > _LARGE_BYTES)]
+
+
+@cache
 def _code() -> str:
-    zipped = io.BytesIO()
-    with zipfile.ZipFile(zipped, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
-        for file in sorted([*_PACKAGE.rglob("*.py"), *_PACKAGE.glob("moved/*"), _PACKAGE.with_name("regdial.py")]):
-            archive.write(file, file.relative_to(_PACKAGE.parent))
-        for file in _notebooks():
-            archive.write(file, f"helpers/notebooks/{file.name}")
-    return base64.b64encode(zipped.getvalue()).decode()
+    """A zip within a zip, since files that are compressed together take far less room."""
+    names = {file: file.relative_to(PACKAGE.parent) for file in (*_files(large=False), PACKAGE.with_name("regdial.py"))}
+    names |= {file: Path("helpers/notebooks", file.name) for file in _notebooks()}
+    inner, outer = io.BytesIO(), io.BytesIO()
+    with zipfile.ZipFile(inner, "w") as archive:
+        for file, name in names.items():
+            archive.writestr(zipfile.ZipInfo(name.as_posix()), file.read_bytes())  # undated, so that packs compare
+    with zipfile.ZipFile(outer, "w") as archive:
+        archive.writestr(zipfile.ZipInfo("package.zip"), inner.getvalue(), zipfile.ZIP_BZIP2)
+    return base64.b64encode(outer.getvalue()).decode()
 
 
 def _requirements() -> list[str]:
-    if _PACKAGE in notebook_path("any").parents:  # an installed package; a checkout has its notebooks beside it
+    if PACKAGE in notebook_path("any").parents:  # an installed package; a checkout has its notebooks beside it
         return [line for line in metadata.requires("regdial") or [] if "extra ==" not in line]
-    return tomllib.loads((_PACKAGE.parent / "pyproject.toml").read_text(encoding="utf-8"))["project"]["dependencies"]
+    return tomllib.loads((PACKAGE.parent / "pyproject.toml").read_text(encoding="utf-8"))["project"]["dependencies"]
 
 
 def _cell(source: str, *tags: str) -> dict[str, Any]:
@@ -62,12 +66,9 @@ def _cell(source: str, *tags: str) -> dict[str, Any]:
 
 
 def _assemble(store: str, cells: list[dict[str, Any]]) -> str:
-    cells = [_cell(_UNPACK.format(code=_code(), store=store, requirements=_requirements())), *cells]
-    kernel = {
-        "name": "python3",
-        "display_name": "Python 3",
-        "language": "python",
-    }  # a `kaggle` block would cost the TPU
+    unpack = Path(__file__).with_name("first_cell.txt").read_text(encoding="utf-8")
+    cells = [_cell(unpack.format(code=_code(), store=store, requirements=_requirements())), *cells]
+    kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}  # a `kaggle` block costs the TPU
     numbered = [cell | {"id": f"cell-{number}"} for number, cell in enumerate(cells)]
     text = json.dumps({"cells": numbered, "metadata": {"kernelspec": kernel}, "nbformat": 4, "nbformat_minor": 5})
     if len(text) > _LIMIT_BYTES:
@@ -89,19 +90,32 @@ def pack_notebook(store: str, number: str) -> tuple[str, str]:
         raise UserError(f"there is no notebook {number}; choose from {', '.join(f.name[:2] for f in _notebooks())}.")
     cells = []
     for cell in json.loads(source.read_bytes())["cells"]:
-        cells.append(cell | {"outputs": [], "execution_count": None} if cell["cell_type"] == "code" else cell)
+        if cell["cell_type"] == "code":  # where it runs, `helpers` may be a module of the user's
+            code = re.sub(r"(?m)^( *)from helpers\b", r"\1from regdial", "".join(cell["source"]))
+            code = re.sub(r"(?m)^import helpers$", "import regdial as helpers", code)
+            cell |= {"source": code, "outputs": [], "execution_count": None}
+        cells.append(cell)
         if number in STAGES and "parameters" in cell["metadata"].get("tags", []):
             cells.append(_cell(f"OUT = remote.copy_run(relay, {number!r})"))
     return source.name, _assemble(store, cells)
 
 
+def _data_label() -> str:
+    """Names the version of the package that a store holds."""
+    return f"data_{digest([_code(), *map(sha256, _files(large=True))])[:12]}"
+
+
 def share_package(relay: Relay, state: State) -> State:
-    """Put the package's data files in the store, with a session notebook for platforms that cannot be sent one."""
-    data = [file for file in files_under(_PACKAGE) if file.suffix not in (".py", ".pyc", ".ipynb")]
-    data = [file for file in data if shipped_folder() not in file.parents]  # no session needs the shipped model
-    assets = {"data": send(relay, state["run"], "data", _PACKAGE.parent, data, relay.nonce())}
+    """Put the package's large files in the store, with a session notebook for platforms that cannot be sent one."""
+    assets = {"data": send(relay, state["run"], _data_label(), PACKAGE.parent, _files(large=True), relay.nonce())}
     with tempfile.TemporaryDirectory() as scratch:
         notebook = Path(scratch, SESSION_NOTEBOOK)
         write_text(notebook, pack_session(relay.store.name, "local"))
         assets[SESSION_NOTEBOOK] = send(relay, state["run"], "session", notebook.parent, [notebook], relay.nonce())
     return relay.update(lambda state: state.update({"assets": assets}), list(assets.values()))
+
+
+def keep_package_current(relay: Relay, state: State) -> State:
+    """Share the package, unless the store holds this very version of it."""
+    current = "data" in state["assets"] and _data_label() in state["assets"]["data"]["path"]
+    return state if current else share_package(relay, state)

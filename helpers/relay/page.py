@@ -4,15 +4,14 @@ import math
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from html import escape
+from pathlib import Path
+from string import Template
 
 from .ledger import summary
+from .state import Session
 from .tick import Report
 
-_STYLE = (
-    "body{font:15px/1.5 system-ui,sans-serif;max-width:52em;margin:2em auto;padding:0 1em}"
-    "table{border-collapse:collapse}td,th{padding:.2em 1.2em .2em 0;text-align:left;border-bottom:1px solid #ddd}"
-    "svg{max-width:100%;font-size:12px}progress{width:100%}"
-)
+PAGE_OPENING = rb"<!doctype html>\s<html .*\s<title>regdial relay: "
 _SESSIONS_SHOWN = 50
 
 
@@ -26,47 +25,32 @@ def _shown(value: object) -> str:
     return "-" if value is None else f"{value:,}" if isinstance(value, int) else escape(str(value))
 
 
-def _table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    lines = ["".join(f"<th>{name}</th>" for name in head)]
-    lines += ["".join(f"<td>{_shown(value)}</td>" for value in row) for row in rows]
-    return "<table>" + "".join(f"<tr>{line}</tr>" for line in lines) + "</table>"
+def _rows(rows: Iterable[Sequence[object]]) -> str:
+    return "\n".join("<tr>" + "".join(f"<td>{_shown(value)}</td>" for value in row) + "</tr>" for row in rows)
 
 
-def _curve(points: Sequence[tuple[int, float]]) -> str:
-    if len(points) < 2:
-        return "<p>The curve appears with the second checkpoint.</p>"
-    last, low, high = points[-1][0], min(y for _, y in points), max(y for _, y in points)
-    line = " ".join(f"{50 + 640 * x / last:.0f},{180 - 170 * (y - low) / (high - low or 1):.0f}" for x, y in points)
-    return (
-        '<svg viewBox="0 0 700 210" role="img" aria-label="Training loss by step">'
-        '<path d="M50 10V180H690" fill="none" stroke="#999"/>'
-        f'<polyline points="{line}" fill="none" stroke="#0072b2" stroke-width="2"/>'
-        f'<text y="15">{high:.3f}</text><text y="180">{low:.3f}</text><text x="50" y="200">0</text>'
-        f'<text x="690" y="200" text-anchor="end">step {last:,}</text></svg>'
-    )
+def _session_row(line: Session) -> Sequence[object]:
+    hours = ((line["seen"] or 0) - (line["started"] or 0)) / 3600
+    outcome = line["outcome"] or ("at work" if line["started"] else "queued")
+    return _when(line["dispatched"]), line["platform"], line["first_step"], line["last_step"], hours, outcome
 
 
 def status_page(store: str, report: Report, now: float) -> str:
-    state, glance = report.state, summary(report.state, now)
-    keys = ("step", "total_steps", "tokens_seen", "loss", "hours_left")
-    sessions = (
-        (_when(s["dispatched"]), s["platform"], s["first_step"], s["last_step"])
-        + (((s["seen"] or 0) - (s["started"] or 0)) / 3600, s["outcome"] or ("at work" if s["started"] else "queued"))
-        for s in reversed(state["sessions"][-_SESSIONS_SHOWN:])
+    glance, points = summary(report.state, now), report.state["losses"] or [(1, 0.0)]
+    last, low, high = points[-1][0] or 1, min(y for _, y in points), max(y for _, y in points)
+    return Template(Path(__file__).with_name("page.html").read_text(encoding="utf-8")).substitute(
+        store=escape(store),
+        state=glance["state"],
+        now=_when(now),
+        message=escape(report.message),
+        share=f"{glance['step'] / (glance['total_steps'] or 1):.3f}",
+        progress=_rows([[glance[key] for key in ("step", "total_steps", "tokens_seen", "loss", "hours_left")]]),
+        note_hidden="hidden" if len(points) > 1 else "",
+        curve_hidden="" if len(points) > 1 else "hidden",
+        line=" ".join(f"{50 + 640 * x / last:.0f},{180 - 170 * (y - low) / (high - low or 1):.0f}" for x, y in points),
+        high=f"{high:.3f}",
+        low=f"{low:.3f}",
+        last=f"{last:,}",
+        accounts=_rows((name, *account) for name, account in report.accounts.items()),
+        sessions=_rows(map(_session_row, reversed(report.state["sessions"][-_SESSIONS_SHOWN:]))),
     )
-    accounts = ((name, *account) for name, account in report.accounts.items())
-    return f"""<!doctype html>
-<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
-<title>regdial relay: {glance["state"]}</title><style>{_STYLE}</style>
-<h1>{escape(store)}: {glance["state"]}</h1>
-<p>{_when(now)}. {escape(report.message)}</p>
-<progress value="{glance["step"] / (glance["total_steps"] or 1):.3f}"></progress>
-{_table(("Step", "Of", "Tokens", "Loss", "Training hours left"), [[glance[key] for key in keys]])}
-<h2>Training loss at each checkpoint, in nats</h2>
-{_curve(state["losses"])}
-<h2>Quota this week, in hours</h2>
-{_table(("Platform", "This run", "Other use", "Left"), accounts)}
-<h2>Sessions</h2>
-{_table(("Dispatched", "Platform", "From step", "To step", "Hours", "Outcome"), sessions)}
-</html>
-"""

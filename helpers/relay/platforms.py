@@ -1,4 +1,4 @@
-"""Where sessions run, behind one interface. Kaggle has a module of its own; the others are here."""
+"""Every place where sessions run, by name. Kaggle has a module of its own; the others are here."""
 
 import math
 import os
@@ -8,68 +8,20 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from ..errors import UserError, notice
 from ..files import write_text
-from .ledger import Quota
-from .packing import SESSION_NOTEBOOK, pack_session
-from .remote import TOKEN_FILE
-from .state import Job, Relay, State
+from .kaggle import Kaggle
+from .launching import Busy, Platform, Refused, hub_token
+from .packing import SESSION_NOTEBOOK, TOKEN_FILE, pack_session
+from .state import State
 from .stores import Unavailable
 
 PLATFORMS = ("kaggle-gpu", "kaggle-tpu", "kaggle-cpu", "lightning", "colab", "local")
 _NEEDS_WATCH = "its sessions end with the tick that starts them; use `regdial relay tick --watch`"
-
-
-class Refused(UserError):
-    """The platform did not start the session."""
-
-
-class Busy(Refused):
-    """It is out of quota or slots for now."""
-
-
-class Platform:
-    """What the tick needs to know of a place to run. Building one contacts nothing."""
-
-    name: str
-    jobs: Sequence[Job] = ("train",)
-    device = "cuda"  # what a session there must find before it claims the lease
-    limit_seconds = 12 * 3600.0
-    weekly_hours = math.inf
-    grace_seconds = 600.0  # until `ended` can be believed
-    caution = ""  # printed by `start`
-
-    def check(self) -> None:
-        """Raise UserError unless the client and the credentials are there."""
-
-    def set_up(self, relay: Relay, state: State) -> None:
-        """Put in place whatever its sessions need beyond their notebook."""
-
-    def quota(self) -> Quota | None:
-        return None
-
-    def obstacle(self) -> str | None:
-        """Why this tick cannot launch here."""
-        return None
-
-    def launch(self, store: str, state: State, session: str, seconds: float) -> None:
-        """Start a session of at most `seconds`. Raises Refused, or Unavailable if it may have started."""
-        raise NotImplementedError
-
-    def ended(self, state: State, session: str) -> str | None:
-        """How a launched session ended, or `None` if it may still be queued or running."""
-        raise NotImplementedError
-
-
-def hub_token() -> str:
-    from huggingface_hub import get_token
-
-    return get_token() or ""
 
 
 class _Local(Platform):
@@ -98,7 +50,7 @@ class _Local(Platform):
 class _Colab(Platform):
     """Driven through the `colab` command, which stays attached for the whole session."""
 
-    name, limit_seconds, weekly_hours = "colab", 4 * 3600.0, 8.0
+    name, limit_seconds, weekly_hours, packed = "colab", 4 * 3600.0, 8.0, True
     caution = (
         "Colab's free tier bars remote control and distributed workers, and no tier allows extra accounts; "
         "use it only on a plan whose terms allow this. The Hub token is copied to each Colab machine."
@@ -149,7 +101,7 @@ class _Colab(Platform):
 class _Lightning(Platform):
     """A job takes only a shell command, so it fetches the packed session from the store."""
 
-    name, limit_seconds, weekly_hours = "lightning", 4 * 3600.0, 6.0
+    name, limit_seconds, weekly_hours, packed = "lightning", 4 * 3600.0, 6.0, True
     caution = "Lightning jobs spend credits, and get the Hub token in their environment."
     _IMAGE = "pytorch/pytorch:2.8.0-cuda12.6-cudnn9-runtime"
     _FETCH = (
@@ -190,9 +142,7 @@ class _Lightning(Platform):
                 env={"HF_TOKEN": hub_token()},
             )
         except Exception as error:  # its text may quote the request, token and all
-            raise Unavailable(
-                f"Lightning raised {type(error).__name__}; check the teamspace and its credits."
-            ) from None
+            raise Unavailable(f"Lightning raised {type(error).__name__}; check the teamspace's credits.") from None
 
     def ended(self, state: State, session: str) -> str | None:
         sdk = self._sdk()
@@ -200,17 +150,18 @@ class _Lightning(Platform):
             status = sdk.Job(f"regdial-{session}", teamspace=os.environ["LIGHTNING_TEAMSPACE"]).status.name
         except ValueError:
             return "Lightning has no such job; check the teamspace and its credits"
-        except Exception:
+        except Exception as error:
+            notice(f"Lightning raised {type(error).__name__} when asked about a job; the next tick asks again.")
             return None
         return status if status in ("Stopped", "Completed", "Failed") else None
 
 
 def open_platform(name: str, watching: bool = False) -> Platform:
     """`watching` says that this process stays, so that sessions may run attached to it."""
-    from .kaggle import Kaggle
-
     if name not in PLATFORMS:
         raise UserError(f"'{name}' is not a platform; choose from {', '.join(PLATFORMS)}.")
     if name.startswith("kaggle-"):
         return Kaggle(name)
-    return _Lightning() if name == "lightning" else _Colab(watching) if name == "colab" else _Local(watching)
+    if name == "lightning":
+        return _Lightning()
+    return _Colab(watching) if name == "colab" else _Local(watching)

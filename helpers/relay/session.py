@@ -23,8 +23,8 @@ from ..run.settings import Settings
 from ..training.progress import Progress
 from .bundles import Damaged, receive, restore, send_outputs
 from .hold import Hold
+from .launching import Platform
 from .lease import Lease, LeaseRefused
-from .platforms import Platform
 from .state import Relay, State, current_step, next_job, settings_of
 from .stores import StoreFull
 

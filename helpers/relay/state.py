@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypedDict, TypeVar
 
-from ..errors import UserError
+from ..errors import NewerFormat, UserError
 from ..files import FORMAT
 from ..run.settings import Settings, settings_for
 from .stores import STATE_FILE, Blob, Store, StoredState, Unavailable
@@ -127,13 +127,6 @@ def live_holder(state: State, now: float) -> str | None:
     return state["lease"]["session"] if state["lease"] and state["lease"]["expires"] > now else None
 
 
-def end_lease(state: State, outcome: str) -> None:
-    """Take the lease from its holder, which from this commit on can publish nothing."""
-    if state["lease"]:
-        next(s for s in reversed(state["sessions"]) if s["id"] == state["lease"]["session"])["outcome"] = outcome
-    state["lease"] = state["uploading"] = None
-
-
 def record_stages(state: State, stages: Sequence[str], files: dict[str, Blob]) -> None:
     state["stages"], state["files"] = sorted({*state["stages"], *stages}), state["files"] | files
     if "04" in stages:
@@ -181,7 +174,7 @@ class Relay:
         except (ValueError, KeyError, TypeError):
             later = whole = False
         if later:
-            raise UserError(f"{STATE_FILE} in {name} is from a later release; upgrade regdial.")
+            raise NewerFormat(f"{STATE_FILE} in {name} is from a later release; upgrade regdial.")
         if not whole:
             raise UserError(f"{STATE_FILE} in {name} is damaged; restore it from the repo's history or a backup.")
         return state

@@ -4,7 +4,6 @@ A store offers one atomic act: replace RUN_STATE.json if nothing was committed s
 """
 
 import hashlib
-import re
 import shutil
 import uuid
 from collections.abc import Collection, Sequence
@@ -46,6 +45,10 @@ class StoreFull(UserError):
     """The store takes no more bytes."""
 
 
+class NoStore(UserError):
+    """The store has not been made, or is hidden from this token."""
+
+
 class Store(Protocol):
     name: str  # what `--store` takes to open it again
 
@@ -78,27 +81,26 @@ class FolderStore:
     def __init__(self, folder: Path) -> None:
         self._folder = folder.expanduser().resolve()
         self.name = str(self._folder)
+        runs = self._folder / "relay"
+        if blocker := next((path for path in (runs, *runs.parents) if path.is_file()), None):
+            raise UserError(f"{blocker} is a file; give --store another folder, or a Hub repo.")
 
     def create(self) -> None:
-        if self._folder.is_file():
-            raise UserError(f"{self.name} is a file; give --store a folder or a Hub repo.")
         self._folder.mkdir(parents=True, exist_ok=True)
 
     def free_bytes(self) -> int:
-        return shutil.disk_usage(self._folder).free
+        return shutil.disk_usage(next(path for path in (self._folder, *self._folder.parents) if path.exists())).free
 
     def _state(self) -> tuple[str, str | None]:
         try:
             data = (self._folder / STATE_FILE).read_bytes()
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError:
             return "", None
         return hashlib.sha256(data).hexdigest(), data.decode(errors="replace")
 
     def read(self) -> StoredState:
-        head, text = self._state()
-        return StoredState(
-            head, text, {f.relative_to(self._folder).as_posix() for f in files_under(self._folder / "relay")}
-        )
+        paths = {file.relative_to(self._folder).as_posix() for file in files_under(self._folder / "relay")}
+        return StoredState(*self._state(), paths)
 
     def upload(self, path: str, file: Path) -> None:
         target = self._folder / path
@@ -108,9 +110,7 @@ class FolderStore:
                 shutil.copyfile(file, scratch)
             own.replace(target)
         except OSError as error:
-            raise StoreFull(
-                f"{self.name} took no more ({error.strerror}); make room there, then start again."
-            ) from None
+            raise StoreFull(f"{self.name} took no more ({error.strerror}); make room, then start again.") from None
 
     def commit(self, parent: str, text: str, add: Sequence[str], delete: Sequence[str]) -> None:
         try:
@@ -134,15 +134,3 @@ class FolderStore:
 
     def squash(self) -> None:
         """A folder keeps no history."""
-
-
-def open_store(name: str, hub_gigabytes: int = FREE_HUB_GIGABYTES) -> Store:
-    """`OWNER/NAME` is a Hub repo unless a folder OWNER exists here; `hf:OWNER/NAME` always is. Else, a folder."""
-    if not name.strip() or "://" in name:
-        raise UserError(f"--store '{name}' is neither a folder nor a Hub repo; write ./FOLDER or OWNER/NAME.")
-    looks_like_repo = re.fullmatch(r"(\w[\w-]*)/[\w.-]+", name)
-    if name.startswith("hf:") or (looks_like_repo and not Path(looks_like_repo[1]).is_dir()):
-        from .hub import HubStore
-
-        return HubStore(name.removeprefix("hf:"), hub_gigabytes * 10**9)
-    return FolderStore(Path(name))

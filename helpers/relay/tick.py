@@ -8,9 +8,11 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from .launching import Busy, Platform, Refused
+from .lease import end_lease
 from .ledger import Account, queued, reconcile, stall
-from .platforms import Busy, Platform, Refused
-from .state import Relay, State, current_step, end_lease, live_holder, new_session, next_job, settings_of
+from .packing import keep_package_current
+from .state import Relay, State, current_step, live_holder, new_session, next_job, settings_of
 from .stores import Unavailable
 
 _SHORTEST_SESSION_HOURS = 0.5  # less would go on starting up and saving
@@ -62,6 +64,8 @@ def _dispatch(relay: Relay, state: State, platform: Platform, seconds: float) ->
         state["sessions"].append(new_session(session, platform.name, relay.now(), state))
 
     state = relay.update(reserve)
+    if platform.packed:
+        state = keep_package_current(relay, state)
     try:
         platform.launch(relay.store.name, state, session, seconds)
     except Refused as error:
@@ -84,14 +88,10 @@ def tick(relay: Relay, platforms: Sequence[Platform], state: State | None = None
     accounts = {p.name: reconcile(state, p.name, p.weekly_hours, p.quota(), now) for p in platforms}
     if state["retired"] and not state["lease"]:
         relay.prune(state)  # what a killed session left
-    if state["halted"]:
-        return Report(
-            state, accounts, f"Halted: {state['halted']} Mend that, then run `regdial relay start` again.", True
-        )
-    if state["lease"]:
-        return Report(
-            state, accounts, f"Session {state['lease']['session']} is at work, from step {current_step(state)}."
-        )
+    if halted := state["halted"]:
+        return Report(state, accounts, f"Halted: {halted} Mend that, then run `regdial relay start` again.", True)
+    if lease := state["lease"]:
+        return Report(state, accounts, f"Session {lease['session']} is at work, from step {current_step(state)}.")
     if waiting := queued(state):
         return Report(state, accounts, f"A session is queued on {waiting[0]['platform']}.")
     able = [platform for platform in platforms if job in platform.jobs]
