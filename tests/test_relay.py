@@ -21,7 +21,7 @@ from helpers.relay.page import status_page
 from helpers.relay.state import current_step
 from helpers.relay.stores import FolderStore
 from helpers.relay.tick import tick
-from helpers.run.folder import notebook_path
+from helpers.run.places import notebook_path
 
 
 class Cloud(Platform):

@@ -14,7 +14,8 @@ from relay_parts import last_weights
 
 from helpers.relay.ledger import summary
 from helpers.relay.packing import pack_notebook, pack_session
-from helpers.run.folder import Run, notebook_path
+from helpers.run.folder import Run
+from helpers.run.places import notebook_path
 
 HUB1 = os.environ.get("REGDIAL_HUB1", "") and str(Path(os.environ["REGDIAL_HUB1"]).resolve())
 TINY = "vocab_size=400 width=16 layers=1 heads=2 kv_heads=1 ffn=32 steps=60 device=cpu".split()

@@ -23,7 +23,7 @@ from helpers.relay.platforms import open_platform
 from helpers.relay.session import work
 from helpers.relay.state import Relay, current_step
 from helpers.relay.stores import FolderStore, StoreFull, Unavailable
-from helpers.run.series import execute
+from helpers.run.kernel import execute
 
 pytestmark = pytest.mark.slow
 LOCAL = open_platform("local")

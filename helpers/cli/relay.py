@@ -18,7 +18,7 @@ from ..relay.platforms import open_platform
 from ..relay.state import Relay
 from ..relay.stores import FREE_HUB_GIGABYTES, FolderStore, Unavailable
 from ..relay.tick import tick
-from .options import Commands, add_run_options, open_run
+from .options import Commands, add_run_options, draft_run
 
 
 def _seconds(text: str) -> float:
@@ -77,7 +77,7 @@ def _open(args: argparse.Namespace) -> Relay:
 def _start(relay: Relay, args: argparse.Namespace) -> None:
     if state := actions.stored_run(relay, replacing=bool(args.profile or args.data)):
         request = state["request"]
-        same_data = not args.data or open_run(args).request["data"] == request["data"]
+        same_data = not args.data or draft_run(args).request["data"] == request["data"]
         same_options = args.profile in (None, request["profile"]) and args.column in (None, request["column"])
         if not (same_data and same_options):
             raise UserError(f"{relay.store.name} holds a run of another profile or other data; choose another --store.")
@@ -89,7 +89,7 @@ def _start(relay: Relay, args: argparse.Namespace) -> None:
     elif args.branch:
         raise UserError(f"{relay.store.name} holds no run to branch from; check --store.")
     else:
-        state = actions.start(relay, open_run(args), args.platform, args.prepare)
+        state = actions.start(relay, draft_run(args), args.platform, args.prepare)
     following = "work" if list(state["platforms"]) == ["local"] else "tick --watch"
     action = "fetch" if "06" in state["stages"] else following
     print(f"The run is in {relay.store.name}. Next: regdial relay {action} --store {shlex.quote(args.store)}")
@@ -142,12 +142,9 @@ def _finish(relay: Relay, args: argparse.Namespace) -> None:
 
 def _fetch(relay: Relay, args: argparse.Namespace) -> None:
     run = actions.fetch(relay, args.out, args.ending)
-    folder = shlex.quote(str(run.folder))
-    if run.settings.dialogue:
-        return print(f"The run is in {run.folder}. Try: regdial chat --model {folder}")
-    print(f"The run is in {run.folder}. Try: regdial say --model {folder} --emoji 2 --formal 0")
-    if not run.done("08"):
-        print(f"To evaluate and export it: regdial run --out {folder} --only 07 08")
+    print(f"The run is in {run.folder}. Try: {run.hint}")
+    if "08" in run.stages and not run.done("08"):
+        print(f"To evaluate and export it: regdial run --out {shlex.quote(str(run.folder))} --only 07 08")
 
 
 def _pack(relay: Relay, args: argparse.Namespace) -> None:

@@ -9,8 +9,10 @@ from typing import Any
 
 from ..errors import UserError, notice
 from ..files import read_json, write_json
-from ..run.folder import STAGES, Run, is_hub_name
+from ..run.folder import Run
+from ..run.places import is_hub_name
 from ..run.settings import Settings, settings_for
+from ..run.tracks import STAGES
 from .bundles import restore, send_outputs
 from .lease import end_lease
 from .ledger import queued
@@ -45,26 +47,31 @@ def _platforms(relay: Relay, names: Sequence[str]) -> dict[str, float | None]:
     return chosen
 
 
+def _base(state: State) -> str:
+    return Run(Path(), state["request"]).base
+
+
 def _shape(state: State) -> Any:
-    from ..gru.folder import GruShape
     from ..llama.finding import find_model
     from ..llama.folder import read_shape
-    from ..llama.model import Shape
 
-    settings, base = settings_of(state), Run(Path(), state["request"]).base
-    if base:
+    settings = settings_of(state)
+    if base := _base(state):
         return replace(read_shape(find_model(base, weights=False)), context=settings.context)
-    return GruShape(settings.width, settings.layers) if settings.dialogue else Shape.of(settings)
+    return settings.track.load("shape")(settings)
 
 
 def _check_fit(state: State) -> None:
     """Refuse a Llama that a T4 cannot hold even one window at a time."""
     import torch
 
+    from ..llama.model import Shape
     from ..training.devices import Device
     from ..training.plan import memory_needed
 
-    needed = sum(memory_needed(_shape(state), settings_of(state), Device(torch.device("cuda"), "fp16", "T4"), 1))
+    if not isinstance(shape := _shape(state), Shape):
+        return
+    needed = sum(memory_needed(shape, settings_of(state), Device(torch.device("cuda"), "fp16", "T4"), 1))
     if needed > _T4_BYTES:
         raise UserError(f"the model needs about {needed / 1e9:.0f} GB and a T4 has 15; choose a smaller profile.")
 
@@ -113,18 +120,20 @@ def _set_up(relay: Relay, state: State) -> State:
 
 
 def _check(relay: Relay, state: State) -> None:
+    track, base = settings_of(state).track, _base(state)
     for platform in map(open_platform, state["platforms"]):
         platform.check()
-        if platform.device == "cuda" and not settings_of(state).dialogue:
+        if platform.device not in ("auto", *track.devices):
+            raise UserError(f"a {track.name} run does not train on {platform.name}; choose --platform kaggle-gpu.")
+        if platform.device == "cuda":
             _check_fit(state)
-        if platform.device == "xla" and settings_of(state).dialogue:
-            raise UserError("the GRU does not train on a TPU; choose --platform kaggle-gpu.")
-        if platform.name != "local" and (base := Run(Path(), state["request"]).base) and not is_hub_name(base):
+        if platform.name != "local" and base and not is_hub_name(base):
             raise UserError(f"{platform.name} cannot reach a base on this machine; give --base a Hub repo.")
         if platform.caution:
             notice(f"Note: {platform.caution}")
     _forecast(relay, state)
-    relay.patiently(relay.store.create)  # last, so that a refused run leaves no empty store
+    if not isinstance(relay.store, FolderStore):  # a folder appears with its first file, so a refusal leaves none
+        relay.patiently(relay.store.create)
 
 
 def stored_run(relay: Relay, replacing: bool) -> State | None:
@@ -142,13 +151,18 @@ def start(relay: Relay, run: Run, platforms: Sequence[str] = (), prepare: str = 
     """Begin a run in an empty store. Unless `prepare` is "kaggle", its corpus is prepared in `run`'s folder."""
     first = new_state(relay.nonce()[:8], run.request)
     first["platforms"] = _platforms(relay, platforms)
-    own_files = run.terms or run.chats or any(not name.startswith("hf:") for name in run.data)
+    dial_files = [dial for dial in run.dials if Path(dial).is_absolute()]
+    own_files = run.terms or run.chats or dial_files or any(not name.startswith("hf:") for name in run.data)
     can_send = "kaggle-cpu" in first["platforms"] and not own_files
     if prepare == "kaggle" and not can_send:
-        raise UserError("--prepare kaggle needs a Kaggle platform and no local --data or terms; use --prepare here.")
+        raise UserError("--prepare kaggle needs a Kaggle platform and no files of your own; use --prepare here.")
     streamed = bool(run.data) or run.settings.sources == "hub"
     first["prepare_here"] = prepare == "here" or not (prepare or (can_send and streamed and not run.done("04")))
     _check(relay, first)
+    if first["prepare_here"] and not run.done("04"):
+        from ..run.series import run_series
+
+        run_series(run, ["04"])  # only this saves `run`, and the store is written once the data has been accepted
 
     def edit(state: State) -> None:
         if state["stages"] or state["sessions"]:
@@ -158,10 +172,6 @@ def start(relay: Relay, run: Run, platforms: Sequence[str] = (), prepare: str = 
     state = _set_up(relay, relay.update(edit, first=first))
     if not state["prepare_here"]:
         return state
-    if not run.done("04"):
-        from ..run.series import run_series
-
-        run_series(run, ["04"])
     prepared = [stage for stage in _PREPARATION if stage in run.stages]
     files = send_outputs(relay, state, run, prepared)
 

@@ -18,7 +18,8 @@ from typing import Any
 
 from ..errors import UserError
 from ..files import digest, files_under, sha256, write_text
-from ..run.folder import STAGES, notebook_path, shipped_folder
+from ..run.places import notebook_path, shipped_folder
+from ..run.tracks import STAGES
 from .bundles import send
 from .state import Relay, State
 

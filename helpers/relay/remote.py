@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ..errors import UserError
 from ..files import read_json
-from ..run.folder import STAGES
+from ..run.tracks import STAGES
 from .address import open_store
 from .bundles import receive, restore
 from .installing import install_missing

@@ -116,10 +116,10 @@ def current_step(state: State) -> int:
 
 
 def next_job(state: State) -> Job | None:
-    """What the run needs now; `None` once it is exported, or for the GRU, trained."""
+    """What the run needs now; `None` once it is exported, or trained if its track has no export."""
     stages = state["stages"]
     if "06" in stages:
-        return None if "08" in stages or settings_of(state).dialogue else "export"
+        return None if "08" in stages or "08" not in settings_of(state).track.stages else "export"
     return "train" if "04" in stages else "prepare"
 
 
