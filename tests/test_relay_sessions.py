@@ -76,7 +76,8 @@ def test_ten_kills_end_in_the_same_weights_as_none(start, tmp_path):
     straight = restore(relay, relay.read(), tmp_path / "straight", shards=True).folder
     for kill in range(10):  # spread over all three stages; the decay begins at step 420
         before, child = max(48 * kill, current_step(relay.read())), forked("relay", "work", "--store", relay.store.name)
-        until(relay, lambda state, before=before: current_step(state) > before)
+        until(relay, lambda state, before=before, child=child: current_step(state) > before or not child.is_alive())
+        assert child.is_alive()
         time.sleep(dice.uniform(0, 0.02))
         child.kill()
         child.join()
@@ -121,7 +122,7 @@ def test_a_session_that_has_lost_its_lease_stops_by_itself(start, capsys):
 
 
 def test_a_session_checks_its_device_before_it_claims(start, monkeypatch):
-    relay = start()
+    relay = start(device="auto")
     monkeypatch.setattr("torch.cuda.is_available", lambda: False)
     with pytest.raises(UserError, match="no GPU"):
         work(relay, open_platform("kaggle-gpu"))
