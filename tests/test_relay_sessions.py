@@ -23,6 +23,7 @@ from helpers.relay.platforms import open_platform
 from helpers.relay.session import work
 from helpers.relay.state import Relay, current_step
 from helpers.relay.stores import FolderStore, StoreFull, Unavailable
+from helpers.run.folder import Run
 from helpers.run.kernel import execute
 
 pytestmark = pytest.mark.slow
@@ -72,16 +73,17 @@ def status(relay):
 
 
 def test_ten_kills_end_in_the_same_weights_as_none(start, tmp_path):
-    relay, dice = start(steps=600, lease_seconds=2, checkpoint_seconds=0.02), random.Random(0)
+    relay, dice = start(steps=160, lease_seconds=2, checkpoint_seconds=0), random.Random(0)
     straight = restore(relay, relay.read(), tmp_path / "straight", shards=True).folder
-    for kill in range(10):  # spread over all three stages; the decay begins at step 420
-        before, child = max(48 * kill, current_step(relay.read())), forked("relay", "work", "--store", relay.store.name)
+    for kill in range(10):  # spread over all three stages; the decay begins at step 112
+        before, child = max(13 * kill, current_step(relay.read())), forked("relay", "work", "--store", relay.store.name)
         until(relay, lambda state, before=before, child=child: current_step(state) > before or not child.is_alive())
         assert child.is_alive()
         time.sleep(dice.uniform(0, 0.02))
         child.kill()
         child.join()
     forked("relay", "work", "--store", relay.store.name).join()
+    Run.open(out=straight, overrides=relay.read()["request"]["overrides"] | {"checkpoint_seconds": 1000})
     forked("train", straight).join()
     assert [line["outcome"] for line in relay.read()["sessions"]] == ["lost"] * 10 + ["done"]
     end = status(relay)

@@ -88,23 +88,19 @@ class State(TypedDict):
 
 
 def new_state(run: str, request: dict[str, Any]) -> State:
-    # fmt: off
     return State(
         format=FORMAT, run=run, request=request, platforms={}, prepare_here=True, lease=None, sessions=[],
         resumed_at=0, halted=None, decay=False, stages=[], files={}, assets={}, checkpoints=[], plateau=None,
         endings=[], losses=[], uploading=None, retired=[], commits=0, nonces=[],
-    )
-    # fmt: on
+    )  # fmt: skip
 
 
 def new_session(name: str, platform: str, now: float, state: State) -> Session:
     step, stages = current_step(state), len(state["stages"])
-    # fmt: off
     return Session(
         id=name, platform=platform, dispatched=now, started=None, seen=None, outcome=None, first_step=step,
         last_step=step, stages=stages,
-    )
-    # fmt: on
+    )  # fmt: skip
 
 
 def settings_of(state: State) -> Settings:
