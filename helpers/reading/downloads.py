@@ -6,6 +6,7 @@ import socket
 import tomllib
 import zipfile
 import zlib
+from contextlib import suppress
 from fnmatch import fnmatch
 from functools import cache
 from http.client import HTTPException
@@ -33,22 +34,15 @@ def _pins() -> dict[str, dict[str, Any]]:
     return {f"{name}/{file}": facts | pin for name, facts in sets.items() for file, pin in facts["files"].items()}
 
 
-def _matches(path: Path, pin: dict[str, Any]) -> bool:
-    try:
-        with open_binary(path) as file:
-            return hashlib.file_digest(file, "sha256").hexdigest() == pin["sha256"]  # type: ignore[call-overload]
-    except (OSError, EOFError, zlib.error):
-        return False
-
-
 def pinned(local: str) -> Path:
     """A checked copy of a pinned file, from REGDIAL_MIRROR or else its origin. Open it with `open_binary`."""
     if not (pin := _pins().get(local)):
         raise UserError(f"{local} is not a pinned file; the names are in helpers/reading/pins.toml.")
     if (mirror := os.environ.get("REGDIAL_MIRROR")) and (path := Path(mirror).expanduser() / local).exists():
-        if not _matches(path, pin):
-            raise UserError(f"{local} in REGDIAL_MIRROR does not match its SHA-256; replace it or delete it.")
-        return path
+        with suppress(OSError, EOFError, zlib.error), open_binary(path) as file:  # what cannot be read does not match
+            if hashlib.file_digest(file, "sha256").hexdigest() == pin["sha256"]:  # type: ignore[call-overload]
+                return path
+        raise UserError(f"{local} in REGDIAL_MIRROR does not match its SHA-256; replace it or delete it.")
     if "path" not in pin:
         raise Unavailable(f"{local} has no byte-equal origin; set REGDIAL_MIRROR to a folder that holds it.")
     home = os.environ.get("REGDIAL_CACHE") or Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "regdial"

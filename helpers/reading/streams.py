@@ -51,21 +51,6 @@ _DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
 }
 
 
-class _Rewound(io.RawIOBase):
-    """A stream with the bytes already taken from it put back in front: a pipe cannot seek."""
-
-    def __init__(self, head: bytes, rest: IO[bytes]) -> None:
-        self._head, self._rest = io.BytesIO(head), rest
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        data = self._head.read(len(buffer)) or self._rest.read(len(buffer))
-        buffer[: len(data)] = data
-        return len(data)
-
-
 def _decompressor(head: bytes) -> Callable[[IO[bytes]], Any] | None:
     return next((opener for magic, opener in _DECOMPRESSORS.items() if re.match(magic, head)), None)
 
@@ -96,7 +81,10 @@ def is_data(name: str, size: int) -> bool:
 @contextmanager
 def seekable(stream: IO[bytes]) -> Iterator[IO[bytes]]:
     """Zip and Parquet keep their index at the end, so a pipe or a decompressed stream is spooled to disk."""
-    if stream.seekable():
+    source = stream
+    while isinstance(source, io.BufferedReader):
+        source = source.raw
+    if isinstance(source, io.FileIO) and source.seekable():
         yield stream
         return
     with tempfile.TemporaryFile() as spool:
@@ -108,11 +96,8 @@ def members(stream: IO[bytes], name: str, depth: int = 0) -> Iterator[tuple[str,
     """The name, first bytes and whole content of each plain file in `stream`."""
     if depth > _MAX_NESTING:
         raise UserError(f"{name} is packed more than {_MAX_NESTING} layers deep; unpack it first.")
-    head = stream.read(_HEAD_BYTES)
-    if depth == 0 and stream.seekable():
-        stream.seek(-len(head), io.SEEK_CUR)
-    else:
-        stream = io.BufferedReader(_Rewound(head, stream), 1 << 16)
+    stream = io.BufferedReader(stream, _HEAD_BYTES)  # type: ignore[type-var]
+    head = stream.peek()  # a pipe cannot seek back
     workbook = UserError(f"{name} is a workbook or an office document; save it as CSV UTF-8 or as plain text.")
     if opener := _decompressor(head):
         yield from members(opener(stream), name, depth + 1)
