@@ -12,8 +12,8 @@ import py3langid
 from helpers.corpus.repair import repair
 from helpers.corpus.scrubbing import scrub
 from helpers.corpus.sieve import preview
-from helpers.corpus.sources import pinned
 from helpers.files import write_json
+from helpers.reading.downloads import pinned
 from helpers.reading.readers import open_binary, read
 from helpers.run.folder import software
 

@@ -17,8 +17,8 @@ from pathlib import Path
 
 import psutil
 
-from helpers.corpus.sources import pinned
 from helpers.files import write_json
+from helpers.reading.downloads import pinned
 from helpers.reading.readers import read
 from helpers.run.folder import software
 

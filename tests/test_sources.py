@@ -152,6 +152,7 @@ def corpus_zip(corpus):
 
 
 @pytest.mark.parametrize("packed", [False, True])
+@pytest.mark.slow
 def test_nltk_corpora_lose_their_markup_zipped_or_not(tmp_path, monkeypatch, packed):
     monkeypatch.setenv("NLTK_DATA", str(tmp_path))
     for corpus, files in NLTK_FILES.items():

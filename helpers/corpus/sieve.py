@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from ..files import aside
-from ..reading.readers import Row
+from ..reading.records import Row
 from ..run.settings import Settings
 from . import duplicates
 from .filters import objections
