@@ -3,7 +3,7 @@
 import argparse
 import json
 
-from ..errors import notice
+from ..errors import notice, printable
 from ..run.settings import Settings
 from .options import Commands
 
@@ -34,7 +34,7 @@ def _clean(args: argparse.Namespace) -> None:
             if args.json:
                 print(json.dumps({"text": text, "language": language, "dropped": dropped}, ensure_ascii=False))
             else:
-                print(f"{language or '-':<9}{dropped or 'kept':<15} {text.replace(chr(10), ' ⏎ ')}")
+                print(f"{language or '-':<9}{dropped or 'kept':<15} {printable(text).replace(chr(10), ' ⏎ ')}")
     if not args.json:
         reasons = ", ".join(f"{reason} {count:,}" for reason, count in fates.most_common() if reason)
         notice(f"Kept {fates[None]:,} of {fates.total():,} documents. Dropped: {reasons or 'none'}.")

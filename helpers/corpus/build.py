@@ -4,7 +4,6 @@ Workers sift each file into numbered batches under `.corpus-work/`. The fingerpr
 and workers write what is left. The output depends on the inputs alone, never on how the work was shared out.
 """
 
-import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -12,13 +11,13 @@ from pathlib import Path
 from typing import Any
 
 import polars as pl
-from tqdm import tqdm
 
 from .. import __version__
 from ..errors import UserError, notice
 from ..files import aside, digest, remove
 from ..run.folder import Run
 from ..run.settings import Settings
+from ..run.status import counted
 from . import sieve, sources
 from .duplicates import find_repeats
 from .workers import Spread, workforce
@@ -68,9 +67,9 @@ def _sift_all(parts: dict[Path, sources.Part], settings: Settings, spread: Sprea
                 if marker.suffix == ".end" or not marker.with_suffix(".parquet").exists():
                     marker.unlink()
         tasks = [[one] for one in pending] + [pending] * (width - 1)  # a core with no file left helps with the others'
-        pause = 60 if os.environ.get("REGDIAL_HEADLESS") else 2
         done = spread(partial(_sift, settings=settings), tasks)
-        list(tqdm(done, "Sifting", len(tasks), unit="file", delay=pause, mininterval=pause, leave=False))
+        for _ in zip(counted(tasks, "sifting files"), done, strict=True):
+            pass
 
 
 def _groups(parts: Sequence[tuple[Path, sources.Part]]) -> Iterator[tuple[sources.Source, list[Path]]]:
