@@ -1,29 +1,42 @@
 # `make run ARGS="--profile smoke"` passes options to `regdial run`.
 BIN := .venv/bin
 CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool) 2>/dev/null)))
+FROM_CONDA := --yes --quiet --prefix "$(CURDIR)/.venv" --override-channels --channel conda-forge
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile
 
-.PHONY: run test lab
+.PHONY: run lab lint test test-fast
 
-run: .venv/.ready
-	$(BIN)/python -m helpers run $(ARGS)
-
-test: .venv/.ready
-	$(BIN)/python -m ruff check .
-	$(BIN)/python -m ruff format --check .
-	$(BIN)/python -m mypy
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
+run: .venv/.ready $(if $(findstring --data,$(ARGS))$(findstring smoke,$(ARGS)),,.venv/.nltk)
+	$(BIN)/python -m regdial run $(ARGS)
 
 lab: .venv/.ready
 	JUPYTER_PREFER_ENV_PATH=1 PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python -m jupyterlab notebooks/09_dials.ipynb \
 		--ServerApp.root_dir=. $(ARGS)
 
-# The marker is written last, so a build that was interrupted is finished by the next call.
+lint: .venv/.ready
+	$(BIN)/python -m ruff check .
+	$(BIN)/python -m ruff format --check .
+	$(BIN)/lint-imports
+	$(BIN)/python -m mypy
+
+test: lint
+	$(PYTEST) $(ARGS)
+
+test-fast: .venv/.ready
+	$(PYTEST) -m "not slow" $(ARGS)
+
+# A marker is written last, so a build that was interrupted is finished by the next call.
 .venv/.ready: environment.yml pyproject.toml
 	@if [ ! -e $(BIN)/python ]; then \
 		rm -rf .venv; \
-		if [ -n "$(CONDA)" ]; then "$(CONDA)" env create --yes --prefix "$(CURDIR)/.venv" --file environment.yml; \
+		if [ -n "$(CONDA)" ]; then "$(CONDA)" create $(FROM_CONDA) $$(grep -o 'python=[0-9.]*' environment.yml) pip; \
 		else python3 -m venv .venv; fi; \
 	fi
 	@$(BIN)/python -m pip --version >/dev/null || $(BIN)/python -m ensurepip
 	$(BIN)/python -m pip install --quiet $$(grep -o 'torch==[0-9.]*' environment.yml) --editable '.[dev]'
+	touch $@
+
+# NLTK's corpora are 3.5 GB, and only a run reads them. Without conda, the run downloads the few that it needs.
+.venv/.nltk: | .venv/.ready
+	if [ -d .venv/conda-meta ]; then "$(CONDA)" install $(FROM_CONDA) nltk_data; fi
 	touch $@
