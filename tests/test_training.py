@@ -14,10 +14,10 @@ from helpers.run import status
 from helpers.run.folder import Run
 from helpers.run.settings import PROFILES
 from helpers.tokens.loader import Loader
-from helpers.training import checkpoints, meter
+from helpers.training import checkpoints
 from helpers.training.learner import Learner
 from helpers.training.loop import Control, train
-from helpers.training.progress import Progress, learning_rate, plateau_steps
+from helpers.training.progress import Meter, Progress, learning_rate, plateau_steps
 from helpers.training.warm_start import token_vectors
 
 
@@ -204,7 +204,7 @@ def test_under_fp16_an_overflow_is_a_skipped_step_and_the_scale_survives_a_resum
 def test_progress_is_a_line_a_minute_in_a_log_and_one_live_line_for_a_watcher(monkeypatch, capsys):
     clock = iter(range(-10, 10**6, 10))
     monkeypatch.setattr(status.time, "monotonic", lambda: next(clock))
-    lines = meter.Meter(Progress(100))
+    lines = Meter(Progress(100))
     for step in range(2, 14):
         lines.show(Progress(100, step, tokens_seen=step * 1000, tokens_per_second=100))
     assert [line.split(": ")[0] for line in capsys.readouterr().err.splitlines()] == [

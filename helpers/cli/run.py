@@ -12,9 +12,8 @@ from .options import Commands, add_run_options, draft_run
 def add_commands(commands: Commands) -> None:
     parser = commands.add_parser("run", help="run the notebooks; a second call resumes")
     add_run_options(parser)
-    parser.add_argument(
-        "--only", metavar="NN", nargs="+", action="extend", default=[], help="these notebooks, and any they need"
-    )
+    about = "these notebooks, and any they need"
+    parser.add_argument("--only", metavar="NN", nargs="+", action="extend", default=[], help=about)
     parser.set_defaults(handler=_run)
     parser = commands.add_parser("train", help="only train a prepared run: what torchrun starts on each device")
     parser.add_argument("folder", metavar="DIR", type=Path, help="a run that has got through notebook 04")

@@ -250,8 +250,10 @@ class Run:
     @property
     def hint(self) -> str:
         """A command to try on the finished run."""
-        command = "regdial chat --model {folder}" if self.settings.chats else self.track.hint
-        return command.format(folder=shlex.quote(str(self.folder)))
+        folder = shlex.quote(str(self.folder))
+        if self.settings.chats or self.dials:  # the track's own hint may name a dial that this run lacks
+            return f"regdial {'chat' if self.settings.chats else 'say'} --model {folder}"
+        return self.track.hint.format(folder=folder)
 
     def save_result(self, name: str, result: dict[str, Any]) -> None:
         """Store `results/<name>.json`, with the command, settings and software that made it."""

@@ -15,8 +15,7 @@ from ..files import aside, read_json
 from ..run.folder import Run
 from . import checkpoints
 from . import progress as schedule
-from .meter import Meter
-from .progress import Progress
+from .progress import Meter, Progress
 from .track import open_track
 
 MAX_ROLLBACKS = 5

@@ -1,10 +1,11 @@
-"""Where a run stands, and the schedule and watchdog that read it. Nothing here loads torch."""
+"""Where a run stands, and the schedule, watchdog and status line that read it. Nothing here loads torch."""
 
 import math
 from dataclasses import dataclass, field
 from statistics import median
 
 from ..run.settings import Settings
+from ..run.status import StatusLine, clock
 
 FINAL_RATE = 0.1  # of the peak, at the end of the decay
 WATCH_STEPS, SPIKE = 50, 1.5  # the watchdog compares the median loss of this many steps with as many before
@@ -80,3 +81,20 @@ def next_stage(progress: Progress, settings: Settings, general_windows: int) -> 
         return "anneal"
     general_steps = min(general_windows // settings.batch, settings.general_share * plateau_steps(settings))
     return "general" if progress.stage == "general" and progress.step < general_steps else "ramp"
+
+
+class Meter:
+    """The status line of a training run."""
+
+    def __init__(self, progress: Progress) -> None:
+        self._line = StatusLine()
+        self.show(progress)
+
+    def show(self, progress: Progress) -> None:
+        tokens_left = (progress.total_steps - progress.step) * progress.tokens_seen / max(progress.step, 1)
+        left = clock(tokens_left / max(progress.tokens_per_second, 1))
+        state = f"{progress.stage}, loss {progress.loss or 0:.3f}, {progress.tokens_per_second:,.0f} tokens/s"
+        self._line.show(f"step {progress.step:,} of {progress.total_steps:,}, {left} left: {state}")
+
+    def close(self) -> None:
+        self._line.close()
