@@ -164,7 +164,7 @@ class Run:
 
     def key(self, stage: str) -> str:
         """A digest of all that decides what `stage` writes."""
-        inputs = {path: self._written(path) for path in self.stages[stage].reads}
+        inputs: dict[str, Any] = {path: self._written(path) for path in self.stages[stage].reads}
         settings = self.settings.of_stage(stage)
         if stage == min(self.stages):
             inputs = {"data": [entry["digest"] for entry in self.request["data"]], "column": self.column}

@@ -82,7 +82,8 @@ def make_request(
         request.pop("dials", None)
         if names := [name.strip() for name in settings.dials.split(",") if name.strip()]:
             request["dials"] = [_dial_input(name, folder) for name in names]
-    for key, value in {"base": settings.base, "chats": settings.chats * (settings.chats not in CHAT_LISTS)}.items():
+    own_chats = "" if settings.chats in CHAT_LISTS else settings.chats
+    for key, value in {"base": settings.base, "chats": own_chats}.items():
         if not value:
             request.pop(key, None)
         elif overrides is not None or key not in request or profile not in ("", stored.get("profile")):

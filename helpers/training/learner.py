@@ -38,7 +38,7 @@ class Learner:
         self.plan, self.device, self._levels = plan, devices.choose(settings), levels
         self.model = self.build(shape, settings, base).to(self.device.torch)
         self.model.recompute = settings.recompute
-        self._names = {weight: name for name, weight in self.model.named_parameters() if weight.requires_grad}
+        self._names: dict[Tensor, str] = {p: name for name, p in self.model.named_parameters() if p.requires_grad}
         self._dtype = devices.DTYPES[plan.precision]
         self._optimizers = optimizers.build(self.model, settings.optimizer, self._dtype)
         # fp16 gradients underflow unless the loss is scaled up. One scale serves both optimizers, which must skip a
