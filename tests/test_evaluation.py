@@ -27,8 +27,7 @@ def test_the_intervals_are_scipys_percentile_bootstrap():
     assert (ratio["low"], ratio["high"]) == theirs([tops, bottoms], lambda top, bottom: top.sum() / bottom.sum())
 
 
-def test_batched_losses_are_each_texts_own(monkeypatch):
-    monkeypatch.setattr(evaluation, "_BATCH_TOKENS", 40)
+def test_batched_losses_are_each_texts_own():
     writer, documents = Writer(tiny.model(), tiny.tokenizer(), Annotator.shipped()), tiny.documents(8)
     texts, registers = ["", *documents["text"]], [Register(), *evaluation.registers_of(documents)]
     for text, register, found in zip(texts, registers, evaluation.text_losses(writer, texts, registers), strict=True):

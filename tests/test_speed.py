@@ -2,14 +2,15 @@ import json
 import shutil
 import time
 
+import nbformat
 import pytest
 import tiny
 import torch
 
 from helpers.llama.model import Shape
-from helpers.report.peer import Peer
-from helpers.report.speed import peak_bytes, race
-from helpers.run.series import execute
+from helpers.report.speed import Peer, peak_bytes, race
+from helpers.run.kernel import execute
+from helpers.run.places import notebook_path
 from helpers.run.settings import settings_for
 from helpers.tokens.loader import Loader
 from helpers.training.learner import Learner
@@ -74,4 +75,10 @@ def test_the_speed_notebook_writes_a_row_for_each_measurement(smoke, tmp_path):
     (raced,) = json.loads((folder / "results/speed_details.json").read_bytes())["races"]
     ours, line = raced["ours"][-1], raced["line"]
     assert rows["time_to_loss"]["ratio"] == line["seconds"] / ours["seconds"]
-    assert ours["loss"] < line["loss"] - 1  # the warm start alone crosses this line, so ask for learning as well
+
+
+def test_the_speed_notebook_refuses_a_race_that_stopped_short_of_the_line():
+    cells = nbformat.read(notebook_path("14_speed"), as_version=4).cells
+    (check,) = (cell.source for cell in cells if cell.source.startswith("crossed ="))
+    with pytest.raises(AssertionError, match="never reached"):
+        exec(check, {"races": [{"ours": [{"loss": 6.0}, {"loss": 5.1}], "line": {"loss": 5.0}}]})

@@ -20,7 +20,6 @@ from ..writing.writer import Writer
 from .metrics import by_dial, floor_errors, interval, ratio, request_resamples, shuffled_errors
 
 LIKELIHOOD_DOCUMENTS = 1000
-_BATCH_TOKENS = 1024
 _EXAMPLES = 3  # shown to a model that is asked in words
 
 
@@ -42,22 +41,11 @@ def _room(writer: Writer) -> int:
     return writer.decoder.context - len(writer.tokenizer.prefix(reach.settings(writer.annotator.dials)[0]))
 
 
-def _summed_nats(writer: Writer, leads: Sequence[list[int]], scored: Sequence[list[int]]) -> np.ndarray:
-    """Of each list of ids in `scored`, after its lead. Lists of like length share a batch."""
-    lengths = np.add(list(map(len, leads)), list(map(len, scored)))
-    order, nats = lengths.argsort(kind="stable"), np.zeros(len(scored))
-    starts = np.flatnonzero(np.diff(lengths[order].cumsum() // _BATCH_TOKENS)) + 1
-    for batch in counted(np.split(order, starts), "scoring texts"):
-        chances = writer.decoder.score([leads[row] for row in batch], [scored[row] for row in batch])
-        nats[batch] = [-own.sum() for own in chances]
-    return nats
-
-
 def text_losses(writer: Writer, texts: Sequence[str], registers: Sequence[Register]) -> np.ndarray:
     """Nats per token of each text and its end, after the prefix of its register. The cut is the same under any."""
     tokenizer, room = writer.tokenizer, _room(writer)
     scored = [[*ids, tokenizer.end][:room] for ids in tokenizer.encode_all(texts)]
-    return _summed_nats(writer, list(map(tokenizer.prefix, registers)), scored) / np.array(list(map(len, scored)))
+    return writer.nats(list(zip(map(tokenizer.prefix, registers), scored, strict=True))) / list(map(len, scored))
 
 
 def likelihood(writer: Writer, held_out: pl.DataFrame, seed: int) -> dict[str, Any]:
@@ -65,7 +53,7 @@ def likelihood(writer: Writer, held_out: pl.DataFrame, seed: int) -> dict[str, A
     documents = held_out[np.random.RandomState(seed).permutation(len(held_out))[:LIKELIHOOD_DOCUMENTS]]
     texts, true = documents["text"].to_list(), writer.annotator.registers(documents)
     prefixes = {"true": true, "shuffled": true[1:] + true[:1], "none": [Register()] * len(true)}
-    losses = {name: text_losses(writer, texts, registers) for name, registers in prefixes.items()}
+    losses = {name: text_losses(writer, texts, prefixes[name]) for name in counted(prefixes, "scoring under prefixes")}
     differs = np.array([own != other for own, other in zip(true, prefixes["shuffled"], strict=True)])
     gain = losses["shuffled"] - losses["true"]
     return {
@@ -191,8 +179,7 @@ def loss_change(before: Writer, after: Writer, texts: Sequence[str]) -> dict[str
     def nats(writer: Writer) -> np.ndarray:
         tokenizer = writer.tokenizer
         lead = tokenizer.prefix(Register()) if tokenizer.has_dials else [tokenizer.ids.get(END, tokenizer.end)]
-        scored = [ids[: writer.decoder.context - len(lead)] for ids in tokenizer.encode_all(texts)]
-        return _summed_nats(writer, [lead] * len(scored), scored)
+        return writer.nats([(lead, ids) for ids in tokenizer.encode_all(texts)])
 
     old, new = nats(before), nats(after)
     tokens = sum(map(len, after.tokenizer.encode_all(texts)))
