@@ -17,9 +17,9 @@ from helpers.errors import UserError
 from helpers.files import read_json, sha256
 from helpers.gru import int8 as gru_int8
 from helpers.gru import lanes, trials
+from helpers.gru.backends import gru_learner
 from helpers.gru.folder import GruShape, first_weights
 from helpers.gru.model import Gru, _dropped
-from helpers.gru.track import gru_learner
 from helpers.report.dialogue import int8_costs, random_batch
 from helpers.run.folder import Run
 from helpers.run.settings import PROFILES

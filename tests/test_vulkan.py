@@ -12,9 +12,9 @@ from test_gru import StopAt, assert_resumes_exactly, last_checkpoint, prepared
 from helpers.errors import UserError
 from helpers.files import read_json
 from helpers.gru.alphabet import PAD
+from helpers.gru.backends import gru_learner
 from helpers.gru.folder import GruShape, first_weights
 from helpers.gru.talk import Talker
-from helpers.gru.track import gru_learner
 from helpers.gru.vulkan.device import shared_device
 from helpers.gru.vulkan.products import TILES, Matrix, product
 from helpers.report.dialogue import random_batch

@@ -92,21 +92,3 @@ def read(selection: Selection, run: Run, tally: Counter[str]) -> dict[str, list[
             name = Path(entry["files"][0]).name if "files" in entry else name
             raise UserError(f"{name} holds no conversation; give lines such as `Name: text`, or see docs/dialogue.md.")
     return found
-
-
-def _selection(run: Run) -> Selection:
-    if not run.track.reads_conversations:
-        return chats_of(run)
-    return Selection(run.data, "dialogue", run.settings.sources, run.column, run.settings.documents)
-
-
-def sources_of(run: Run) -> dict[str, dict[str, Any]]:
-    return _selection(run).sources()
-
-
-def credits(run: Run) -> list[str]:
-    return _selection(run).credits()
-
-
-def read_all(run: Run, tally: Counter[str]) -> dict[str, list[Conversation]]:
-    return read(_selection(run), run, tally)

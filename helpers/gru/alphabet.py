@@ -64,3 +64,9 @@ def encode(turns: Iterable[Turn]) -> np.ndarray:
 
 def spell(ids: Iterable[int]) -> str:
     return "".join(SYMBOLS[id_] for id_ in ids)
+
+
+def log_chances(logits: np.ndarray) -> np.ndarray:
+    """The log of each symbol's probability, along the last axis."""
+    shifted = logits.astype(np.float64) - logits.max(-1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))

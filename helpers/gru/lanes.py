@@ -11,6 +11,7 @@ import polars as pl
 from ..corpus import conversations
 from ..errors import UserError
 from ..files import aside, read_json, sha256, write_json
+from ..reading.records import Conversation
 from ..run.folder import Run
 from ..tokens.loader import Batch
 from . import preparation
@@ -21,9 +22,27 @@ STAGE = "dialogue"  # the only one
 _FILE = "conversations.parquet"
 
 
+def _selection(run: Run) -> conversations.Selection:
+    if not run.track.reads_conversations:
+        return conversations.chats_of(run)
+    return conversations.Selection(run.data, "dialogue", run.settings.sources, run.column, run.settings.documents)
+
+
+def sources_of(run: Run) -> dict[str, dict[str, Any]]:
+    return _selection(run).sources()
+
+
+def credits(run: Run) -> list[str]:
+    return _selection(run).credits()
+
+
+def read_all(run: Run, tally: Counter[str]) -> dict[str, list[Conversation]]:
+    return conversations.read(_selection(run), run, tally)
+
+
 def _write_records(run: Run) -> None:
     tally: Counter[str] = Counter()
-    read = conversations.read_all(run, tally)
+    read = read_all(run, tally)
     records = preparation.prepare(read, run.settings, tally)
     sources = []
     for name, found in read.items():

@@ -15,12 +15,19 @@ from safetensors.numpy import save
 from ..errors import NewerFormat, UserError
 from ..files import FORMAT, aside, sha256
 from . import alphabet, preparation
-from .alphabet import BOS, EOS, FIRST_SPEAKER, PAD, UNK, Slots, Turn
+from .alphabet import BOS, EOS, FIRST_SPEAKER, PAD, UNK, Slots, Turn, log_chances
 from .folder import GruShape, Weights, load_gru
+from .vulkan.device import shared_device
+from .vulkan.inference import VulkanLanes
+from .vulkan.window import Network
 
 TEMPERATURE, TOP_P, REPLY_CHARS = 0.7, 0.9, 400
 PARITY_LOSS = 0.005  # nats: a cheaper arithmetic is accepted only this close to fp32
 _LANES, _WINDOW = 64, 128  # conversations read at once, and how far at a time
+_PROBE = [
+    Turn("a", "Hi! How was your weekend? I finally saw that film everyone keeps talking about."),
+    Turn("b", "It was good, thanks. We drove to the coast, but it rained, so we played cards until 2 am."),
+]
 
 
 class Lanes(Protocol):
@@ -29,11 +36,6 @@ class Lanes(Protocol):
     def read(self, ids: np.ndarray) -> np.ndarray: ...
     def get_state(self) -> np.ndarray: ...
     def set_state(self, state: np.ndarray) -> None: ...
-
-
-def log_chances(logits: np.ndarray) -> np.ndarray:
-    shifted = logits.astype(np.float64) - logits.max(-1, keepdims=True)
-    return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
 
 
 def _dice(seed: int | None) -> np.random.Generator:
@@ -96,8 +98,6 @@ class Talker:
         cls, shape: GruShape, weights: Weights, backend: str = "torch", half: bool = False, digest: str = ""
     ) -> Self:
         if backend == "vulkan":
-            from .vulkan.inference import open_lanes
-
             return cls(shape, open_lanes(shape, weights, half), digest)
         if backend != "torch" or half:
             raise UserError(f"there is no backend '{backend}'{' in fp16' * half}; choose torch, or vulkan.")
@@ -157,6 +157,17 @@ class Talker:
             raise UserError("there is no turn to score; give at least one with a speaker and some text.")
         count, bits, first, five = self.sums(encoded).sum(0)[:4].tolist()
         return {"bits_per_char": bits / count, "top1": first / count, "top5": five / count}
+
+
+def open_lanes(shape: GruShape, weights: Weights, half: bool = False) -> Callable[[int], Lanes]:
+    """Put `weights` on the Vulkan adapter. In fp16 they must first score a short conversation as in fp32."""
+    lanes = partial(VulkanLanes, Network.of(shared_device(), shape, weights, half))
+    if half:
+        full = Talker(shape, open_lanes(shape, weights)).score([_PROBE])["bits_per_char"]
+        rounded = Talker(shape, lanes).score([_PROBE])["bits_per_char"]
+        if not (gap := abs(rounded - full) * np.log(2)) <= PARITY_LOSS:
+            raise UserError(f"fp16 moves this model's loss by {gap:.3g}, past the gate of {PARITY_LOSS}; use fp32.")
+    return lanes
 
 
 def _saved(path: str | Path, cure: str) -> tuple[np.ndarray, str, list, dict]:

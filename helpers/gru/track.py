@@ -7,52 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from ..corpus import conversations
-from ..errors import UserError, notice
+from ..errors import notice
 from ..files import read_json, write_text
 from ..run.folder import Run
-from ..run.settings import Settings
 from ..tokens.loader import Batch
-from ..training import checkpoints, devices
-from ..training.plan import Plan, memory_free
+from ..training import checkpoints
+from ..training.plan import Plan
 from ..training.progress import Progress
 from . import lanes
+from .backends import gru_learner, gru_plan
 from .folder import GruShape, Weights, save_gru
 from .recipe import GruLearner
 from .talk import Talker, log_chances
+from .trials import require_parity
 
 _SAMPLE = 32, 256  # lanes and characters of a validation, and of the training text that sharpening is fitted on
-
-
-def gru_plan(settings: Settings) -> Plan:
-    """A GPU gets mixed precision. A CPU does not, as torch's GRU gains nothing from it there."""
-    shape, asked = GruShape.of(settings), min(settings.micro_batch, settings.batch)
-    if settings.backend == "vulkan":
-        from .vulkan.device import shared_device
-
-        return Plan(shared_device().name, "fp16" if settings.precision == "fp16" else "fp32", asked, False)
-    if (device := devices.choose(settings)).torch.type not in settings.track.devices:
-        raise UserError("the GRU does not train on a TPU; use --set device=cpu, or a GPU.")
-    lane = 4 * 16 * settings.context * shape.width * shape.layers  # bytes that autograd keeps, by estimate
-    if (fits := int(0.85 * memory_free(device) - 20 * shape.parameters) // lane) < max(asked, 1):
-        raise UserError(f"{device.name} has too little memory for this GRU; lower width, context or micro_batch.")
-    precision = "fp32" if device.torch.type == "cpu" and settings.precision == "auto" else device.precision
-    return Plan(device.name, precision, asked or min(settings.batch, 2 ** int(np.log2(fits))), False)
-
-
-def gru_learner(settings: Settings, plan: Plan | None = None) -> GruLearner:
-    shape, plan = GruShape.of(settings), plan or gru_plan(settings)
-    if settings.backend == "vulkan":
-        from .vulkan.learner import VulkanLearner
-
-        return VulkanLearner(shape, settings, plan)
-    if settings.int8 != "off":
-        from .int8 import Int8Learner
-
-        return Int8Learner(shape, settings, plan)
-    from .learner import TorchLearner
-
-    return TorchLearner(shape, settings, plan)
 
 
 def _sample(conversations: list[np.ndarray]) -> Batch:
@@ -95,8 +64,6 @@ class GruTrack:
     def begin(self, learner: GruLearner) -> None:
         settings = self._run.settings
         if settings.int8 != "off" or (settings.backend, settings.precision) == ("vulkan", "fp16"):
-            from .trials import require_parity
-
             require_parity(self._records, settings)
 
     def publish(self, learner: GruLearner, folder: Path) -> dict[str, Any]:
@@ -111,7 +78,7 @@ class GruTrack:
         weights, factor = sharpened(learner.shape, weights, text, self._run.settings.backend)
         save_gru(folder, learner.shape, weights)
         facts = {"parameters": learner.shape.parameters, "command": self._run.command}
-        sources = "\n".join(f"- {line}" for line in conversations.credits(self._run))
+        sources = "\n".join(f"- {line}" for line in lanes.credits(self._run))
         card = Path(__file__).with_name("card.md").read_text(encoding="utf-8")
         write_text(folder / "README.md", card.format(**facts, sources=sources))
         return {"parameters": facts["parameters"], "best_step": step, "sharpening": factor, "running": learner.metrics}

@@ -10,9 +10,9 @@ from ..run.settings import Settings
 from ..run.status import counted
 from ..training.progress import learning_rate, plateau_steps
 from . import lanes
+from .backends import gru_learner
 from .preparation import Record
 from .talk import PARITY_LOSS, Talker
-from .track import gru_learner
 
 TRIAL_CHARS = 400_000
 _SIZES = {"width": 96, "batch": 32, "context": 32, "accumulation": 1}  # at most

@@ -1,22 +1,13 @@
 """Conversations side by side on the adapter. Their state stays there; ids go in and logits come out."""
 
-from collections.abc import Callable
-from functools import partial
-
 import numpy as np
 
 from ...errors import UserError
-from ..alphabet import PAD, SYMBOLS, Turn
-from ..folder import GruShape, Weights
-from ..talk import PARITY_LOSS, Talker
-from .device import Buffer, Command, shared_device
+from ..alphabet import PAD, SYMBOLS
+from .device import Buffer, Command
 from .window import Network, Window
 
 _LONGEST = 64  # times in one submission
-_PROBE = [
-    Turn("a", "Hi! How was your weekend? I finally saw that film everyone keeps talking about."),
-    Turn("b", "It was good, thanks. We drove to the coast, but it rained, so we played cards until 2 am."),
-]
 
 
 class VulkanLanes:
@@ -51,14 +42,3 @@ class VulkanLanes:
     def read(self, ids: np.ndarray) -> np.ndarray:
         starts = range(0, ids.shape[1], self._longest)
         return np.concatenate([self._read_window(ids[:, at : at + self._longest]) for at in starts], axis=1)
-
-
-def open_lanes(shape: GruShape, weights: Weights, half: bool = False) -> Callable[[int], VulkanLanes]:
-    """Put `weights` on the adapter. In fp16 they must first score a short conversation as they do in fp32."""
-    lanes = partial(VulkanLanes, Network.of(shared_device(), shape, weights, half))
-    if half:
-        full = Talker(shape, open_lanes(shape, weights)).score([_PROBE])["bits_per_char"]
-        rounded = Talker(shape, lanes).score([_PROBE])["bits_per_char"]
-        if not (gap := abs(rounded - full) * np.log(2)) <= PARITY_LOSS:
-            raise UserError(f"fp16 moves this model's loss by {gap:.3g}, past the gate of {PARITY_LOSS}; use fp32.")
-    return lanes

@@ -9,8 +9,8 @@ from ...run.settings import Settings
 from ...tokens.loader import Batch
 from ...training.plan import Plan
 from .. import recipe
+from ..alphabet import log_chances
 from ..folder import GruShape, Weights, first_weights
-from ..talk import log_chances
 from .device import Buffer, Command, Copy, shared_device
 from .inference import VulkanLanes
 from .window import Network, Window

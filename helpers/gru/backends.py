@@ -1,0 +1,35 @@
+"""Which learner trains the GRU, and on what: torch, its 8-bit variants, or Vulkan."""
+
+import numpy as np
+
+from ..errors import UserError
+from ..run.settings import Settings
+from ..training import devices
+from ..training.plan import Plan, memory_free
+from .folder import GruShape
+from .int8 import Int8Learner
+from .learner import TorchLearner
+from .recipe import GruLearner
+from .vulkan.device import shared_device
+from .vulkan.learner import VulkanLearner
+
+
+def gru_plan(settings: Settings) -> Plan:
+    """A GPU gets mixed precision. A CPU does not, as torch's GRU gains nothing from it there."""
+    shape, asked = GruShape.of(settings), min(settings.micro_batch, settings.batch)
+    if settings.backend == "vulkan":
+        return Plan(shared_device().name, "fp16" if settings.precision == "fp16" else "fp32", asked, False)
+    if (device := devices.choose(settings)).torch.type not in settings.track.devices:
+        raise UserError("the GRU does not train on a TPU; use --set device=cpu, or a GPU.")
+    lane = 4 * 16 * settings.context * shape.width * shape.layers  # bytes that autograd keeps, by estimate
+    if (fits := int(0.85 * memory_free(device) - 20 * shape.parameters) // lane) < max(asked, 1):
+        raise UserError(f"{device.name} has too little memory for this GRU; lower width, context or micro_batch.")
+    precision = "fp32" if device.torch.type == "cpu" and settings.precision == "auto" else device.precision
+    return Plan(device.name, precision, asked or min(settings.batch, 2 ** int(np.log2(fits))), False)
+
+
+def gru_learner(settings: Settings, plan: Plan | None = None) -> GruLearner:
+    shape, plan = GruShape.of(settings), plan or gru_plan(settings)
+    if settings.backend == "vulkan":
+        return VulkanLearner(shape, settings, plan)
+    return (TorchLearner if settings.int8 == "off" else Int8Learner)(shape, settings, plan)
