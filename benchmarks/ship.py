@@ -24,7 +24,7 @@ def ship_model(source: Path, name: str, most_bytes: int) -> None:
 
 
 run, own = Run.open(out=sys.argv[1]), ("",)  # how the names of the files to copy begin
-if run.settings.dialogue:
+if run.track.name == "gru":
     own = ("dialogue", "12_")
     ship_model(run / "model", "dialogue", 8_000_000)
 elif run.base:
