@@ -16,7 +16,7 @@ from helpers.dials.annotator import Annotator
 from helpers.dials.register import DIALS
 from helpers.dials.tally import Tallier
 from helpers.errors import UserError
-from helpers.report.evidence import evidence_html
+from helpers.report.controls import evidence_html
 
 FORMAL = "The delivery was delayed; therefore, the department postponed the inspection."
 PIECES = [

@@ -90,11 +90,11 @@ def _measure(args: argparse.Namespace) -> None:
         measured = annotator.measure(row.text)
         signals = sorted(measured.signals.items(), key=lambda part: -abs(part[1]))
         print(_shown(row.text))
-        for dial, raw in measured.raw.items():
+        for dial, value in measured.raw.items():
             why = [at.text for at in measured.evidence if at.dial == dial]
             if dial == "formal":
                 why = [f"{name} {part:+.2f}" for name, part in signals if name not in ("base", "clipped to 0-1")][:3]
-            print(f"  {dial:<{width}} {measured.levels.get(dial)}{raw:>8.2f}  {_shown(', '.join(why), 90)}".rstrip())
+            print(f"  {dial:<{width}} {measured.levels.get(dial)}{value:>8.2f}  {_shown(', '.join(why), 90)}".rstrip())
 
 
 def _cringe(args: argparse.Namespace) -> None:
