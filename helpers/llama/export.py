@@ -101,7 +101,7 @@ def export(
     from transformers.utils import logging
 
     logging.disable_progress_bar()
-    levels = {writer.annotator.names[0]: 1}
+    levels: dict[str, Any] = {writer.annotator.names[0]: 1}
     with aside(target) as scratch:
         shutil.copytree(source, scratch)
         write_text(scratch / "README.md", card)

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from ..errors import UserError
-from ..run.folder import is_hub_name, local_model
+from ..run.places import is_hub_name, local_model
 from ..tokens.contract import read_config
 from .config import read_shape
 from .foreign import stored_tokenizer
