@@ -18,8 +18,7 @@ _DISSOLVED = ("text", "models")  # released packages, whose modules went several
 
 @cache
 def _table() -> dict[str, dict[str, str]]:
-    parts = [tomllib.loads(file.read_text(encoding="utf-8")) for file in sorted(Path(__file__).parent.glob("moved/*"))]
-    return {kind: {k: v for part in parts for k, v in part.get(kind, {}).items()} for kind in ("modules", "names")}
+    return tomllib.loads(Path(__file__).with_name("moved.toml").read_text(encoding="utf-8"))
 
 
 def _moved_name(module: str, name: str) -> Any:
