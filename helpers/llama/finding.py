@@ -1,6 +1,7 @@
 """From what a user calls a model to its folder: a run, an export, one that ships, or a repo on the Hub."""
 
 import json
+import re
 from pathlib import Path
 
 from ..errors import UserError
@@ -21,9 +22,12 @@ def find_model(name: str | Path | None = None, revision: str | None = None, weig
         raise UserError(
             f"{name} holds no model; give the folder of a finished run or an export, or OWNER/NAME on the Hub."
         )
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import snapshot_download, try_to_load_from_cache
     from huggingface_hub.utils import disable_progress_bars
 
+    pinned = re.fullmatch("[0-9a-f]{40}", revision or "")  # a commit never changes, so the Hub need not be asked again
+    if pinned and isinstance(cached := try_to_load_from_cache(str(name), "model.safetensors", revision=revision), str):
+        return Path(cached).parent
     disable_progress_bars()
     try:
         folder = Path(snapshot_download(str(name), revision=revision, allow_patterns=_CONFIGS + _WEIGHTS * weights))
