@@ -10,7 +10,7 @@ run: .venv/.ready $(if $(findstring --data,$(ARGS))$(findstring smoke,$(ARGS)),,
 	$(BIN)/python -m regdial run $(ARGS)
 
 lab: .venv/.ready
-	JUPYTER_PREFER_ENV_PATH=1 PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python -m jupyterlab notebooks/09_dials.ipynb \
+	JUPYTER_PREFER_ENV_PATH=1 PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python -m jupyterlab notebooks/15_rewriting.ipynb \
 		--ServerApp.root_dir=. $(ARGS)
 
 lint: .venv/.ready

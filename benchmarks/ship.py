@@ -27,6 +27,10 @@ run, own = Run.open(out=sys.argv[1]), ("",)  # how the names of the files to cop
 if run.track.name == "gru":
     own = ("dialogue", "12_")
     ship_model(run / "model", "dialogue", 8_000_000)
+elif run.track.name == "rewriter":
+    own = ("15_",)
+    with aside(SHIPPED / "rewriter") as scratch:
+        shutil.copytree(run / "model", scratch)
 elif run.base:
     own = ("pretrained", "replies", "11_")
 elif (run / "export").is_dir():

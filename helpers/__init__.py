@@ -18,9 +18,10 @@ if TYPE_CHECKING:
 
     from .dials.annotator import Measurement
     from .gru.talk import Talker
+    from .rewriting.rewriter import Rewrite
     from .writing.writer import Writer
 
-__all__ = ["Register", "load", "load_dialogue", "measure"]
+__all__ = ["Register", "load", "load_dialogue", "measure", "rewrite"]
 __version__ = "0.1.0"
 
 
@@ -29,6 +30,24 @@ def measure(text: str) -> Measurement:
     from .dials.annotator import Annotator
 
     return Annotator.shipped().measure(text)
+
+
+def rewrite(
+    text: str,
+    to: str | Register,
+    *,
+    seed: int = 0,
+    quick: bool = False,
+    model: str | Path | None = None,
+    upstream: str | None = None,
+) -> Rewrite:
+    """`text` in the register `to`, a preset's name or levels. The string also has `levels` and `kept`."""
+    from .rewriting.loading import load_rewriter
+    from .rewriting.rewriter import check_length, register_of
+
+    check_length(text)
+    request = register_of(to)  # a mistake is named before any model is loaded
+    return load_rewriter(model, quick, upstream).rewrite(text, request, seed)
 
 
 def load(model: str | Path | None = None) -> Writer:

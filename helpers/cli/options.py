@@ -17,9 +17,9 @@ from ..run.tracks import TRACKS
 Commands: TypeAlias = "argparse._SubParsersAction"
 
 
-def add_dials(parser: argparse.ArgumentParser) -> None:
+def add_dials(parser: argparse.ArgumentParser, unset: str = "free") -> None:
     for dial, count in LEVELS.items():
-        parser.add_argument(f"--{dial}", metavar="N", type=int, help=f"0 to {count - 1}; free if left out")
+        parser.add_argument(f"--{dial}", metavar="N", type=int, help=f"0 to {count - 1}; {unset} if left out")
 
 
 def spelt(levels: Iterable[tuple[str, int]]) -> str:

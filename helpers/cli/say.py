@@ -5,11 +5,15 @@ import json
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ..dials.register import DIALS, Register
 from ..errors import UserError, notice, printable
 from .measure import sample_of
 from .options import Commands, add_dials, spelt
+
+if TYPE_CHECKING:
+    from ..dials.annotator import Annotator
 
 _MOST_TEXTS = 100_000
 
@@ -48,6 +52,17 @@ def _read_requests(name: str, flags: Register, check: Callable[[Register], Regis
     return requests
 
 
+def register_like(args: argparse.Namespace, annotator: "Annotator") -> Register:
+    """The register that `--like` stands for, which the user is told."""
+    from ..writing.steering import typical_register
+
+    if not (sample := sample_of(args.like, args.like_column)):
+        raise UserError(f"{args.like} holds no text to take a register from; give a file with a text on each line.")
+    like = typical_register(annotator, sample)
+    notice(f"The sample's register is {spelt(like.items())}.")
+    return like
+
+
 def _say(args: argparse.Namespace) -> None:
     flags = Register(**{dial: getattr(args, dial) for dial in DIALS})
     if args.like == args.requests == "-":
@@ -55,7 +70,7 @@ def _say(args: argparse.Namespace) -> None:
 
     from .. import load
     from ..writing.sampling import Sampling
-    from ..writing.steering import Steering, typical_register
+    from ..writing.steering import Steering
 
     sampling, writer = Sampling(args.max_tokens, args.temperature), load(args.model)
     annotator = writer.annotator
@@ -63,10 +78,7 @@ def _say(args: argparse.Namespace) -> None:
     if not 1 <= args.n * len(registers) <= _MOST_TEXTS:
         raise UserError(f"-n {args.n} asks for {args.n * len(registers):,} texts; ask for 1 to {_MOST_TEXTS:,}.")
     if args.like:
-        if not (sample := sample_of(args.like, args.like_column)):
-            raise UserError(f"{args.like} holds no text to take a register from; give a file with a text on each line.")
-        like = typical_register(annotator, sample)
-        notice(f"The sample's register is {spelt(like.items())}.")
+        like = register_like(args, annotator)
         registers = [Register.of([*like.items(), *register.items()]) for register in registers]
     if not writer.tokenizer.has_dials and any(register != Register() for register in registers):
         notice(f"{args.model} has no dials, so only steering can move its register; `regdial run --base` adds them.")

@@ -32,11 +32,13 @@ def _attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> Tensor:
     return attended.to(dtype).transpose(1, 2).flatten(2)
 
 
-def _attend_written_out(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+def _attend_written_out(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None) -> Tensor:
     """Short documents have few scores to hold, and two bf16 products beat the CPU's fused kernel twice over."""
     windows, heads, time, head_dim = q.shape
     future = q.new_full((time, time), -torch.inf).triu_(1).repeat(heads // k.shape[1], 1)
-    q, k, v = q.reshape(-1, len(future), head_dim), k.flatten(0, 1), v.flatten(0, 1)  # a group's heads, end to end
+    if mask is not None:
+        future = torch.where(mask, 0, -torch.inf).to(q.dtype).repeat(1, heads, 1, 1).view(-1, *future.shape)
+    q, k, v = q.reshape(-1, future.shape[-2], head_dim), k.flatten(0, 1), v.flatten(0, 1)  # a group's heads, end to end
     attended = torch.baddbmm(future, q, k.mT, alpha=head_dim**-0.5).softmax(-1) @ v
     return attended.view(windows, heads, time, head_dim).transpose(1, 2).flatten(2)
 
@@ -64,6 +66,8 @@ def masked(starts: Tensor, allowed: Tensor | None = None) -> Attend:
 
     def attend(qkv: Tensor, heads: int) -> Tensor:
         q, k, v = _split(qkv, heads)
+        if qkv.is_cpu and qkv.dtype == torch.bfloat16 and qkv.shape[1] <= 256:
+            return _attend_written_out(q, k, v, mask)
         return _attend(q, k, v, mask)
 
     return attend

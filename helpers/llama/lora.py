@@ -1,5 +1,7 @@
 """LoRA: a Llama's weights stay frozen, and each matrix of its blocks learns a correction of low rank."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -7,6 +9,33 @@ from torch import Tensor, nn
 from .model import Block, Llama
 
 MATRICES = ("qkv", "out", "gate_up", "down")
+
+
+def _rounded(x: Tensor) -> tuple[Tensor, Tensor]:
+    """In 8 bits, with a scale for each row."""
+    scale = x.abs().amax(1, keepdim=True).float().clamp(min=1e-30) / 127
+    return (x / scale).round_().to(torch.int8), scale
+
+
+class _EightBitProduct(torch.autograd.Function):
+    """`x @ matrix.T` and its gradient, multiplied in 8 bits, which a CPU with bf16 does twice as fast.
+
+    With an `exact` matrix only the gradient is. SwiGLU's output needs that: a few huge entries would flatten the rest.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, matrix: Tensor, matrix_scale: Tensor, exact: Tensor | None) -> Tensor:
+        ctx.save_for_backward(matrix, matrix_scale)
+        if exact is not None:
+            return F.linear(x, exact)
+        values, scale = _rounded(x)
+        return torch._int_mm(values, matrix.T).float().mul_(scale).mul_(matrix_scale.T).to(x.dtype)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
+        matrix, matrix_scale = ctx.saved_tensors
+        values, scale = _rounded(gradient * matrix_scale.T)
+        return torch._int_mm(values, matrix).float().mul_(scale).to(gradient.dtype), None, None, None
 
 
 class LoraBlock(Block):
@@ -19,6 +48,7 @@ class LoraBlock(Block):
         drawn = {name: torch.randn(rank, size[1], generator=generator) / size[1] ** 0.5 for name, size in sizes.items()}
         self.narrow = nn.ParameterDict(drawn)
         self.widen = nn.ParameterDict({name: torch.zeros(size[0], rank) for name, size in sizes.items()})
+        self.rounded: dict[str, tuple[Tensor, Tensor]] = {}
 
     def product(self, x: Tensor, matrix: str, norm: Tensor | None = None) -> Tensor:
         if norm is not None:
@@ -26,7 +56,13 @@ class LoraBlock(Block):
         elif matrix == "down":
             gate, up = x.chunk(2, dim=-1)
             x = F.silu(gate) * up
-        return F.linear(x, getattr(self, matrix)) + F.linear(F.linear(x, self.narrow[matrix]), self.widen[matrix])
+        frozen = getattr(self, matrix)
+        rows = x.flatten(0, -2).to(frozen.dtype)
+        if self.rounded:
+            own = _EightBitProduct.apply(rows, *self.rounded[matrix], frozen if matrix == "down" else None)
+        else:
+            own = F.linear(rows, frozen)
+        return own.addmm(F.linear(rows, self.narrow[matrix]), self.widen[matrix].T).unflatten(0, x.shape[:-1])
 
 
 class Lora(Llama):
@@ -40,3 +76,12 @@ class Lora(Llama):
         generator = torch.Generator().manual_seed(seed)
         self.blocks = nn.ModuleList(LoraBlock(block, rank, generator) for block in self.blocks)  # type: ignore[arg-type]
         self.rope = base.rope
+
+    def hold_frozen_in(self, dtype: torch.dtype) -> None:
+        """Keep the frozen matrices as the products will use them, so that no step converts them again."""
+        for weight in self.parameters():
+            if weight.ndim == 2 and not weight.requires_grad:
+                weight.data = weight.data.to(dtype)
+        if dtype == torch.bfloat16 and self.embedding.is_cpu and torch.cpu._is_vnni_supported():
+            for block in self.blocks:
+                block.rounded = {name: _rounded(getattr(block, name)) for name in MATRICES}  # type: ignore[assignment]

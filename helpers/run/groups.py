@@ -134,7 +134,14 @@ class Evaluation:
 
 
 @dataclass(frozen=True)
-class AllGroups(Evaluation, Gru, Tuning, Machine, Loop, Size, Tokens, Annotation, Corpus):
+class Rewriting:
+    """The rewriter"""
+
+    rewriter: bool = _setting(False, "04", "train an adapter that rewrites", needs="rewriter", kw_only=True)
+
+
+@dataclass(frozen=True)
+class AllGroups(Rewriting, Evaluation, Gru, Tuning, Machine, Loop, Size, Tokens, Annotation, Corpus):
     """A dataclass takes its fields from its last base first, so a new group goes at the front."""
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from ..errors import UserError
-from .groups import AllGroups, Annotation, Corpus, Evaluation, Gru, Loop, Machine, Size, Tokens, Tuning
+from .groups import AllGroups, Annotation, Corpus, Evaluation, Gru, Loop, Machine, Rewriting, Size, Tokens, Tuning
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,14 @@ STAGES = {
 # A dialogue run has the two stages that the loop and the relay know, and one notebook does both.
 DIALOGUE_STAGES = {"04": Stage("12_dialogue", (), ("shards",)), "06": Stage("12_dialogue", ("shards",), ("model",))}
 # Each of these prepares what it needs, and no other notebook reads its output.
-STANDALONE = {"10": "10_relay", "11": "11_pretrained", "12": "12_dialogue", "13": "13_vulkan", "14": "14_speed"}
+STANDALONE = {
+    "10": "10_relay",
+    "11": "11_pretrained",
+    "12": "12_dialogue",
+    "13": "13_vulkan",
+    "14": "14_speed",
+    "15": "15_rewriting",
+}
 WRITER_OF = {path: number for number, stage in STAGES.items() for path in stage.writes}
 DIALOGUE_WARMUP = 0.02  # of the GRU's run, unless warmup_steps is set
 
@@ -89,6 +96,11 @@ def _check_gru(s: AllGroups) -> None:
         raise UserError("backend=vulkan trains only the GRU, in fp32 or fp16; use a dialogue profile without int8.")
 
 
+def _check_rewriter(s: AllGroups) -> None:
+    if not s.base or s.chats or s.dialogue or s.dials:
+        raise UserError("the rewriter needs a --base, and takes no chats or dials; give its parallel sets with --data.")
+
+
 LLAMA = TrackSpec(
     name="llama",
     chosen_by="",
@@ -124,4 +136,18 @@ GRU = TrackSpec(
     devices=("cpu", "cuda"),
     reads_conversations=True,
 )
-TRACKS = (GRU, TUNING, LLAMA)  # a run has the first that its settings choose
+REWRITER = TrackSpec(
+    name="rewriter",
+    chosen_by="rewriter",
+    settings=(_names(Rewriting, Loop, Machine) | {"base", "held_out", "context", "seed", "requests"})
+    - {"general_share", "warm_start", "half_weights", "ranks", "compile"},
+    check=_check_rewriter,
+    stages={"04": Stage("15_rewriting", (), ("shards",)), "06": Stage("15_rewriting", ("shards",), ("model",))},
+    code={**LLAMA.code, "trainer": "rewriting.track:RewriteTrack", "preparation": "rewriting.track:prepare"},
+    hint='regdial rewrite --model {folder} "see you at 8" --to formal',
+    notebooks=("15",),
+    profile="rewrite",
+    shares_out=False,
+    devices=("cpu", "cuda"),
+)
+TRACKS = (REWRITER, GRU, TUNING, LLAMA)  # a run has the first that its settings choose

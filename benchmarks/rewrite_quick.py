@@ -1,0 +1,61 @@
+"""Accuracy and speed of `regdial rewrite --quick`. Needs REGDIAL_MIRROR, for RoCS-MT.
+
+Word errors are the word-level edit distance to people's standard spellings, before and after asking for abbrev=0 and
+elong=0, on the sentences that have either. Speed is in messages per second of processor time.
+"""
+
+import gzip
+import json
+import os
+import re
+import sys
+import time
+from pathlib import Path
+
+from nltk import edit_distance
+
+from helpers.dials.annotator import Annotator
+from helpers.dials.register import PRESETS, Register
+from helpers.rewriting.examples import SHIPPED_SETS
+from helpers.rewriting.rewriter import Rewriter
+
+SPLITS = {
+    "case and punctuation counted, each mark a word": lambda text: re.findall(r"\w+(?:'\w+)*|\S", text),
+    "lower-cased words alone": lambda text: re.findall(r"\w+(?:'\w+)*", text.lower()),
+}
+annotator = Annotator.shipped()
+quick = Rewriter(annotator).rewrite
+
+
+def sentences(path: Path) -> list[str]:
+    with gzip.open(path, "rt", encoding="utf-8") as rows:
+        return [row.rstrip("\n").split("\t")[1].replace("’", "'") for row in rows]
+
+
+def word_errors(folder: Path) -> None:
+    raw, standard = sentences(folder / "raw.tsv.gz"), sentences(folder / "norm.tsv.gz")
+    levels = annotator.annotate(raw).select("abbrev", "elong").rows()
+    pairs = [(text, gold) for text, gold, found in zip(raw, standard, levels, strict=True) if any(found)]
+    ours = [(quick(text, Register(abbrev=0, elong=0)), gold) for text, gold in pairs]
+    print(f"{len(pairs)} of {len(raw)} RoCS-MT sentences have an abbreviation or a stretch")
+    for name, split in SPLITS.items():
+        before, after = (sum(edit_distance(split(text), split(gold)) for text, gold in rows) for rows in (pairs, ours))
+        print(f"  {name}: {before} word errors become {after}, a cut of {1 - after / before:.1%}")
+
+
+def speed() -> None:
+    lines = [line for path in sorted(SHIPPED_SETS.glob("*.jsonl")) for line in path.read_text("utf-8").splitlines()]
+    texts = [text for line in lines for text in json.loads(line)["versions"] if 18 <= len(text.split()) <= 22][:400]
+    for text in texts[:20]:  # loads the word frequencies and compiles the common patterns
+        for request in PRESETS.values():
+            quick(text, request)
+    start = time.process_time()
+    done = [quick(text, request) for request in PRESETS.values() for text in texts]
+    print(f"{len(done) / (time.process_time() - start):.0f} messages a second, over {len(done)} of 18 to 22 words")
+
+
+if __name__ == "__main__":
+    if not (mirror := os.environ.get("REGDIAL_MIRROR")):
+        sys.exit("Set REGDIAL_MIRROR to a folder that holds rocs-mt/raw.tsv.gz and rocs-mt/norm.tsv.gz.")
+    word_errors(Path(mirror).expanduser() / "rocs-mt")
+    speed()

@@ -1,0 +1,89 @@
+"""`regdial rewrite`: say the same thing in another register."""
+
+import argparse
+import json
+from contextlib import closing
+from typing import TYPE_CHECKING
+
+from ..dials.register import DIALS, PRESETS, Register
+from ..errors import UserError, notice, printable
+from ..run.status import StatusLine
+from .options import Commands, add_dials, spelt
+from .say import register_like
+
+if TYPE_CHECKING:
+    from ..rewriting.rewriter import Rewriter
+
+_MOST_VERSIONS = 20
+
+
+def add_commands(commands: Commands) -> None:
+    parser = commands.add_parser("rewrite", help="say the same thing in another register")
+    parser.add_argument("text", metavar="TEXT", nargs="?", help="the message")
+    parser.add_argument("--file", metavar="FILE", help="messages in text, CSV, JSON or Parquet; - is standard input")
+    parser.add_argument("--column", metavar="C", default="", help="the column that holds them")
+    parser.add_argument("--to", metavar="PRESET", choices=tuple(PRESETS), help=", ".join(PRESETS))
+    add_dials(parser, "as the text has it")
+    parser.add_argument("--like", metavar="FILE", help="take the dials that you leave out from these texts")
+    parser.add_argument("--like-column", metavar="C", default="", help="the column that holds those texts")
+    parser.add_argument("--quick", action="store_true", help="safe edits only: no model and no download")
+    parser.add_argument("--model", metavar="M", help="a rewrite run's folder; with --upstream, a model's name there")
+    parser.add_argument("--upstream", metavar="URL", help="take candidates from an OpenAI-compatible server")
+    parser.add_argument("--seed", metavar="N", type=int, default=0, help="another seed gives another rewrite")
+    parser.add_argument("-n", metavar="N", type=int, default=1, help="rewrites of each message")
+    parser.add_argument("--json", action="store_true", help="a line for each: source, text, request, levels, kept")
+    parser.set_defaults(handler=_rewrite)
+
+
+def _request(args: argparse.Namespace) -> Register:
+    """A dial's own option wins over --to, and that over --like."""
+    from ..dials.annotator import Annotator
+
+    flags = Register.of({dial: getattr(args, dial) for dial in DIALS})
+    levels = [*PRESETS.get(args.to, Register()).items(), *flags.items()]
+    if args.like:
+        levels = [*register_like(args, Annotator.shipped()).items(), *levels]
+    if not levels:
+        raise UserError(f"no register was asked for; add --to with one of {', '.join(PRESETS)}, a dial, or --like.")
+    return Register.of(levels)
+
+
+def _print(rewriter: "Rewriter", text: str, request: Register, args: argparse.Namespace, problem: str = "") -> str:
+    """Print the rewrites of one message. Returns what the user should be told of the last."""
+    given: list[str] = []
+    for seed in range(args.seed, args.seed + args.n):
+        result = rewriter.declined(text, request, problem) if problem else rewriter.rewrite(text, request, seed, given)
+        given.append(result)
+        print(json.dumps(result.as_dict()) if args.json else printable(result), flush=True)
+    if result.kept.unchanged:
+        return f"unchanged: {result.kept.reason}"
+    missed = [(dial, level) for dial, level in result.levels.items() if request.get(dial) not in (None, level)]
+    return result.kept.reason + (f": {spelt(missed)}" if missed else "")
+
+
+def _rewrite(args: argparse.Namespace) -> None:
+    from ..reading.readers import read
+    from ..rewriting.loading import load_rewriter
+    from ..rewriting.rewriter import MAX_CHARS, check_length
+
+    if (args.text is None) == (args.file is None):
+        raise UserError('give one message, as in `regdial rewrite "see you at 8" --to formal`, or --file FILE.')
+    if args.file == args.like == "-":
+        raise UserError("standard input can be read only once; give a file for --file or for --like.")
+    if not 1 <= args.n <= _MOST_VERSIONS:
+        raise UserError(f"-n {args.n} is out of range; ask for 1 to {_MOST_VERSIONS} rewrites.")
+    request = _request(args)
+    if args.file is None:
+        check_length(args.text)
+        remark = _print(load_rewriter(args.model, args.quick, args.upstream), args.text, request, args)
+        return notice(f"({remark})") if remark and not args.json else None
+
+    rewriter = None
+    with closing(StatusLine()) as status:
+        for number, row in enumerate(read(args.file, args.column, MAX_CHARS), 1):
+            rewriter = rewriter or load_rewriter(args.model, args.quick, args.upstream)  # once the file has opened
+            remark = _print(rewriter, row.text, request, args, row.problem or "")
+            status.close()
+            if remark and (row.problem or not args.json):
+                notice(f"({row.where or f'message {number}'}: {remark})")
+            status.show(f"{number:,} rewritten")

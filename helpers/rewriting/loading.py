@@ -1,0 +1,65 @@
+"""From a user's options to a `Rewriter`: safe edits alone, a server's candidates, or an adapter on its base."""
+
+from functools import cache, lru_cache
+from pathlib import Path
+
+from ..dials.annotator import Annotator
+from ..errors import UserError, notice
+from ..files import read_json
+from ..llama.config import read_config
+from ..llama.downloading import NotDownloaded, download
+from ..llama.finding import find_llama
+from ..run.places import local_model, shipped_folder
+from ..writing.engines import open_decoder
+from .meaning import Entailment, MeaningCheck
+from .prompts import ADAPTER, MODEL_TYPE
+from .proposing import AdapterProposer
+from .rewriter import Rewriter
+from .upstream import Upstream
+from .vetting import Vetter
+
+_BASE_FILES = ("config.json", "generation_config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json")
+
+
+def find_adapter(name: str | Path | None) -> Path:
+    """The folder of a rewriter: a run's, its model's, or with no name the shipped one."""
+    folder = local_model(name) if name else shipped_folder() / "rewriter"
+    if not folder or read_config(folder).get("model_type") != MODEL_TYPE:
+        raise UserError(f"{name} holds no rewriter; give the folder of a finished `regdial run --profile rewrite`.")
+    return folder
+
+
+@cache
+def meaning_check() -> MeaningCheck:
+    return MeaningCheck(Entailment())
+
+
+def base_of(name: str | Path | None) -> Path:
+    """The folder of the pretrained model under a rewriter, downloaded if need be."""
+    config = read_json(find_adapter(name) / "config.json")
+    base, revision = config["base"], config["revision"]
+    return find_llama(base, revision) if name else download(base, revision, _BASE_FILES)
+
+
+@lru_cache(maxsize=1)
+def _with_adapter(folder: Path, base: Path, written: int) -> Rewriter:
+    """`written` is when the adapter was, so that one trained anew is loaded anew."""
+    check, proposer = meaning_check(), AdapterProposer(open_decoder(base, folder / ADAPTER), base)
+    annotator = Annotator.load(folder / "annotator")
+    return Rewriter(annotator, Vetter(proposer, check, annotator))
+
+
+def load_rewriter(model: str | Path | None = None, quick: bool = False, upstream: str | None = None) -> Rewriter:
+    """With `upstream`, `model` is a name on that server. If a download fails, safe edits stand in, with a notice."""
+    if quick and (model or upstream):
+        raise UserError("--quick uses no model; leave out --model and --upstream, or --quick.")
+    try:
+        if upstream:
+            server = Upstream(upstream, str(model or ""))
+            return Rewriter(Annotator.shipped(), Vetter(server, meaning_check(), Annotator.shipped()))
+        if not quick:
+            folder = find_adapter(model).resolve()
+            return _with_adapter(folder, base_of(model), folder.stat().st_mtime_ns)
+    except NotDownloaded as error:
+        notice(f"{error} Until then, rewriting makes safe edits only, as with --quick.")
+    return Rewriter(Annotator.shipped())
