@@ -81,12 +81,12 @@ def test_an_untouched_model_has_transformers_logits_and_greedy_text(tmp_path, op
 @pytest.mark.parametrize(
     ("change", "named"),
     [
-        ({"model_type": "qwen2"}, "model_type=qwen2"),
-        ({"rope_scaling": {"rope_type": "llama3", "factor": 8}}, "rope_scaling=llama3"),
+        ({"model_type": "mixtral"}, "model_type=mixtral"),
+        ({"rope_scaling": {"rope_type": "llama3", "factor": 8}}, "has no 'low_freq_factor'"),
         ({"rope_parameters": {"rope_type": "yarn", "rope_theta": 1e4}}, "rope_scaling=yarn"),
         ({"attention_bias": True}, "attention_bias"),
         ({"hidden_act": "gelu"}, "hidden_act=gelu"),
-        ({"head_dim": 16}, "head_dim=16"),
+        ({"head_dim": 16}, "not a whole model"),
         ({"quantization_config": {"quant_method": "gptq"}}, "gptq"),
         ({"num_hidden_layers": 1}, "model.layers.1"),
     ],

@@ -1,4 +1,4 @@
-"""A model on disk: the folder of a plain `LlamaForCausalLM`, with the annotator that it was trained under."""
+"""A model on disk: the folder that transformers would write, with the annotator that it was trained under."""
 
 import json
 import shutil
@@ -12,9 +12,10 @@ from torch import Tensor
 from ..dials.annotator import Annotator
 from ..errors import UserError
 from ..files import FORMAT, write_text
-from ..tokens.contract import Contract, read_config
+from ..tokens.contract import Contract, chat_template, read_config, template_tokens
 from ..tokens.tokenizer import END, PAD, Tokenizer
 from .config import TEMPERATURE, TOP_K, TOP_P, filled, read_shape, transformers_config, weight_layout
+from .foreign import ForeignTokenizer
 from .model import Llama, rope_table
 
 
@@ -28,18 +29,33 @@ def transformers_weights(model: Llama) -> dict[str, Tensor]:
 
 
 def save_model(
-    folder: Path, model: Llama, tokenizer: Tokenizer, annotator: Path, half: bool = False, chats: bool = False
+    folder: Path,
+    model: Llama,
+    tokenizer: Tokenizer,
+    annotator: Path,
+    half: bool = False,
+    chats: bool = False,
+    base: Path | None = None,
 ) -> None:
-    """With `half` the weights are stored in fp16, though computed with in fp32. With `chats` there is a template."""
+    """With `half` the weights are stored in fp16, though computed with in fp32. With `chats` there is our template.
+
+    Without, it keeps any that its `base` has, and may then end a text as the base ends a reply.
+    """
     ids = {"bos_token_id": tokenizer.end, "eos_token_id": tokenizer.end, "pad_token_id": tokenizer.pad}
     sampling = {"do_sample": True, "temperature": TEMPERATURE, "top_k": TOP_K, "top_p": TOP_P}
     ruler = Annotator.load(annotator)
     declared = {"torch_dtype": "float32", "regdial_format": FORMAT} | Contract.of(tokenizer, ruler, chats).config()
     asked = ", ".join(f'"{dial}": {dial}' for dial in ruler.names)
     template = {"chat_template": filled("chat.jinja", levels=list(ruler.levels.items()), asked=asked)} if chats else {}
+    ends = [tokenizer.end]
+    if base and not chats and (kept := chat_template(base)):
+        template = {"chat_template": kept, **template_tokens(base)}
+        ends = list(dict.fromkeys(ends + ForeignTokenizer(base).ends))
+    suppressed = [id_ for id_ in tokenizer.never_written if id_ not in ends]
+    stopping = {"eos_token_id": ends if ends[1:] else tokenizer.end, "suppress_tokens": suppressed}
     files = {
         "config.json": transformers_config(model.shape) | ids | declared,
-        "generation_config.json": sampling | ids | {"suppress_tokens": tokenizer.never_written},
+        "generation_config.json": sampling | ids | stopping,
         "tokenizer_config.json": {
             "tokenizer_class": "PreTrainedTokenizerFast",  # the one name that transformers 4 and 5 both know
             "bos_token": END,

@@ -33,7 +33,8 @@ class ForeignTokenizer(Tokenizer):
         ends, start = config.get("eos_token_id"), config.get("bos_token_id")
         self.ends = [] if ends is None else ends if isinstance(ends, list) else [ends]
         self.end = self.pad = (self.ends or [0])[0]
-        self._start, self.ids, self.never_written = self.end if start is None else start, added, []
+        self._start, self.ids = self.end if start is None else start, added
+        self.never_written = list(range(self.size, config.get("vocab_size", 0)))  # rows that no token has
         self._anchor = self.encode("a")
 
     def prefix(self, register: Register) -> list[int]:
@@ -60,7 +61,9 @@ class ForeignTokenizer(Tokenizer):
             turns.append(
                 {"role": "user" if register is None else "assistant", "content": text.encode(errors="replace").decode()}
             )
-        whole = self._theirs.apply_chat_template(turns, add_generation_prompt=True, tokenize=False)
+        whole = self._theirs.apply_chat_template(
+            turns, add_generation_prompt=True, tokenize=False, enable_thinking=False
+        )
         return self._theirs(whole, add_special_tokens=False)["input_ids"]
 
     def readable(self, ids: Sequence[int]) -> str:

@@ -1,4 +1,4 @@
-"""The Llama: RMSNorm, rotary positions, grouped-query attention and SwiGLU, with no biases.
+"""The Llama: RMSNorm, rotary positions, grouped-query attention and SwiGLU. A Qwen is one with a small addition.
 
 Queries, keys and values share one matrix, and so do the gate and its partner; `folder.py` parts them for transformers.
 """
@@ -23,7 +23,7 @@ from .loss import Z_LOSS, head_loss
 def rope_table(shape: Shape) -> Tensor:
     """Cosines and signed sines, (2, context, 1, head_dim)."""
     rates = 1 / shape.rope_theta ** (torch.arange(0, shape.head_dim, 2).float() / shape.head_dim)
-    angles = torch.outer(torch.arange(shape.context).float(), rates)[:, None]
+    angles = torch.outer(torch.arange(shape.context).float(), rates / rates.new_tensor(shape.rope_slowing))[:, None]
     return torch.stack([angles.cos().repeat(1, 1, 2), torch.cat([-angles.sin(), angles.sin()], dim=-1)])
 
 
@@ -41,9 +41,13 @@ class Block(nn.Module):
         self.shape = shape
         self.attention_norm, self.ffn_norm = (nn.Parameter(torch.ones(shape.width)) for _ in range(2))
         self.qkv = nn.Parameter(torch.empty((shape.heads + 2 * shape.kv_heads) * shape.head_dim, shape.width))
-        self.out = nn.Parameter(torch.empty(shape.width, shape.width))
+        self.out = nn.Parameter(torch.empty(shape.width, shape.query_width))
         self.gate_up = nn.Parameter(torch.empty(2 * shape.ffn, shape.width))
         self.down = nn.Parameter(torch.empty(shape.width, shape.ffn))
+        if shape.family == "qwen2":
+            self.qkv_bias = nn.Parameter(torch.zeros(len(self.qkv)))
+        if shape.family == "qwen3":
+            self.q_norm, self.k_norm = (nn.Parameter(torch.ones(shape.head_dim)) for _ in range(2))
 
     def product(self, x: Tensor, matrix: str, norm: Tensor | None = None) -> Tensor:
         """`x` through the matrix of that name: after a `norm` if one is given, and for `down` after SwiGLU."""
@@ -54,8 +58,13 @@ class Block(nn.Module):
     def project(self, x: Tensor, rope: Tensor) -> Tensor:
         s = self.shape
         qkv = self.product(x, "qkv", self.attention_norm)
+        if s.family == "qwen2":
+            qkv = qkv + self.qkv_bias.to(qkv.dtype)
         qkv = qkv.view(*x.shape[:2], -1, s.head_dim)  # (windows, time, heads + 2 * kv_heads, head_dim)
         qk, v = qkv.split_with_sizes([s.heads + s.kv_heads, s.kv_heads], dim=2)
+        if s.family == "qwen3":
+            gains = torch.cat([self.q_norm.expand(s.heads, -1), self.k_norm.expand(s.kv_heads, -1)])
+            qk = (F.rms_norm(qk.float(), [s.head_dim], eps=s.norm_eps) * gains).to(v.dtype)
         return torch.cat([rotate(qk, rope), v], dim=2)
 
     def mix(self, x: Tensor, attended: Tensor) -> Tensor:

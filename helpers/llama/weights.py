@@ -36,11 +36,12 @@ def weight_reader(folder: Path, adapter: Path | None = None) -> Callable[[str], 
 def read_adapter(path: Path, shape: Shape) -> dict[str, tuple[np.ndarray, np.ndarray]]:
     """For each matrix of each block, the two whose product corrects it."""
     layout, pairs = weight_layout(shape), {}
+    columns = {"qkv": shape.width, "out": shape.query_width, "gate_up": shape.width, "down": shape.ffn}
     try:
         stored = load_file(path)
-        for layer, matrix in product(range(shape.layers), ("qkv", "out", "gate_up", "down")):
+        for layer, (matrix, inputs) in product(range(shape.layers), columns.items()):
             widen, narrow = (stored.pop(f"blocks.{layer}.{side}.{matrix}") for side in ("widen", "narrow"))
-            name, inputs = f"blocks.{layer}.{matrix}", shape.ffn if matrix == "down" else shape.width
+            name = f"blocks.{layer}.{matrix}"
             if widen.shape != (sum(layout[name].values()), len(narrow)) or narrow.shape[1:] != (inputs,):
                 raise KeyError(name)
             pairs[name] = widen.astype(np.float32), narrow.astype(np.float32)

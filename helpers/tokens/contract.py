@@ -26,7 +26,15 @@ def chat_template(folder: Path) -> str:
     """Empty for a model that has not learned to reply."""
     if (apart := folder / "chat_template.jinja").exists():
         return apart.read_text(encoding="utf-8")
-    return str(read_config(folder, "tokenizer_config.json").get("chat_template") or "")
+    stored = read_config(folder, "tokenizer_config.json").get("chat_template") or ""
+    return stored if isinstance(stored, str) else {one["name"]: one["template"] for one in stored}.get("default", "")
+
+
+def template_tokens(folder: Path) -> dict[str, str]:
+    """The `bos_token` and `eos_token` that a chat template may write, where the model names them."""
+    config = read_config(folder, "tokenizer_config.json")
+    named = {name: config[name] for name in ("bos_token", "eos_token") if config.get(name)}
+    return {name: token if isinstance(token, str) else token["content"] for name, token in named.items()}
 
 
 @dataclass(frozen=True)

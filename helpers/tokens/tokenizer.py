@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple, Self, TypeAlias
 
 import tokenizers
-from tokenizers import decoders, models, pre_tokenizers, trainers
+from tokenizers import decoders, models, normalizers, pre_tokenizers, trainers
 
 from ..corpus.scrubbing import PLACEHOLDERS
 from ..dials.register import LEVELS, Register, checked_level
@@ -150,8 +150,9 @@ class Tokenizer:
 
 
 def round_trip_gate(tokenizer: Tokenizer, texts: Sequence[str]) -> tuple[int, int]:
-    """Demand that every text comes back exactly; returns their bytes and their tokens."""
-    encoded = tokenizer.encode_all(texts)
-    if broken := sum(tokenizer.decode(ids) != text for ids, text in zip(encoded, texts, strict=True)):
+    """Demand that every text comes back exactly, but for Qwen's composing of accents; returns bytes and tokens."""
+    encoded, normalizer = tokenizer.encode_all(texts), tokenizer._bpe.normalizer
+    expected = map(normalizer.normalize_str, texts) if isinstance(normalizer, normalizers.NFC) else texts
+    if broken := sum(tokenizer.decode(ids) != text for ids, text in zip(encoded, expected, strict=True)):
         raise UserError(f"{broken} held-out documents do not survive the tokenizer; train it again before the model.")
     return sum(len(text.encode()) for text in texts), sum(map(len, encoded))

@@ -1,7 +1,6 @@
 """The Llama, from scratch or from a pretrained base, as the loop sees it."""
 
 from collections.abc import Callable
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +36,7 @@ class LlamaTrack:
         windows = _VALIDATION_BATCHES * settings.batch
         self.validation = {stage: self.loader.validation(stage, windows) for stage in self.loader.windows}
         self.lineage = {
-            "shape": asdict(self.shape),
+            "shape": self.shape.stored(),
             "batch": settings.batch,
             "optimizer": settings.optimizer,
             "shards": [stage["train"][0]["sha256"] for stage in manifest["stages"].values()],
@@ -61,5 +60,6 @@ class LlamaTrack:
         model, settings = learner.model, self._run.settings
         if self._base and isinstance(model, Adapted):
             model = model.merged(max(read_shape(self._base).context, settings.context))
-        save_model(folder, model, self.tokenizer, self._run / "annotator", settings.half_weights, bool(settings.chats))
+        annotator = self._run / "annotator"
+        save_model(folder, model, self.tokenizer, annotator, settings.half_weights, bool(settings.chats), self._base)
         return {"parameters": self.shape.parameters}

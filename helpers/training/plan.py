@@ -29,7 +29,7 @@ def memory_needed(shape: Shape, settings: Settings, device: Device, windows: int
     """Estimated bytes for the weights with their gradients and optimizer state, and for a pass over `windows`."""
     size, tokens = DTYPES[device.precision].itemsize, windows * shape.context
     moments = 2 * shape.parameters - (shape.block_weights if settings.optimizer == "muon" else 0)
-    attention = 4 * size * shape.width * 1.5  # half as much again for the filler
+    attention = 4 * size * shape.query_width * 1.5  # half as much again for the filler
     block = 8 * shape.width + size * (shape.width + 2 * shape.ffn) + attention  # kept for each token
     kept = 4 * shape.width * shape.layers + block if settings.recompute else block * shape.layers
     rows = tokens if device.torch.type == "xla" else min(tokens, slice_rows(shape.vocab_size, device.torch))

@@ -79,13 +79,27 @@ class _Graph:
         return self.node("Add", stream, self.node("Mul", self._product(codes, 1 / 127, matrix), largest))
 
 
+def _projected(graph: _Graph, shape: Shape, x: str, weight: Callable[[str], np.ndarray], block: str) -> list[str]:
+    """A block's queries, keys and values: as one, or apart where the first two are normed."""
+    norm, matrix = weight(block + "attention_norm"), weight(block + "qkv")
+    if shape.family != "qwen3":
+        (qkv,) = graph.read(x, norm, matrix)
+        return [graph.node("Add", qkv, weight(block + "qkv_bias")) if shape.family == "qwen2" else qkv]
+    parts = graph.read(x, norm, *np.split(matrix, [shape.query_width, -shape.kv_heads * shape.head_dim]))
+    for at, name in enumerate(("q_norm", "k_norm")):
+        by_head = graph.node("Reshape", parts[at], [-1, shape.head_dim])
+        parts[at] = graph.node("SimplifiedLayerNormalization", by_head, weight(block + name), epsilon=shape.norm_eps)
+    return parts
+
+
 def write_graph(shape: Shape, weight: Callable[[str], np.ndarray], graph_file: Path, weights_file: Path) -> None:
     """`weight` gives a tensor in fp32 by our name for it.
 
     The graph reads `ids` (rows, time), each row's `last` position and the `length` of the longest, and adds to each
     block's keys and values. It gives `logits` only for the places in the flattened ids that are `wanted`.
     """
-    angles = np.outer(np.arange(shape.context), shape.rope_theta ** -(np.arange(0, shape.head_dim, 2) / shape.head_dim))
+    rates = shape.rope_theta ** -(np.arange(0, shape.head_dim, 2) / shape.head_dim) / shape.rope_slowing
+    angles = np.outer(np.arange(shape.context), rates)
     with weights_file.open("wb") as file:
         graph = _Graph(file, shape.norm_eps)
         node = graph.node
@@ -95,8 +109,8 @@ def write_graph(shape: Shape, weight: Callable[[str], np.ndarray], graph_file: P
         x = node("Cast", x, to=TensorProto.FLOAT)
         for layer in range(shape.layers):
             block, cache = f"blocks.{layer}.", (f"cache{2 * layer}", f"cache{2 * layer + 1}")
-            (qkv,) = graph.read(x, weight(block + "attention_norm"), weight(block + "qkv"))
-            inputs = node("Reshape", qkv, by_rows), "", "", *cache, "last", "length", *rope
+            qkv = [node("Reshape", part, by_rows) for part in _projected(graph, shape, x, weight, block)]
+            inputs = *qkv, *[""] * (3 - len(qkv)), *cache, "last", "length", *rope
             heads = {"num_heads": shape.heads, "kv_num_heads": shape.kv_heads, "do_rotary": 1}
             attended = node("GroupQueryAttention", *inputs, more=tuple(f"new_{name}" for name in cache), **heads)
             x = graph.write(x, attended, weight(block + "out"))
