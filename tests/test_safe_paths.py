@@ -39,6 +39,7 @@ WRITERS = [
     ("chat --model ../ready/gru/model --state PATH", "hello\n"),
     ("chat --model ../ready/gru/model", "/save PATH\n"),
     ("gguf PATH --model ../ready/finished", ""),
+    ("gguf PATH --model ../ready/finished --quantise q8_0 --to casual", ""),
     ("figures PATH", ""),
 ]
 # What the user has, and the PATH that they give. The suffix gets past a check of the name alone.
@@ -93,6 +94,14 @@ def test_a_path_of_the_users_is_refused_in_one_line_and_nothing_changes(command,
     assert code == 2 or "PATH" in typed  # a chat goes on after a slip
     assert Path(path).parts[:1] == () or Path(path).parts[0] in said[-1]
     assert "delete" not in said[-1] and "--help" not in said[-1]
+
+
+@pytest.mark.parametrize("name", ["new.casual.Modelfile", "new.casual.Modelfile/notes.txt"])
+def test_a_modelfile_replaces_only_one_that_we_wrote(name, capsys):
+    plant([name])
+    before, options = tree(), "--model ../ready/finished --to casual".split()
+    assert main(["gguf", "new.gguf", *options]) == 2 and tree() == before and "Modelfile" in capsys.readouterr().err
+    assert main(["gguf", "other.gguf", *options]) == main(["gguf", "other.gguf", *options]) == 0
 
 
 @pytest.mark.parametrize("more", ["--platform kaggle-gpu", "--prepare kaggle", "--branch", "--set steps=1000000000000"])

@@ -1,14 +1,12 @@
 """Publishing with the real Hub client against the fake, and GGUF in the real llama.cpp."""
 
 import json
+import re
 import shlex
 import shutil
-import socket
-import subprocess
-import time
 from contextlib import closing
-from urllib.request import ProxyHandler, Request, build_opener
 
+import llama_server
 import pytest
 from fake_services import REPO, TOKEN, FakeHub, call, client_environment
 
@@ -18,6 +16,8 @@ from helpers.dials.register import PRESETS
 from helpers.files import write_json
 from helpers.llama.finding import find_model
 from helpers.run.folder import Run
+from helpers.tokens.contract import Contract, read_config
+from helpers.tokens.tokenizer import Message
 
 
 @pytest.fixture
@@ -69,6 +69,34 @@ def test_gguf_replaces_only_a_file_that_it_wrote(tmp_path, capsys):
     assert theirs.read_bytes() == content and folder.is_dir() and "did not write it" in capsys.readouterr().err
 
 
+def test_our_quantised_file_is_replaced_but_not_one_that_the_user_quantised(tmp_path):
+    command = ["gguf", str(file := tmp_path / "model.gguf")]
+    assert main([*command, "--quantise", "q8_0"]) == main(command) == 0
+    kind = b"general.file_type\4\0\0\0"
+    file.write_bytes(theirs := file.read_bytes()[:5000].replace(kind + b"\0", kind + b"\7"))
+    assert main([*command, "--quantise", "q8_0"]) == 2 and file.read_bytes() == theirs
+
+
+@pytest.mark.parametrize("task", ["continue", "reply"])
+def test_a_modelfile_frames_a_prompt_as_we_do(export, tmp_path, task):
+    writer, register = load(export), PRESETS["online"]
+    contract = Contract.of(writer.tokenizer, writer.annotator, chats=task == "reply")
+    (export / "config.json").write_text(json.dumps(read_config(export) | contract.config()), encoding="utf-8")
+    assert main(["gguf", str(tmp_path / "m.gguf"), "--model", str(export), "--to", "online"]) == 0
+    head, template, _ = (tmp_path / "m.online.Modelfile").read_text(encoding="utf-8").split('"""')
+    persons_turn = re.sub(r"{{ range .*?{{ else }}|{{ end }}", "", template)
+    opening = writer.tokenizer.opening([Message("hi")] if task == "reply" else "hi", register)
+    assert re.sub(r"{{ \.(Prompt|Content) }}", "hi", persons_turn) == writer.tokenizer.decode(opening)
+    assert 'FROM "./m.gguf"' in head and (tmp_path / "m.gguf").exists()
+
+
+def test_a_model_without_dials_gets_no_modelfile(export, tmp_path, capsys):
+    config = read_config(export) | Contract((), 16, ("reply",)).config()
+    (export / "config.json").write_text(json.dumps(config), encoding="utf-8")
+    assert main(["gguf", str(tmp_path / "m.gguf"), "--model", str(export), "--to", "casual"]) == 2
+    assert "no dials" in capsys.readouterr().err and not list(tmp_path.glob("m.*"))
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("trouble", ["public", "relay's store", "try again"])
 def test_a_refused_publication_gets_one_line_and_changes_nothing(hub, smoke, trouble):
@@ -82,29 +110,21 @@ def test_a_refused_publication_gets_one_line_and_changes_nothing(hub, smoke, tro
 
 @pytest.fixture
 def llama_cpp(tmp_path):
-    """Ask llama.cpp's own server about the shipped model's GGUF. Its cache is fp32, as ours is."""
-    assert main(["gguf", str(tmp_path / "model.gguf")]) == 0
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    options = f"--host 127.0.0.1 --port {port} -ctk f32 -ctv f32 -fa off -t 1 -np 1".split()
-    server = subprocess.Popen(["llama-server", "-m", tmp_path / "model.gguf", *options], stderr=subprocess.DEVNULL)
-
-    def ask(route, **body):
-        request = Request(f"http://127.0.0.1:{port}/{route}", json.dumps(body).encode())
-        for _ in range(600):
-            assert server.poll() is None
-            try:
-                return json.load(build_opener(ProxyHandler({})).open(request))
-            except OSError:  # still loading
-                time.sleep(0.1)
-
-    yield ask
-    server.terminate()
-    server.wait()
+    with llama_server.serving(tmp_path) as ask:
+        yield ask
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not shutil.which("llama-server"), reason="needs llama.cpp's llama-server on PATH")
+@llama_server.needed
+def test_llama_cpp_gives_nearly_our_chances_from_a_quantised_file(tmp_path):
+    writer = load()
+    with llama_server.serving(tmp_path, "--quantise", "q8_0") as ask:
+        assert llama_server.gap(ask, writer, writer.tokenizer.opening("the new phone", PRESETS["online"])) < 0.05
+    assert (tmp_path / "model.gguf").stat().st_size < 1.2 * writer.model.shape.parameters
+
+
+@pytest.mark.slow
+@llama_server.needed
 def test_llama_cpp_gives_our_token_ids_and_our_greedy_text(llama_cpp):
     writer = load()
     tokenizer, banned = writer.tokenizer, [[id_, False] for id_ in writer.tokenizer.never_written]

@@ -4,6 +4,7 @@ import argparse
 import shlex
 from pathlib import Path
 
+from ..dials.register import PRESETS
 from ..errors import UserError, printable
 from .options import Commands
 
@@ -16,7 +17,12 @@ def add_commands(commands: Commands) -> None:
     publish.set_defaults(handler=_publish)
     gguf = commands.add_parser("gguf", help="write a model as one file for llama.cpp")
     gguf.add_argument("file", metavar="FILE.gguf", type=Path)
-    gguf.add_argument("--model", metavar="M", help="a run's folder or an export (default: the shipped model)")
+    gguf.add_argument(
+        "--model", metavar="M", help="a run's folder, an export or a Hub repo (default: the shipped model)"
+    )
+    gguf.add_argument("--quantise", choices=["q8_0"], help="store the matrices in 8 bits (default: fp32)")
+    about = f"also write a Modelfile with which Ollama writes in this register: {', '.join(PRESETS)}"
+    gguf.add_argument("--to", metavar="PRESET", choices=tuple(PRESETS), help=about)
     gguf.set_defaults(handler=_gguf)
 
 
@@ -39,7 +45,12 @@ def _gguf(args: argparse.Namespace) -> None:
         raise UserError(f"{args.file} is no name for a GGUF file; give one that ends in .gguf.")
 
     from ..llama.finding import find_llama
-    from ..llama.llama_cpp import write_gguf
+    from ..llama.llama_cpp import write_gguf, write_with_modelfile
 
-    write_gguf(find_llama(args.model), args.file)
+    folder, quantise = find_llama(args.model), bool(args.quantise)
+    if args.to:
+        modelfile = write_with_modelfile(folder, args.file, args.to, quantise)
+        print(printable(f"For Ollama: {shlex.join(['ollama', 'create', f'regdial-{args.to}', '-f', str(modelfile)])}"))
+    else:
+        write_gguf(folder, args.file, quantise)
     print(printable(f"Wrote {args.file} ({args.file.stat().st_size / 1e6:.1f} MB)."))
