@@ -18,6 +18,8 @@ from helpers.report.cheat import stuffed
 from helpers.writing.sampling import Sampling
 from helpers.writing.steering import Steering
 
+SAY = ["say", "--model", "reference"]
+
 
 @pytest.fixture(scope="module")
 def writer():
@@ -134,7 +136,7 @@ def test_say_takes_its_register_from_a_sample_and_flags_win(tmp_path, capsys, wr
         "Kindly see the enclosed report.",
     ]
     (tmp_path / "chat.csv").write_text("id;text\r\n" + "".join(f"{i};{t}\r\n" for i, t in enumerate(sample)), "utf-16")
-    assert main(["say", "--like", str(tmp_path / "chat.csv"), "--elong", "1", "--seed", "0", "--json"]) == 0
+    assert main([*SAY, "--like", str(tmp_path / "chat.csv"), "--elong", "1", "--seed", "0", "--json"]) == 0
     said = json.loads(capsys.readouterr().out)
     asked = Register(**said["request"])
     assert asked == replace(writer.annotator.measure(sample[0]).levels, elong=1)
@@ -142,19 +144,19 @@ def test_say_takes_its_register_from_a_sample_and_flags_win(tmp_path, capsys, wr
 
 
 def test_say_tells_once_that_a_request_is_impossible_and_still_writes(capsys):
-    assert main("say --emoji 3 --formal 2 -n 2 --json".split()) == 0
+    assert main([*SAY, *"--emoji 3 --formal 2 -n 2 --json".split()]) == 0
     out, err = capsys.readouterr()
     assert len(out.splitlines()) == 2 and err.count("exclude each other") == 1
 
 
 def test_say_names_a_row_of_its_sample_that_it_cannot_read(tmp_path, capsys):
     (tmp_path / "chat.jsonl").write_text('{"text": "lol ok"}\n{"text": \n{"text": "ngl same"}\n')
-    assert main(["say", "--like", str(tmp_path / "chat.jsonl"), "--plain"]) == 0
+    assert main([*SAY, "--like", str(tmp_path / "chat.jsonl"), "--plain"]) == 0
     assert "chat.jsonl line 2" in capsys.readouterr().err
 
 
 def test_say_names_a_dial_that_the_model_lacks_and_prints_no_escape(tmp_path, capsys):
     (tmp_path / "asked").write_text('{"slang": 1}\n{"polite": 1}\n', encoding="utf-8")
-    assert main(["say", "--requests", str(tmp_path / "asked")]) == 2
+    assert main([*SAY, "--requests", str(tmp_path / "asked")]) == 2
     assert "line 2: this model has no dial polite" in capsys.readouterr().err
-    assert main(["say", "so\x1b[2J", "--plain"]) == 0 and capsys.readouterr().out.startswith("so[2J")
+    assert main([*SAY, "so\x1b[2J", "--plain"]) == 0 and capsys.readouterr().out.startswith("so[2J")

@@ -84,7 +84,8 @@ def test_chat_with_a_state_file_equals_one_unbroken_chat(command, tmp_path):
     parts = [
         chat(typed, "--state", tmp_path / "state") for typed in ("Hi there 👋\n", "\nDo you cook?\n/quit\nunread\n")
     ]
-    assert "".join(parts) == chat("Hi there 👋\n\nDo you cook?\n") and "".join(parts).count("\n") == 3
+    assert "".join(parts) == chat("Hi there 👋\n\nDo you cook?\n", "--model", "dialogue")
+    assert "".join(parts).count("\n") == 3
 
 
 def test_a_megabyte_turn_is_refused_and_leaves_the_conversation_as_it_was(talker):
@@ -101,7 +102,7 @@ def test_a_megabyte_turn_is_refused_and_leaves_the_conversation_as_it_was(talker
         ("score -", "no turn to score"),
         ("score - --model reference", "not a dialogue GRU"),
         ("say --model dialogue", "is the dialogue GRU"),
-        ("chat --slang 2", "has no dials"),
+        ("chat --model dialogue --slang 2", "has no dials"),
         ("chat --model reference", "has not learned to reply"),
         ("run --profile dialogue-smoke --only 04 --data empty.txt", "holds no conversation"),
         ("run --profile dialogue-smoke --only 07", "no part in a dialogue run"),

@@ -158,7 +158,7 @@ def test_chat_and_score_on_vulkan_never_load_torch(command, tmp_path):
     assert json.loads(scores) == pytest.approx(
         json.loads(command("score", tmp_path / "talk.txt", "--json").stdout), abs=1e-4
     )
-    assert reply == command("chat", "--seed", 0, stdin="hello\n").stdout.strip()
+    assert reply == command("chat", "--model", "dialogue", "--seed", 0, stdin="hello\n").stdout.strip()
 
 
 def test_fp16_weights_that_change_the_loss_are_refused():

@@ -1,7 +1,6 @@
 """The browser tests leave a screenshot of each view in their temporary folder."""
 
 import re
-import shutil
 
 import lab
 import nbformat
@@ -65,7 +64,8 @@ def test_a_kill_loses_only_the_work_since_the_last_checkpoint():
 @needs_browser
 def test_the_playground_works_in_jupyterlab_with_no_training(tmp_path):
     (tmp_path / "notebooks").mkdir()
-    shutil.copy(notebook_path("09_dials"), tmp_path / "notebooks")
+    small = notebook_path("09_dials").read_text(encoding="utf-8").replace("FLUENT = True", "FLUENT = False")
+    (tmp_path / "notebooks/09_dials.ipynb").write_text(small, encoding="utf-8")
     with lab.running(tmp_path, "notebooks/09_dials.ipynb") as page:
         playground, blind = page.locator(".playground"), page.locator(".rating")
         expect(blind).to_contain_text("0 rated")

@@ -37,5 +37,5 @@ jobs:
         working-directory: ${{ runner.temp }}
         run: |
           regdial run --profile smoke
-          regdial say --emoji 3 -n 3 --seed 0
+          regdial say --model reference --emoji 3 -n 3 --seed 0
           echo "this soup is bussin ngl 💀" | regdial measure -

@@ -11,25 +11,28 @@ from typing import TYPE_CHECKING
 from ..dials.register import DIALS, Register
 from ..errors import UserError, notice, printable
 from .options import Commands, add_dials, spelt
+from .say import print_growing
 
 if TYPE_CHECKING:
     from ..gru.talk import Talker
+    from ..writing.chat import Chat
 
 _DIAL_HELP = "/slang 2 sets a dial and /slang frees it; /match answers in your register; /reset; /quit"
 _GRU_HELP = "An empty line lets it go on; /save FILE; /load FILE; /reset; /quit"
 
 
 def _add_backend(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--backend", choices=("torch", "vulkan"), default="torch", help="the GRU's arithmetic")
+    parser.add_argument("--backend", choices=("torch", "vulkan"), help="the GRU's arithmetic (default: torch)")
     parser.add_argument("--half", action="store_true", help="vulkan: keep the weights in fp16")
 
 
 def add_commands(commands: Commands) -> None:
     chat = commands.add_parser("chat", help="talk in the terminal")
-    chat.add_argument("--model", metavar="M", default="dialogue", help="a GRU, or a Llama tuned to reply (%(default)s)")
+    chat.add_argument("--model", metavar="M", help="a Llama tuned to reply, or a GRU such as dialogue")
+    chat.add_argument("--system", metavar="TEXT", default="", help="who the fluent model is, and what it knows")
     add_dials(chat)
     chat.add_argument("--match", action="store_true", help="take the dials that you leave out from your message")
-    chat.add_argument("--plain", action="store_true", help="no steering, which is several times quicker")
+    chat.add_argument("--plain", action="store_true", help="quicker: no rewriting model, and no steering")
     chat.add_argument("--seed", metavar="N", type=int, help="the same seed and messages get the same replies")
     chat.add_argument("--temperature", metavar="T", type=float, default=0.7, help="0 is greedy (default: 0.7)")
     chat.add_argument("--state", metavar="FILE", type=Path, help="GRU: go on from this file, and keep it up to date")
@@ -48,7 +51,7 @@ def _talker(args: argparse.Namespace) -> "Talker":
     from ..gru.talk import Talker
     from ..llama.finding import find_gru
 
-    return Talker.load(find_gru(args.model), args.backend, args.half)
+    return Talker.load(find_gru(args.model or "dialogue"), args.backend or "torch", args.half)
 
 
 def _score(args: argparse.Namespace) -> None:
@@ -99,12 +102,8 @@ def _with_gru(args: argparse.Namespace) -> Callable[[str], None]:
     return answer
 
 
-def _with_dials(args: argparse.Namespace, register: Register) -> Callable[[str], None]:
-    from .. import load
-    from ..writing.chat import Chat
-
-    chat, match = Chat(load(args.model), args.seed), args.match
-    annotator = chat.writer.annotator
+def _with_dials(chat: "Chat", args: argparse.Namespace, register: Register) -> Callable[[str], None]:
+    annotator, match = chat.writer.annotator, args.match
     annotator.check(register)
 
     def answer(line: str) -> None:
@@ -122,6 +121,8 @@ def _with_dials(args: argparse.Namespace, register: Register) -> Callable[[str],
             chat.messages.clear()
         elif command[:1] == "/" and command[1:].isalpha():
             raise UserError(f"{command} is not a command here. {_DIAL_HELP}")
+        elif line and not (args.model or match) and register == Register():
+            print_growing(chat.stream(line, register, args.temperature))
         elif line:
             asked = chat.matching(line, register) if match else register
             text = chat.reply(line, asked, temperature=args.temperature, plain=args.plain)
@@ -133,20 +134,38 @@ def _with_dials(args: argparse.Namespace, register: Register) -> Callable[[str],
     return answer
 
 
-def _chat(args: argparse.Namespace) -> None:
+def _llama_chat(args: argparse.Namespace, register: Register) -> "Chat | None":
+    """The chat that the options ask for, or None if it is the GRU's."""
+    from .. import load
+    from ..llama.downloading import NotDownloaded
     from ..llama.finding import find_model, is_gru
+    from ..serving.fluent import Fluent, FluentChat
+    from ..writing.chat import Chat
 
+    gru_options = args.state or args.half or args.backend
+    if args.system and (args.model or gru_options):
+        raise UserError("only the fluent model reads --system; leave out --model and the GRU's options.")
+    if is_gru(find_model(args.model, weights=False)) if args.model else gru_options:
+        if args.match or register != Register():
+            raise UserError("the dialogue GRU has no dials; leave out --model and the GRU's options to get some.")
+        return None
+    if args.state or args.half or args.backend == "vulkan":
+        raise UserError("--state, --backend and --half are for the dialogue GRU; leave them out for this model.")
+    try:
+        return Chat(load(args.model), args.seed) if args.model else FluentChat(Fluent.load(), args.seed, args.system)
+    except NotDownloaded as error:
+        notice(f"{error} Until then the small dialogue model replies, with no dials and no system prompt.")
+        return None
+
+
+def _chat(args: argparse.Namespace) -> None:
     register = Register(**{dial: getattr(args, dial) for dial in DIALS})
     if not 0 <= args.temperature < float("inf"):
         raise UserError(f"temperature={args.temperature} is out of range; choose 0 or more.")
-    if gru := is_gru(find_model(args.model, weights=False)):
-        if args.match or register != Register():
-            raise UserError("the dialogue GRU has no dials; give --model a Llama tuned to reply, as by notebook 11.")
-    elif args.state or args.half or args.backend != "torch":
-        raise UserError("--state, --backend and --half are for the dialogue GRU; leave them out for this model.")
-    answer = _with_gru(args) if gru else _with_dials(args, register)
+    chat = _llama_chat(args, register)
+    answer = _with_dials(chat, args, register) if chat else _with_gru(args)
     if sys.stdin.isatty():
-        notice(_GRU_HELP if gru else _DIAL_HELP)
+        notice(_DIAL_HELP if chat else _GRU_HELP)
     for line in _typed():
         try:
             answer(line)

@@ -3,7 +3,7 @@
 import argparse
 import json
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -25,12 +25,12 @@ def add_commands(commands: Commands) -> None:
     parser.add_argument("--like", metavar="FILE", help="take the dials that you leave out from these texts")
     parser.add_argument("--like-column", metavar="C", default="", help="the column that holds those texts")
     parser.add_argument("--requests", metavar="FILE", help='a JSON object of levels per line, such as {"slang": 2}')
-    parser.add_argument("--model", metavar="M", help="a run's folder, an export or a Hub repo (default: shipped)")
-    parser.add_argument("--plain", action="store_true", help="sample from the prefix alone, with no steering")
+    parser.add_argument("--model", metavar="M", help="a run's folder, an export or a Hub repo; reference is small")
+    parser.add_argument("--plain", action="store_true", help="quicker: no rewriting model, and no steering")
     parser.add_argument("--seed", metavar="N", type=int, help="the same seed writes the same text")
     parser.add_argument("-n", metavar="N", type=int, default=1, help="texts for each request")
     parser.add_argument("--temperature", metavar="T", type=float, default=0.8, help="0 is greedy (default: 0.8)")
-    parser.add_argument("--max-tokens", metavar="N", type=int, help="default: 48, or more if the request needs it")
+    parser.add_argument("--max-tokens", metavar="N", type=int, help="default: a sentence or two")
     parser.add_argument("--json", action="store_true", help="a line for each text, with request, text and levels")
     parser.set_defaults(handler=_say)
 
@@ -63,33 +63,48 @@ def register_like(args: argparse.Namespace, annotator: "Annotator") -> Register:
     return like
 
 
+def print_growing(texts: Iterable[str]) -> None:
+    """Print a text as it is written. Each of `texts` goes on from the one before."""
+    shown = 0
+    for text in texts:
+        print(printable(text[shown:]), end="", flush=True)
+        shown = len(text)
+    print(flush=True)
+
+
 def _say(args: argparse.Namespace) -> None:
     flags = Register(**{dial: getattr(args, dial) for dial in DIALS})
     if args.like == args.requests == "-":
         raise UserError("standard input can be read only once; give a file for --requests or for --like.")
 
     from .. import load
+    from ..serving.fluent import Fluent, default_writer
     from ..writing.sampling import Sampling
     from ..writing.steering import Steering
 
-    sampling, writer = Sampling(args.max_tokens, args.temperature), load(args.model)
-    annotator = writer.annotator
+    sampling = Sampling(args.max_tokens, args.temperature)
+    writer = load(args.model) if args.model else default_writer()
+    annotator, fluent = writer.annotator, isinstance(writer, Fluent)
+    has_dials = fluent or writer.tokenizer.has_dials
+    begun = args.prompt.rstrip(" ") if has_dials else args.prompt
     registers = _read_requests(args.requests, flags, annotator.check) if args.requests else [annotator.check(flags)]
     if not 1 <= args.n * len(registers) <= _MOST_TEXTS:
         raise UserError(f"-n {args.n} asks for {args.n * len(registers):,} texts; ask for 1 to {_MOST_TEXTS:,}.")
     if args.like:
         like = register_like(args, annotator)
         registers = [Register.of([*like.items(), *register.items()]) for register in registers]
-    if not writer.tokenizer.has_dials and any(register != Register() for register in registers):
+    if not has_dials and any(register != Register() for register in registers):
         notice(f"{args.model} has no dials, so only steering can move its register; `regdial run --base` adds them.")
     requests = [(args.prompt, register) for register in registers for _ in range(args.n)]
+    if fluent and requests == [(args.prompt, Register())] and not args.json:
+        return print_growing(begun + text for text in writer.stream(*requests[0], sampling, args.seed))
     texts, told = writer.write_each(requests, sampling, args.seed, None if args.plain else Steering()), {""}
     for (prompt, register), text in zip(requests, texts, strict=True):
         levels = dict(annotator.measure(text).levels.items())
         if args.json:
             print(json.dumps({"request": dict(register.items()), "text": text, "levels": levels}), flush=True)
         else:
-            print(printable((prompt.rstrip(" ") if writer.tokenizer.has_dials else prompt) + text), flush=True)
+            print(printable(begun + text), flush=True)
         missed = [(dial, levels[dial]) for dial, level in register.items() if level != levels[dial]]
         if missed and not args.plain:
             reason = writer.obstacle(prompt, register, args.max_tokens)

@@ -13,6 +13,7 @@ from ..dials.annotator import Annotator
 from ..dials.register import PRESETS, Register
 from ..errors import UserError
 from ..files import read_json, write_json
+from ..serving.fluent import Fluent, FluentChat
 from ..writing.chat import Chat
 from ..writing.steering import Steering
 from ..writing.writer import Writer
@@ -67,7 +68,8 @@ def dials(writer: Writer, prompt: str = "", start: Register | None = None) -> wi
 
 def chat(writer: Writer) -> widgets.VBox:
     """A conversation. The dials hold for the next reply; with `match`, those left free follow your message."""
-    talk, past, latest = Chat(writer), widgets.HTML(), widgets.HTML()
+    talk = FluentChat(writer) if isinstance(writer, Fluent) else Chat(writer)
+    past, latest = widgets.HTML(), widgets.HTML()
     sliders = DialSliders(Register(), lambda: None, levels=writer.annotator.levels)
     box = widgets.Text(description="you", placeholder="type, then press Enter", continuous_update=False)
     match = widgets.Checkbox(False, description="match", indent=False)

@@ -1,0 +1,36 @@
+"""`regdial serve`: the dials behind OpenAI's chat API, for any bot or chat program that speaks it."""
+
+import argparse
+
+from ..errors import notice
+from .options import Commands
+
+
+def add_commands(commands: Commands) -> None:
+    parser = commands.add_parser("serve", help="serve OpenAI's chat API, with dials")
+    parser.add_argument("--port", metavar="N", type=int, default=8000, help="0 takes a free one (default: 8000)")
+    parser.add_argument("--host", metavar="H", default="127.0.0.1", help="any but loopback needs REGDIAL_API_KEY")
+    parser.add_argument("--model", metavar="M", help="the Llama that answers; with --upstream, a model's name there")
+    parser.add_argument("--upstream", metavar="URL", help="take the answers from an OpenAI-compatible server")
+    parser.add_argument("--quick", action="store_true", help="set the register by safe edits only, which take no time")
+    parser.set_defaults(handler=_serve)
+
+
+def _serve(args: argparse.Namespace) -> None:
+    from ..llama.finding import find_llama
+    from ..rewriting.loading import load_rewriter
+    from ..rewriting.upstream import Upstream
+    from ..serving.answering import Local, Relayed, Restyler
+    from ..serving.fluent import Fluent
+    from ..serving.server import application, listen, server_of
+
+    listener, key = listen(args.host, args.port)
+    with listener:
+        restyler = Restyler(lambda: load_rewriter(quick=args.quick))
+        if args.upstream:
+            app = application(Relayed(Upstream(args.upstream, args.model), restyler), key)
+        else:
+            app = application(Local(Fluent.load(args.model and find_llama(args.model)), restyler), key)
+        host = f"[{args.host}]" if ":" in args.host else args.host
+        notice(f"Serving at http://{host}:{listener.getsockname()[1]}/v1 until Ctrl+C.")
+        server_of(app).run([listener])

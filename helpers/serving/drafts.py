@@ -1,0 +1,81 @@
+"""Write several replies in one batch. Each has its own sampling, seed and ending, and leaves the batch when it ends."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ..tokens.tokenizer import Tokenizer
+from ..writing.decoder import Decoder
+from ..writing.sampling import Sampling, draw
+
+BATCH_ROWS, _BATCH_TOKENS = 32, 12_000  # the default model's cache takes 80 kB a token
+_END = re.compile(
+    r"""(?<!^\d)(?<!^\d\d)(?<!\b[A-Z])(?<!\b(?:Mr|Ms|Dr|St|vs))(?<!Mrs)(?<!\.[a-z])[.!?]["')*]*(?=\s)  # of a sentence
+    | (?<=[^:\s])(?=\n\n) | (?<=```)(?=\n)  # of a paragraph, or of a code block""",
+    re.M | re.X,
+)
+
+
+@dataclass(eq=False)
+class Draft:
+    """A reply as it grows. `text` is only ever added to, so it can be sent as it comes."""
+
+    prompt: list[int]
+    sampling: Sampling
+    random: np.random.Generator
+    room: int
+    enough: int  # tokens, after which it ends with its sentence
+    stops: Sequence[str] = ()
+    ids: list[int] = field(default_factory=list)
+    text: str = ""
+    finish: str = ""  # stop or length, in OpenAI's words; anyone may set it to end the work
+    _long_enough: int = 0  # characters
+
+    def add(self, id_: int, tokenizer: Tokenizer) -> None:
+        self.ids.append(id_)
+        text = tokenizer.readable(self.ids)
+        ends = [at for at in map(text.find, self.stops) if at >= 0] + [len(text)] * (id_ in tokenizer.ends)
+        if len(self.ids) <= self.enough:
+            self._long_enough = len(text)
+        else:
+            places = (place.end() for place in _END.finditer(text, self._long_enough - 1))
+            ends += [at for at in places if text.count("```", 0, at) % 2 == 0]
+        if ends or len(self.ids) >= self.room:
+            self.text, self.finish = text[: min(ends, default=None)].rstrip(), "stop" if ends else "length"
+        else:  # what may turn out to be the start of a stop is held back
+            held = max(map(len, self.stops), default=1) - 1
+            self.text = text[: max(len(text) - held, 0)].rstrip()
+
+
+def next_batch(waiting: Sequence[Draft], context: int) -> list[Draft]:
+    """The first drafts, as many as fit in memory and in the model's context side by side."""
+    batch = list(waiting[:BATCH_ROWS])
+    while len(batch) > 1:
+        tokens = max(len(draft.prompt) for draft in batch) + max(draft.room for draft in batch)
+        if tokens <= min(context, _BATCH_TOKENS // len(batch)):
+            break
+        batch.pop()
+    return batch
+
+
+def write_together(decoder: Decoder, tokenizer: Tokenizer, batch: Sequence[Draft]) -> Iterator[bool]:
+    """Add a token to every draft, and yield, until all have ended. Drafts with the same prompt read it once."""
+    prompts = list(dict.fromkeys(tuple(draft.prompt) for draft in batch))
+    rows = decoder.start(prompts, max(draft.room for draft in batch))
+    if len(prompts) < len(batch):
+        rows.keep(np.array([prompts.index(tuple(draft.prompt)) for draft in batch]))
+    bias = np.zeros(decoder.vocab_size, np.float32)
+    bias[[*tokenizer.never_written, *range(tokenizer.size, decoder.vocab_size)]] = -np.inf
+    while True:
+        for draft, logits in zip(batch, rows.logits() + bias, strict=True):
+            if not draft.finish:
+                draft.add(int(draw(logits[None], draft.sampling, draft.random)[0]), tokenizer)
+        yield True
+        if not (going := [row for row, draft in enumerate(batch) if not draft.finish]):
+            return
+        if len(going) < len(batch):
+            rows.keep(np.array(going))
+            batch = [batch[row] for row in going]
+        rows.feed(np.array([draft.ids[-1] for draft in batch]))

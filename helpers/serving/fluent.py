@@ -1,0 +1,170 @@
+"""The fluent model. An untouched pretrained one writes, and the rewriter sets the register, so tone costs no knowledge.
+
+The rewriter, and torch with it, is loaded only once a register is asked for.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from ..dials import reach
+from ..dials.annotator import Annotator
+from ..dials.register import Register
+from ..errors import notice
+from ..llama.downloading import NotDownloaded
+from ..llama.finding import find_llama
+from ..rewriting import loading
+from ..rewriting.rewriter import Rewriter
+from ..tokens.tokenizer import Message, Prompt
+from ..writing.chat import Chat
+from ..writing.engines import open_decoder
+from ..writing.sampling import Sampling
+from ..writing.steering import Steering
+from ..writing.writer import Writer, whole_seed
+from .drafts import BATCH_ROWS, Draft, next_batch, write_together
+from .template import ChatTokenizer, Turn
+
+MOST_TOKENS = 2048  # read, and as many written
+_REPLY_TOKENS, _POST_TOKENS = 32, 16  # with no max_tokens, a text ends with the sentence that passes these
+_DEFAULT_ROOM = 400  # or here at the latest, which leaves room for a code block
+_SYSTEM = "You are a friendly assistant in a chat. Reply in one or two short sentences."
+_POST = "Write a short message that someone might send to a friend{about}."
+_TOPICS = "dinner,the weekend,a film,a video game,the weather,work,a song,a trip,a pet,a match,a book,coffee".split(",")
+_FREE, _SAMPLING, _STEERING = Register(), Sampling(), Steering()
+
+
+def _turns(messages: Sequence[Message]) -> list[Turn]:
+    return [{"role": "user" if register is None else "assistant", "content": text} for text, register in messages]
+
+
+@dataclass(frozen=True)
+class _Seam:
+    """Where a prompt ends in a rewrite of it and its continuation. It contains the rewrites that have no such place."""
+
+    words: list[str]  # of the prompt's unfinished sentence
+
+    def after(self, text: str) -> str | None:
+        """What follows the prompt's last word, if that is still about where it was."""
+        uses = sum(word.lower() == self.words[-1].lower() for word in self.words)
+        found = list(re.finditer(rf"(?<!\S){re.escape(self.words[-1])}", text, re.I))[uses - 1 : uses]
+        near = found and abs(len(text[: found[0].end()].split()) - len(self.words)) <= 2
+        return text[found[0].end() :] if near and not text[found[0].end() :][:1].isalnum() else None
+
+    def __contains__(self, text: str) -> bool:
+        return self.after(text) is None
+
+
+class Fluent(Writer):
+    """A writer whose steering is rewriting. A plain text gets the rewriter's safe edits only."""
+
+    tokenizer: ChatTokenizer
+
+    @classmethod
+    def load(cls, folder: str | Path | None = None, device: str | None = None) -> Self:
+        """With no `folder`, the rewriter's own base, which is downloaded on first use."""
+        folder = Path(folder) if folder else loading.base_of(None)
+        return cls(open_decoder(folder, device=device), ChatTokenizer(folder), Annotator.shipped(), chats=True)
+
+    @cached_property
+    def rewriter(self) -> Rewriter:
+        return loading.load_rewriter()
+
+    def draft(
+        self, turns: Sequence[Turn], sampling: Sampling, seed: int | None, stops: Sequence[str] = (), begun: str = ""
+    ) -> Draft:
+        """A reply that is ready to be written. With no system prompt, it gets one that asks for short replies."""
+        if turns[0]["role"] != "system" and self.tokenizer.has_template:
+            turns = [{"role": "system", "content": _SYSTEM}, *turns]
+        prompt = self.tokenizer.recent(turns, min(MOST_TOKENS, self.decoder.context * 3 // 4), begun)
+        room = min(sampling.max_tokens or _DEFAULT_ROOM, MOST_TOKENS, self.decoder.context - len(prompt))
+        enough = sampling.max_tokens or _REPLY_TOKENS
+        return Draft(prompt, sampling, np.random.default_rng(whole_seed(seed)), room, enough, stops)
+
+    def _draft_of(self, prompt: Prompt, register: Register, sampling: Sampling, seed: int) -> Draft:
+        """A text to continue becomes the start of a quoted message, which spares us "Sure, here is"."""
+        if not isinstance(prompt, str):
+            return self.draft(_turns(prompt), sampling, seed)
+        about = "" if prompt.strip() else f" about {_TOPICS[seed % len(_TOPICS)]}"
+        asked = [{"role": "user", "content": _POST.format(about=about)}]
+        draft = self.draft(asked, sampling, seed, ['"', "\n"], f'"{prompt.rstrip(" ")}')
+        draft.enough = sampling.max_tokens or max(_POST_TOKENS, reach.shortest_length(register))
+        return draft
+
+    def growing(self, draft: Draft) -> Iterator[str]:
+        return (draft.text for _ in write_together(self.decoder, self.tokenizer, [draft]))
+
+    def restyled(self, text: str, register: Register, seed: int, plain: bool = False, prompt: Prompt = "") -> str:
+        """`text` in `register`. One that finishes its prompt's sentence is rewritten with it, so that it still does."""
+        if register == _FREE:
+            return text
+        edits = Rewriter(self.annotator)
+        rewriter = edits if plain else self.rewriter
+        begun = re.split(r"[.!?](?:\s|$)|\n", prompt)[-1].strip() if isinstance(prompt, str) else ""
+        if not begun:
+            return str(rewriter.rewrite(text, register, seed))
+        seam = _Seam(begun.split())
+        whole = rewriter.rewrite(begun + text, register, seed, seam)  # type: ignore[arg-type]
+        return str(edits.rewrite(seam.after(whole) or text, register))  # its levels are measured without the prompt
+
+    def write_each(
+        self,
+        requests: Sequence[tuple[Prompt, Register]],
+        sampling: Sampling,
+        seed: int | None,
+        steering: Steering | None,
+    ) -> Iterator[str]:
+        first, done = whole_seed(seed), 0
+        while done < len(requests):
+            some = requests[done : done + BATCH_ROWS]
+            drafts = [self._draft_of(*request, sampling, first + at) for at, request in enumerate(some, done)]
+            all(write_together(self.decoder, self.tokenizer, batch := next_batch(drafts, self.decoder.context)))
+            for (prompt, register), draft in zip(some, batch, strict=False):
+                yield self.restyled(draft.text, register, first + done, not steering, prompt)
+                done += 1
+
+    def stream(
+        self,
+        prompt: Prompt,
+        register: Register,
+        sampling: Sampling = _SAMPLING,
+        seed: int | None = None,
+        steering: Steering | None = _STEERING,
+    ) -> Iterator[str]:
+        """The base's text as it grows, and last the same in `register`."""
+        draft = self._draft_of(prompt, self.annotator.check(register), sampling, seed := whole_seed(seed))
+        yield from self.growing(draft)
+        yield self.restyled(draft.text, register, seed, not steering, prompt)
+
+
+class FluentChat(Chat):
+    """The history holds the base's own answers. Were it to read the rewritten ones, it would imitate them badly."""
+
+    writer: Fluent
+
+    def __init__(self, writer: Fluent, seed: int | None = None, system: str = "") -> None:
+        super().__init__(writer, seed)
+        self._system = [{"role": "system", "content": system}] if system else []
+
+    def stream(
+        self, text: str, register: Register = _FREE, temperature: float = 0.7, plain: bool = False
+    ) -> Iterator[str]:
+        seed = whole_seed(self._seed) + len(self.messages)
+        turns = self._system + _turns([*self.messages, Message(text)])
+        draft = self.writer.draft(turns, Sampling(temperature=temperature), seed)
+        yield from self.writer.growing(draft)
+        yield self.writer.restyled(draft.text, register, seed, plain)
+        self.messages += [Message(text), Message(draft.text, _FREE)]
+
+
+def default_writer() -> Writer:
+    """The fluent model; or, if it cannot be downloaded, the small one that ships."""
+    try:
+        return Fluent.load()
+    except NotDownloaded as error:
+        notice(f"{error} Until then the small model writes, as with --model reference.")
+        return Writer.load(find_llama())
