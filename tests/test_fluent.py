@@ -16,7 +16,7 @@ from helpers.serving.fluent import Fluent, FluentChat, _Seam
 from helpers.serving.template import ChatTokenizer, TooLong
 from helpers.writing.sampling import Sampling
 
-SMITH = "You are Brom, a blacksmith. Your swords cost 45 gold."
+SMITH = "You are a smith. Your name is Brom. Your swords cost 45 gold."
 
 
 @pytest.fixture(scope="module")

@@ -7,13 +7,14 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from threading import Event
 
 import numpy as np
 
 from ..dials.register import Register
 from ..errors import UserError
+from ..llama.config import TOP_P
 from ..rewriting.rewriter import MAX_CHARS, Rewrite, Rewriter
 from ..rewriting.upstream import Upstream
 from ..rewriting.vetting import Vetted, Vetter
@@ -102,8 +103,8 @@ class Local:
         for turn in turns:
             if turn["role"] == "assistant":
                 turn["content"] = self._sources.get(turn["content"], turn["content"])
-        given = asked.model_dump(include={"temperature", "top_p"}, exclude_none=True)
-        sampling = Sampling(asked.max_completion_tokens or asked.max_tokens, **{"temperature": _TEMPERATURE} | given)
+        temperature = _TEMPERATURE if asked.temperature is None else asked.temperature
+        sampling = Sampling(asked.max_completion_tokens or asked.max_tokens, temperature, top_p=asked.top_p or TOP_P)
         seed, stops = whole_seed(asked.seed), [asked.stop] if isinstance(asked.stop, str) else asked.stop or []
         first = self._fluent.draft(turns, sampling, seed, stops)
         return [replace(first, ids=[], random=np.random.default_rng(seed + at)) for at in range(asked.n or 1)]
@@ -114,9 +115,10 @@ class Local:
             await asyncio.sleep(_GATHER_SECONDS)
             waiting = [draft for draft in self._waiting if not draft.finish]
             batch = next_batch(waiting, decoder.context)
-            self._waiting, steps = waiting[len(batch) :], write_together(decoder, tokenizer, batch)
+            self._waiting = waiting[len(batch) :]
+            step = partial(next, write_together(decoder, tokenizer, batch), False)
             try:
-                while batch and await asyncio.to_thread(next, steps, False):
+                while len(batch) and await asyncio.to_thread(step):
                     self._wake()
             except Exception:  # such as a lack of memory: this batch fails, and the next is tried
                 logging.getLogger(__name__).exception("A batch failed.")

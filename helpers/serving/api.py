@@ -94,7 +94,7 @@ class ChatRequest(BaseModel):
         turns = []
         for number, message in enumerate(self.messages):
             role, content = _ROLES.get(str(message.get("role"))), message.get("content")
-            pieces = content if isinstance(content, list) else [{"text": content}]
+            pieces: list[Any] = content if isinstance(content, list) else [{"text": content}]
             if not role or not all(isinstance(one, dict) and isinstance(one.get("text"), str) for one in pieces):
                 raise UserError(f"messages[{number}] needs text as its content, and a role among {', '.join(_ROLES)}.")
             turns.append({"role": role, "content": "\n".join(one["text"] for one in pieces)})

@@ -32,7 +32,7 @@ from .template import ChatTokenizer, Turn
 MOST_TOKENS = 2048  # read, and as many written
 _REPLY_TOKENS, _POST_TOKENS = 32, 16  # with no max_tokens, a text ends with the sentence that passes these
 _DEFAULT_ROOM = 400  # or here at the latest, which leaves room for a code block
-_SYSTEM = "You are a friendly assistant in a chat. Reply in one or two short sentences."
+_SYSTEM = "You are a helpful, friendly assistant. Answer the user's message briefly."
 _POST = "Write a short message that someone might send to a friend{about}."
 _TOPICS = "dinner,the weekend,a film,a video game,the weather,work,a song,a trip,a pet,a match,a book,coffee".split(",")
 _FREE, _SAMPLING, _STEERING = Register(), Sampling(), Steering()
