@@ -108,7 +108,7 @@ class Fluent(Writer):
         if not begun:
             return str(rewriter.rewrite(text, register, seed))
         seam = _Seam(begun.split())
-        whole = rewriter.rewrite(begun + text, register, seed, seam)  # type: ignore[arg-type]
+        whole = rewriter.rewrite(begun + text, register, seed, seam)
         return str(edits.rewrite(seam.after(whole) or text, register))  # its levels are measured without the prompt
 
     def write_each(
