@@ -2,6 +2,7 @@
 
 import argparse
 import json
+from collections import Counter
 
 from ..errors import notice, printable
 from ..run.settings import Settings
@@ -19,8 +20,6 @@ def add_commands(commands: Commands) -> None:
 
 
 def _clean(args: argparse.Namespace) -> None:
-    from collections import Counter
-
     from ..corpus.sieve import clean
     from ..reading.readers import read
 

@@ -10,9 +10,8 @@ from .options import Commands
 
 def add_commands(commands: Commands) -> None:
     parser = commands.add_parser("figures", help="redraw every figure from stored results")
-    parser.add_argument(
-        "folders", metavar="DIR", nargs="*", type=Path, help="runs to redraw and compare (default: all in outputs/)"
-    )
+    about = "runs to redraw and compare (default: all in outputs/)"
+    parser.add_argument("folders", metavar="DIR", nargs="*", type=Path, help=about)
     parser.set_defaults(handler=_figures)
 
 

@@ -17,9 +17,8 @@ def add_commands(commands: Commands) -> None:
     publish.set_defaults(handler=_publish)
     gguf = commands.add_parser("gguf", help="write a model as one file for llama.cpp")
     gguf.add_argument("file", metavar="FILE.gguf", type=Path)
-    gguf.add_argument(
-        "--model", metavar="M", help="a run's folder, an export or a Hub repo (default: the shipped model)"
-    )
+    about = "a run's folder, an export or a Hub repo (default: the shipped model)"
+    gguf.add_argument("--model", metavar="M", help=about)
     gguf.add_argument("--quantise", choices=["q8_0"], help="store the matrices in 8 bits (default: fp32)")
     about = f"also write a Modelfile with which Ollama writes in this register: {', '.join(PRESETS)}"
     gguf.add_argument("--to", metavar="PRESET", choices=tuple(PRESETS), help=about)

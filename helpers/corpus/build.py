@@ -121,9 +121,8 @@ def _check_size(total: dict[str, Any]) -> None:
             f"{MIN_CHARS:,} characters."
         )
     if not 0 < total["held_out"] < total["kept"]:
-        raise UserError(
-            f"{total['held_out']} of {total['kept']:,} documents are held out; add text or change held_out."
-        )
+        cure = "add text or change held_out"
+        raise UserError(f"{total['held_out']} of {total['kept']:,} documents are held out; {cure}.")
 
 
 def build(run: Run) -> dict[str, Any]:

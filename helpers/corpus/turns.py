@@ -18,9 +18,8 @@ _ADDRESS = re.compile(r"@?([^\s:,]{2,40})[:,] +(?=\S)")
 
 def wanted_turns(conversations: Sequence[Conversation], settings: Settings, tally: Counter[str]) -> list[Conversation]:
     """Without system prompts, bots, and turns that are too long or unsafe; and without the speakers' names."""
-    texts = [
-        turn.text[: settings.max_chars].encode(errors="replace").decode() for turns in conversations for turn in turns
-    ]
+    said = (turn.text[: settings.max_chars] for turns in conversations for turn in turns)
+    texts = [text.encode(errors="replace").decode() for text in said]
     checked = settings.safety and texts
     unsafe = iter(unsafe_rows(pl.Series(texts), settings.profanity) if checked else [False] * len(texts))
     kept: list[Conversation] = []

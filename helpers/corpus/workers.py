@@ -69,9 +69,8 @@ def workforce(workers: int, dask: str = "") -> Iterator[tuple[Spread, int]]:
             yield pool.map, workers
             pool.shutdown()
         except BrokenProcessPool:
-            raise UserError(
-                "a worker died, perhaps out of memory; lower the workers setting, and the job resumes."
-            ) from None
+            cure = "lower the workers setting, and the job resumes"
+            raise UserError(f"a worker died, perhaps out of memory; {cure}.") from None
         finally:
             held.close()
             pool.shutdown(cancel_futures=True)

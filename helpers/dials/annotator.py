@@ -81,9 +81,8 @@ class Annotator:
         path = Path(folder, "annotator.json")
         stored = read_json(path)
         if stored.get("version") != _VERSION:
-            raise UserError(
-                f"{path} follows other rules than this release (version {_VERSION}); run notebook 03 again."
-            )
+            cure = "run notebook 03 again"
+            raise UserError(f"{path} follows other rules than this release (version {_VERSION}); {cure}.")
         try:
             weights = formality.Weights(stored["signals"], stored["words"], tuple(stored["edges"]))
             dials = map(Dial.from_stored, stored["dials"]) if "dials" in stored else SHIPPED_DIALS
@@ -92,9 +91,8 @@ class Annotator:
                 return annotator
         except (KeyError, TypeError):
             pass
-        raise UserError(
-            f"{path.parent} is damaged or was edited; run notebook 03 again, and change terms with --terms."
-        )
+        cure = "run notebook 03 again, and change terms with --terms"
+        raise UserError(f"{path.parent} is damaged or was edited; {cure}.")
 
     def save(self, folder: str | Path) -> None:
         """Store the lexicon, weights and dials, in place of any annotator that is there."""

@@ -68,9 +68,8 @@ class Setting:
         """The error, the draft's gap on each dial to the nearest texts, and its stale terms."""
         gaps = self._position(measured) - self._positions
         nearest = gaps[np.abs(gaps).sum(1).argsort(kind="stable")[: max(3, int(_NEAREST * len(gaps)))]]
-        stale = {
-            at: term.status for at, term in measured.terms.items() if term.status in _STALE and term not in self._own
-        }
+        foreign = {at: term for at, term in measured.terms.items() if term not in self._own}
+        stale = {at: term.status for at, term in foreign.items() if term.status in _STALE}
         levels = np.abs(nearest).sum(1).mean() + sum(_STALE[status] for status in stale.values())
         return round(float(levels) / len(self._annotator.dials), 4), nearest.mean(0), stale
 

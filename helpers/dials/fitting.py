@@ -115,7 +115,5 @@ def agreement(annotator: Annotator, rated: pl.DataFrame) -> dict[str, Any]:
         by_draw = resampled.group_by("draw").agg(pl.corr("score", "rating", method="spearman")).sort("draw")
         draws[genre] = by_draw["score"].to_numpy()
     draws["mean"] = np.mean(list(draws.values()), axis=0)
-    return {
-        genre: np.r_[values[0], np.quantile(values[1:], (0.025, 0.975))].round(3).tolist()
-        for genre, values in draws.items()
-    }
+    figures = {genre: np.r_[values[0], np.quantile(values[1:], (0.025, 0.975))] for genre, values in draws.items()}
+    return {genre: three.round(3).tolist() for genre, three in figures.items()}

@@ -29,11 +29,8 @@ class Weights(NamedTuple):
         return not self.words
 
 
-CLASSIC = Weights(
-    dict.fromkeys(("punctuation", "capitals", "word length", "connectives", "no abbreviations"), 0.2),
-    {},
-    (0.30, 0.55, 0.78),
-)
+_CLASSIC_SIGNALS = ("punctuation", "capitals", "word length", "connectives", "no abbreviations")
+CLASSIC = Weights(dict.fromkeys(_CLASSIC_SIGNALS, 0.2), {}, (0.30, 0.55, 0.78))
 
 
 def classic_signals(counts: Counts, abbreviations: np.ndarray) -> dict[str, np.ndarray]:

@@ -15,21 +15,12 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from ..corpus.markers import word_lists
 from .lexicon import KINDS, Term
 from .words import SHAPES, WORD_SHAPES, look, token_pattern, unstretched
 
-_ROLE_WORDS = {
-    "connective": "however therefore moreover furthermore consequently nevertheless nonetheless thus hence accordingly "
-    "whereas whereby thereby therein herein hereby notwithstanding additionally subsequently regarding pursuant",
-    "article or preposition": "the an a of in by for with from to on at as which between among within upon during",
-    "contraction": "im ive dont cant didnt doesnt isnt wont wasnt thats youre theyre whats couldnt wouldnt havent",
-    "spoken word": "gonna wanna gotta kinda sorta dunno lemme gimme outta ain't aint y'all yall ya yeah yea yep yup "
-    "nah nope ok okay oh ooh ah aw aww ugh um uh hmm huh wow whoa yay oops hey hi yo haha hahaha hahah hehe xd "
-    "really just so stuff pretty maybe guess lot guy guys anyway totally",
-    "swearing": "fuck fucking fucked fuckin fucker shit shitty bullshit damn dammit goddamn hell ass asshole bitch "
-    "bastard crap crappy piss pissed",
-}
-_ROLE_OF = {word: role for role, words in _ROLE_WORDS.items() for word in words.split()}
+_ROLE_WORDS = word_lists("roles")
+_ROLE_OF = {word: role for role, words in _ROLE_WORDS.items() for word in words}
 _ROLES = ("other word", *_ROLE_WORDS, "learned ending", "long word")
 _CLITIC = re.compile(r"n't$|'(?:m|re|ve|ll|d)$|^(?:it|he|she|that|there|what|let|who|here)'s$")
 _LEARNED = ("tion", "tions", "sion", "ment", "ments", "ity", "ities", "ance", "ence", "ive", "ical", "ial", "ated")
@@ -107,19 +98,16 @@ class Tallier:
         """`_describe` for each token. Most new ones are addresses or unlisted ASCII words, which Polars can handle."""
         token, key = pl.col("token"), pl.col("key")
         frame = pl.DataFrame({"token": tokens, "key": tokens.str.to_lowercase()})
-        address, plain, number, capital, shouted, learned, letters = (
-            frame.select(
-                address=token.str.contains("^(?:@|https?://)."),
-                plain=token.str.contains("^[A-Za-z0-9]+$") & ~key.str.contains(_TRIPLE),
-                number=token < "A",
-                capital=token < "a",
-                shouted=token.str.contains("^[A-Z][A-Z0-9]+$"),
-                learned=key.str.contains(f"(?:{'|'.join(_LEARNED)})$"),
-                letters=token.str.len_bytes(),
-            )
-            .to_numpy()
-            .T.astype(np.int32)
+        facts = frame.select(
+            address=token.str.contains("^(?:@|https?://)."),
+            plain=token.str.contains("^[A-Za-z0-9]+$") & ~key.str.contains(_TRIPLE),
+            number=token < "A",
+            capital=token < "a",
+            shouted=token.str.contains("^[A-Z][A-Z0-9]+$"),
+            learned=key.str.contains(f"(?:{'|'.join(_LEARNED)})$"),
+            letters=token.str.len_bytes(),
         )
+        address, plain, number, capital, shouted, learned, letters = facts.to_numpy().T.astype(np.int32)
         rows = np.zeros((len(tokens), len(_FIELDS)), np.int32)
         rows[:, 1] = np.select([address > 0, number > 0], [_CODE["placeholder"], _CODE["number"]], capital + shouted)
         rows[:, 2] = plain * (letters > 6) * np.where(learned, _CODE["learned ending"], _CODE["long word"])

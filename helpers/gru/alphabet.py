@@ -57,9 +57,8 @@ def ids_of(text: str) -> list[int]:
 def encode(turns: Iterable[Turn]) -> np.ndarray:
     """A whole conversation, from BOS to EOS. Names go no further than this."""
     slots = Slots()
-    return np.array(
-        [id_ for turn in turns for id_ in slots.open_turn(turn.speaker) + ids_of(turn.text)] + [EOS], np.uint8
-    )
+    ids = [id_ for turn in turns for id_ in slots.open_turn(turn.speaker) + ids_of(turn.text)]
+    return np.array([*ids, EOS], np.uint8)
 
 
 def spell(ids: Iterable[int]) -> str:

@@ -105,10 +105,8 @@ def prepare(read: Mapping[str, Sequence[Conversation]], settings: Settings, tall
     everything = [turn for found in clean.values() for turns in found for turn in turns]
     chars, lost = _size(everything), sum(turn.text.count(LOST) for turn in everything)
     if lost > chars / 2:
-        raise UserError(
-            f"{lost / chars:.0%} of the characters are outside the GRU's alphabet, which is ASCII; "
-            "give conversations in a Latin script, or transliterate them first."
-        )
+        cure = "give conversations in a Latin script, or transliterate them first"
+        raise UserError(f"{lost / chars:.0%} of the characters are outside the GRU's alphabet, which is ASCII; {cure}.")
     longest, seen = min(settings.max_chars, max(chars // _LEAST_PIECES, 400)), set[int]()
     random, kept = np.random.RandomState(settings.seed), list[tuple[str, str, Conversation]]()
     for name, found in clean.items():

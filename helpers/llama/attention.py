@@ -43,12 +43,15 @@ def _attend_written_out(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = N
     return attended.view(windows, heads, time, head_dim).transpose(1, 2).flatten(2)
 
 
+def _attend_quickest(qkv: Tensor, heads: int, mask: Tensor | None) -> Tensor:
+    short = qkv.is_cpu and qkv.dtype == torch.bfloat16 and qkv.shape[1] <= 256
+    q, k, v = _split(qkv, heads)
+    return _attend_written_out(q, k, v, mask) if short else _attend(q, k, v, mask)
+
+
 def causal(qkv: Tensor, heads: int) -> Tensor:
     """Each window is one document."""
-    q, k, v = _split(qkv, heads)
-    if qkv.is_cpu and qkv.dtype == torch.bfloat16 and qkv.shape[1] <= 256:
-        return _attend_written_out(q, k, v)
-    return _attend(q, k, v, None)
+    return _attend_quickest(qkv, heads, None)
 
 
 def document_mask(starts: Tensor) -> Tensor:
@@ -63,14 +66,7 @@ def masked(starts: Tensor, allowed: Tensor | None = None) -> Attend:
     `allowed` (windows, time, time) narrows what a position may look at still further.
     """
     mask = document_mask(starts) if allowed is None else document_mask(starts) & allowed[:, None]
-
-    def attend(qkv: Tensor, heads: int) -> Tensor:
-        q, k, v = _split(qkv, heads)
-        if qkv.is_cpu and qkv.dtype == torch.bfloat16 and qkv.shape[1] <= 256:
-            return _attend_written_out(q, k, v, mask)
-        return _attend(q, k, v, mask)
-
-    return attend
+    return lambda qkv, heads: _attend_quickest(qkv, heads, mask)
 
 
 class _Rearrange(torch.autograd.Function):

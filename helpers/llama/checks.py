@@ -45,9 +45,8 @@ def rope_gap(shape: Shape) -> float:
     """The largest difference from RoPE done another way: as complex numbers, in double precision."""
     x = _normal(shape.context, 1, shape.head_dim)
     half = shape.head_dim // 2
-    angles = (
-        np.arange(shape.context)[:, None, None] * shape.rope_theta ** (-np.arange(half) / half) / shape.rope_slowing
-    )
+    rates = shape.rope_theta ** (-np.arange(half) / half)
+    angles = np.arange(shape.context)[:, None, None] * rates / shape.rope_slowing
     turned = (x[..., :half].numpy() + 1j * x[..., half:].numpy()) * np.exp(1j * angles)
     return float(np.abs(rotate(x, rope_table(shape)).numpy() - np.concatenate([turned.real, turned.imag], -1)).max())
 

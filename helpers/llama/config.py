@@ -170,7 +170,10 @@ def read_shape(folder: Path) -> Shape:
         del implemented["rope_scaling"]
     if family != "llama" and not config.get("use_sliding_window"):  # Qwen states a window that it does not use
         del implemented["sliding_window"]
-    _refuse_others(implemented | {"use_sliding_window": False}, stated)
+    for key, ours in (implemented | {"use_sliding_window": False}).items():
+        if stated.get(key) not in (None, ours):
+            cure = "choose a plain Llama or Qwen, such as HuggingFaceTB/SmolLM2-135M"
+            raise UserError(f"this model has {key}={stated[key]}, which regdial does not implement; {cure}.")
     try:
         defaults = {"num_key_value_heads": config["num_attention_heads"], "rope_theta": 10_000.0, "rms_norm_eps": 1e-6}
         defaults |= {"tie_word_embeddings": False, "max_position_embeddings": 2048}
@@ -185,12 +188,3 @@ def read_shape(folder: Path) -> Shape:
         )
     except KeyError as error:
         raise UserError(f"{folder} is not a whole Llama: its config.json has no {error}.") from None
-
-
-def _refuse_others(implemented: dict[str, Any], config: dict[str, Any]) -> None:
-    for key, ours in implemented.items():
-        if config.get(key) not in (None, ours):
-            raise UserError(
-                f"this model has {key}={config[key]}, which regdial does not implement; "
-                "choose a plain Llama or Qwen, such as HuggingFaceTB/SmolLM2-135M."
-            )

@@ -19,9 +19,8 @@ def find_model(name: str | Path | None = None, revision: str | None = None, weig
     if folder := local_model(name or "reference"):
         return folder
     if not (name and is_hub_name(name)):
-        raise UserError(
-            f"{name} holds no model; give the folder of a finished run or an export, or OWNER/NAME on the Hub."
-        )
+        cure = "give the folder of a finished run or an export, or OWNER/NAME on the Hub"
+        raise UserError(f"{name} holds no model; {cure}.")
     from huggingface_hub import snapshot_download, try_to_load_from_cache
     from huggingface_hub.utils import disable_progress_bars
 
@@ -32,10 +31,8 @@ def find_model(name: str | Path | None = None, revision: str | None = None, weig
     try:
         folder = Path(snapshot_download(str(name), revision=revision, allow_patterns=_CONFIGS + _WEIGHTS * weights))
     except Exception as error:  # the client's errors share no base class across its versions
-        raise UserError(
-            f"{name} holds no model here, and the Hub did not give one ({type(error).__name__}); "
-            "check the name, the connection and HF_TOKEN."
-        ) from None
+        cause, cure = type(error).__name__, "check the name, the connection and HF_TOKEN"
+        raise UserError(f"{name} holds no model here, and the Hub did not give one ({cause}); {cure}.") from None
     if not (folder / "config.json").exists():
         raise UserError(f"{name} on the Hub has no config.json; choose a repo that transformers can load.")
     return folder
@@ -48,9 +45,8 @@ def is_gru(folder: Path) -> bool:
 def find_llama(name: str | Path | None = None, revision: str | None = None) -> Path:
     """An architecture that we do not implement is refused before its weights are downloaded."""
     if is_gru(folder := find_model(name, revision, weights=False)):
-        raise UserError(
-            f"{name} is the dialogue GRU, which has no dials; use `regdial chat`, `score` or `load_dialogue`."
-        )
+        cure = "use `regdial chat`, `score` or `load_dialogue`"
+        raise UserError(f"{name} is the dialogue GRU, which has no dials; {cure}.")
     read_shape(folder)
     if not any((folder := find_model(name, revision)).glob("*.safetensors")):
         raise UserError(f"{name} has no safetensors weights; save them with transformers, as pickles are not read.")

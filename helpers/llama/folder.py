@@ -97,9 +97,8 @@ def load_model(folder: Path) -> Llama:
         weights = {name: torch.cat([stored.pop(part) for part in parts]).float() for name, parts in layout.items()}
         model.load_state_dict(weights, assign=True)
     except (OSError, KeyError, RuntimeError, SafetensorError) as error:
-        raise UserError(
-            f"{folder} is not a whole model ({error}); fetch it, or let `regdial run` write it, again."
-        ) from None
+        cure = "fetch it, or let `regdial run` write it, again"
+        raise UserError(f"{folder} is not a whole model ({error}); {cure}.") from None
     if extra := [name for name in stored if name != "lm_head.weight" and not name.endswith("inv_freq")]:
         raise UserError(f"this model has a weight {extra[0]}, which regdial does not implement; choose a plain Llama.")
     model.rope = rope_table(shape)

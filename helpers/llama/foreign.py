@@ -58,12 +58,10 @@ class ForeignTokenizer(Tokenizer):
         for text, register in messages:
             for token in self.ids:
                 text = text.replace(token, f"{token[0]} {token[1:]}")
-            turns.append(
-                {"role": "user" if register is None else "assistant", "content": text.encode(errors="replace").decode()}
-            )
-        whole = self._theirs.apply_chat_template(
-            turns, add_generation_prompt=True, tokenize=False, enable_thinking=False
-        )
+            role = "user" if register is None else "assistant"
+            turns.append({"role": role, "content": text.encode(errors="replace").decode()})
+        options = {"add_generation_prompt": True, "tokenize": False, "enable_thinking": False}
+        whole = self._theirs.apply_chat_template(turns, **options)
         return self._theirs(whole, add_special_tokens=False)["input_ids"]
 
     def readable(self, ids: Sequence[int]) -> str:

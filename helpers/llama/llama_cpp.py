@@ -22,9 +22,8 @@ _PRE_TOKENIZERS = {  # how words are split, and its name
     (_WORDS % r"\p{N}{1,3}", "ByteLevel"): "llama-bpe",
 }
 # How our files begin: a name, then the file type that goes with it. A copy that the user quantised has another type.
-_OPENING = (
-    rb"(?s)GGUF.{,120}general\.name.{12}regdial(.{8}general\.file_type.{4}\x00|-q8_0.{8}general\.file_type.{4}\x07)"
-)
+_NAME_AND_TYPE = rb"regdial(.{8}general\.file_type.{4}\x00|-q8_0.{8}general\.file_type.{4}\x07)"
+_OPENING = rb"(?s)GGUF.{,120}general\.name.{12}" + _NAME_AND_TYPE
 
 
 def write_with_modelfile(folder: Path, target: Path, preset: str, quantise: bool = False) -> Path:
@@ -56,9 +55,8 @@ def write_gguf(folder: Path, target: Path, quantise: bool = False) -> None:
     shape, spec = model.shape, read_config(folder, "tokenizer.json")
     bpe, added = spec["model"], {token["content"]: token["id"] for token in spec["added_tokens"]}
     splitting = spec["pre_tokenizer"] or {}
-    steps = tuple(
-        step.get("pattern", {}).get("Regex", step.get("type")) for step in splitting.get("pretokenizers", [splitting])
-    )
+    splitters = splitting.get("pretokenizers", [splitting])
+    steps = tuple(step.get("pattern", {}).get("Regex", step.get("type")) for step in splitters)
     if steps not in _PRE_TOKENIZERS:
         raise UserError("this base's tokenizer is not one that regdial can name in GGUF; use llama.cpp's converter.")
     vocabulary, kinds = bpe["vocab"] | added, gguf.TokenType

@@ -9,10 +9,8 @@ from ..errors import UserError, notice
 from ..files import read_json
 
 # By name, so that nothing else which lies in the folder is ever published.
-_FILES = (
-    *("config.json", "generation_config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"),
-    *("annotator/annotator.json", "annotator/lexicon.tsv"),
-)
+_MODEL_FILES = ("config.json", "generation_config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json")
+_FILES = (*_MODEL_FILES, "annotator/annotator.json", "annotator/lexicon.tsv")
 
 
 def card_at(card: str, place: str) -> str:

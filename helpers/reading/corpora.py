@@ -39,11 +39,8 @@ def chat_posts(text: IO[str]) -> Iterator[tuple[str, str]]:
     """Who said what in a room of the NPS Chat Corpus, less system lines, bot commands and personal ads."""
     for post in ElementTree.parse(text).iter("Post"):
         said = re.sub(r"\d\d-\d\d-\w+?User\d+", "@user", post.text or "")
-        if (
-            post.get("class") != "System"
-            and not re.match(r"JOIN$|PART$|[.!]\w", said)
-            and not _PERSONAL_AD.search(said)
-        ):
+        spoken = post.get("class") != "System" and not re.match(r"JOIN$|PART$|[.!]\w", said)
+        if spoken and not _PERSONAL_AD.search(said):
             yield post.get("user", ""), said
 
 
@@ -102,13 +99,9 @@ def _conversations(text: IO[str], name: str) -> _Documents:
         yield from ((turn["message"], None) for turn in conversation["content"])
 
 
-PARSERS: dict[str, Callable[[IO[str], str], _Documents]] = {
-    parser.__name__[1:]: parser
-    for parser in (
-        *(_tweets, _chat, _web, _news, _speeches),
-        *(_reddit, _escaped_lines, _tweet_pairs, _abstracts, _treebank, _conversations),
-    )
-}
+_OF_NLTK = (_tweets, _chat, _web, _news, _speeches)
+_OF_PINNED = (_reddit, _escaped_lines, _tweet_pairs, _abstracts, _treebank, _conversations)
+PARSERS: dict[str, Callable[[IO[str], str], _Documents]] = {one.__name__[1:]: one for one in (*_OF_NLTK, *_OF_PINNED)}
 
 
 def unmarked(text: str) -> list[str]:

@@ -47,9 +47,8 @@ def _explained(repo: str) -> Iterator[None]:
         raise
     except Exception as error:
         cause = f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
-        raise UserError(
-            f"hf:{repo} cannot be read ({cause}); check the name, the connection and HF_TOKEN, then run again."
-        ) from None
+        cure = "check the name, the connection and HF_TOKEN, then run again"
+        raise UserError(f"hf:{repo} cannot be read ({cause}); {cure}.") from None
 
 
 def pin(dataset: Dataset, record: Path) -> Dataset:

@@ -70,9 +70,8 @@ def _document(text: IO[str], name: str) -> list[Any]:
 
 def _turn(record: dict, column: str) -> Turn | None:
     """A name is preferred to an id. A blank cell, as for the owner of a phone, is a speaker too."""
-    keys = sorted(
-        (key for key in record if _SPEAKER.fullmatch(plain_name(key))), key=lambda key: key.lower().endswith("id")
-    )
+    keys = [key for key in record if _SPEAKER.fullmatch(plain_name(key))]
+    keys.sort(key=lambda key: key.lower().endswith("id"))
     texts = [value for key, value in record.items() if names_text(key, column) or key in ("value", "line")]
     if not (keys and texts) or _NOTICE.search(f"{record.get('subtype')} {record.get('type')}"):
         return None

@@ -20,15 +20,11 @@ _TIMEOUT_SECONDS = 120.0
 def hub_failure(repo: str, status: int | None, text: str, rate_limit: str = "") -> UserError:
     """What an HTTP status means for the relay; `None` stands for no reply at all."""
     if "storage limit" in text.lower():  # the Hub gives this no status or code of its own
-        return StoreFull(
-            f"the Hub's private storage is full; nothing published is lost. Free some at "
-            f"huggingface.co/settings/storage, then run `regdial relay start --store {repo}`."
-        )
+        cure = f"Free some at huggingface.co/settings/storage, then run `regdial relay start --store {repo}`"
+        return StoreFull(f"the Hub's private storage is full; nothing published is lost. {cure}.")
     if status in (401, 403, 404):
-        return (NoStore if status == 404 else UserError)(
-            f"the Hub denies {repo} ({status}): check the name, and that HF_TOKEN holds a token that may write to it. "
-            f"For a folder, write ./{repo}."
-        )
+        cure = f"check the name, and that HF_TOKEN holds a token that may write to it. For a folder, write ./{repo}"
+        return (NoStore if status == 404 else UserError)(f"the Hub denies {repo} ({status}): {cure}.")
     if status is None or status in (408, 409, 412, 429) or status >= 500:  # 409 and 412 are lost races
         wait = re.search(r"t=(\d+)", rate_limit) if status == 429 else None
         message = f"the Hub is not answering for {repo} ({status or text}); nothing published is lost. Try again later."

@@ -110,9 +110,8 @@ def stages(result: dict[str, Any]) -> Figure:
 def coverage(result: dict[str, Any]) -> Figure:
     real, both = result["filled"].values()
     settings = math.prod(map(len, result["support"].values()))
-    figure, axes = panels(
-        f"Real text fills {len(real)} of the {settings} settings; with copies, {len(both)}", 1, (8, 2.8)
-    )
+    title = f"Real text fills {len(real)} of the {settings} settings; with copies, {len(both)}"
+    figure, axes = panels(title, 1, (8, 2.8))
     for (label, counts), colour in zip(result["filled"].items(), (BASELINE, RESULT), strict=True):
         axes.plot(np.arange(len(counts)) + 1, counts, color=colour, label=label)
     axes.set(yscale="log", xlim=(0, settings), xlabel="settings, fullest first", ylabel="documents")

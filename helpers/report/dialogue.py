@@ -42,10 +42,8 @@ def xz_bits(training: Sequence[np.ndarray], tests: dict[str, list[np.ndarray]]) 
         return len(lzma.compress(text, lzma.FORMAT_RAW, filters=filters))
 
     alone = size(known)
-    return {
-        name: 8 * (size(known + np.concatenate(test).tobytes()) - alone) / sum(len(ids) - 1 for ids in test)
-        for name, test in tests.items()
-    }
+    growth = {name: size(known + np.concatenate(test).tobytes()) - alone for name, test in tests.items()}
+    return {name: 8 * growth[name] / sum(len(ids) - 1 for ids in test) for name, test in tests.items()}
 
 
 def _grams(ids: np.ndarray, order: int) -> np.ndarray:

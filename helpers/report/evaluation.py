@@ -154,10 +154,8 @@ def in_words(message: str, register: Register, examples: pl.DataFrame) -> list[M
     levels = dict(register.items())
     said = {dial: phrases.get((dial, level), f"{dial} at level {level}") for dial, level in levels.items()}
     style = f"Reply briefly in a {said.pop('formal', 'natural')} tone, with {', '.join(said.values()) or 'any words'}."
-    nearest = (
-        np.abs(examples.select(list(levels)).to_numpy() - list(levels.values())).sum(axis=1).argsort(kind="stable")
-    )
-    shown = examples[nearest[:_EXAMPLES]].select("asked", "text").rows()
+    distances = np.abs(examples.select(list(levels)).to_numpy() - list(levels.values())).sum(axis=1)
+    shown = examples[distances.argsort(kind="stable")[:_EXAMPLES]].select("asked", "text").rows()
     turns = [turn for asked, text in shown for turn in (Message(f"{style}\n\n{asked}"), Message(text, register))]
     return [*turns, Message(f"{style}\n\n{message}")]
 

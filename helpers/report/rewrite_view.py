@@ -3,14 +3,12 @@
 import re
 from difflib import SequenceMatcher
 from html import escape
-from typing import Any
 
 import ipywidgets as widgets
 
 from ..dials.register import PRESETS
 from ..rewriting.rewriter import Rewrite, Rewriter
-from .controls import DialSliders, errors_shown
-from .evidence import evidence_html
+from .controls import LITERAL, DialSliders, button, errors_shown, evidence_html
 
 
 def changes_html(source: str, text: str) -> str:
@@ -36,15 +34,14 @@ def rewrite_html(rewriter: Rewriter, result: Rewrite) -> str:
     shown = evidence_html(result, rewriter.annotator.measure(result), result.request)
     return (
         f'<div class="rewritten" style="font-size:1.15em">{shown}</div>'
-        f'<div class="tex2jax_ignore mathjax_ignore" style="white-space:pre-wrap;line-height:1.5">{checked}</div>'
+        f'<div {LITERAL} style="white-space:pre-wrap;line-height:1.5">{checked}</div>'
     )
 
 
 def rewriting(rewriter: Rewriter, message: str = "", preset: str = "casual") -> widgets.VBox:
     """A message, the dials, and its rewrite, made anew whenever either changes."""
-    box = widgets.Textarea(
-        message, placeholder="Paste a message", rows=3, continuous_update=False, layout={"width": "98%"}
-    )
+    wide = {"width": "98%"}
+    box = widgets.Textarea(message, placeholder="Paste a message", rows=3, continuous_update=False, layout=wide)
     result, given = widgets.HTML(layout={"min_height": "10em"}), list[str]()
 
     def write(another: bool = False) -> None:
@@ -55,13 +52,9 @@ def rewriting(rewriter: Rewriter, message: str = "", preset: str = "casual") -> 
             given.append(rewrite := rewriter.rewrite(box.value, sliders.register, len(given), given))
             result.value = rewrite_html(rewriter, rewrite)
 
-    def pressed(button: Any) -> None:
-        sliders.set(PRESETS[button.description]) if button.description in PRESETS else write(another=True)
-
     sliders = DialSliders(PRESETS[preset], write, "as is")
-    buttons = [widgets.Button(description=name, layout={"width": "auto"}) for name in (*PRESETS, "Another")]
-    for button in buttons:
-        button.on_click(pressed)
+    buttons = [button(name, lambda pressed: sliders.set(PRESETS[pressed.description])) for name in PRESETS]
+    buttons.append(button("Another", lambda _: write(another=True)))
     box.observe(lambda _: write(), "value")
     write()
     row = widgets.HBox(buttons, layout={"flex_flow": "row wrap"})

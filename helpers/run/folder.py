@@ -205,10 +205,8 @@ class Run:
     def begin(self, stage: str) -> None:
         """Check that the inputs of `stage` are there and current. It counts as not done until `finish`."""
         if stage not in self.stages:
-            own = self.stages[min(self.stages)].notebook
-            raise UserError(
-                f"notebook {stage} has no part in a {self.track.profile} run; use {own}, or another profile."
-            )
+            cure = f"use {self.stages[min(self.stages)].notebook}, or another profile"
+            raise UserError(f"notebook {stage} has no part in a {self.track.profile} run; {cure}.")
         for path in self.stages[stage].reads:
             if first := self.lacks(path):
                 state = "is out of date" if (self / path).exists() else "is missing"

@@ -100,9 +100,8 @@ def write_shards(
             dealt = mixture.deal_stages(documents, random)
             for number, stage in enumerate(DATA_STAGES):
                 chosen = documents[random.permutation(np.flatnonzero(dealt == number))]
-                windows = _windows(
-                    chosen, dials, mixture.shown_dials(len(chosen), random, len(dials)), tokenizer, context
-                )
+                shown = mixture.shown_dials(len(chosen), random, len(dials))
+                windows = _windows(chosen, dials, shown, tokenizer, context)
                 # Every file gets windows from every part, so shuffling within a file mixes all the sources.
                 files = random.randint(files_per_stage, size=len(windows))
                 for file in np.unique(files):

@@ -165,9 +165,8 @@ def launch(count: int, command: Sequence[str]) -> None:
     defaults = {"NCCL_P2P_DISABLE": "1", "OMP_NUM_THREADS": str(max(1, (os.cpu_count() or 1) // count))}
     env = defaults | dict(os.environ) | {"PYTHONPATH": path, "PYTHONSAFEPATH": "1", _LAUNCHER: str(os.getpid())}
     cause = ""  # once a rank has named one, torchrun's report of the failure adds nothing
-    with subprocess.Popen(
-        [*torchrun, "-m", "regdial", *command], env=env, stderr=subprocess.PIPE, encoding="utf-8", errors="replace"
-    ) as process:
+    whole = [*torchrun, "-m", "regdial", *command]
+    with subprocess.Popen(whole, env=env, stderr=subprocess.PIPE, encoding="utf-8", errors="replace") as process:
         assert process.stderr is not None
         try:
             for line in process.stderr:

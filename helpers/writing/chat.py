@@ -18,10 +18,8 @@ _FREE = Register()
 class Chat:
     def __init__(self, writer: Writer, seed: int | None = None) -> None:
         if not writer.chats:
-            raise UserError(
-                "this model has not learned to reply; use --model dialogue, or tune it with "
-                "`regdial run --base MODEL --set chats=reference --out DIR`."
-            )
+            tuning = "`regdial run --base MODEL --set chats=reference --out DIR`"
+            raise UserError(f"this model has not learned to reply; use --model dialogue, or tune it with {tuning}.")
         self.writer, self._seed, self.messages = writer, seed, list[Message]()
 
     def matching(self, text: str, register: Register = _FREE) -> Register:

@@ -92,9 +92,8 @@ def _outlook(measured: pl.DataFrame, aim: Register, length: int, annotator: Anno
 
 def _padding(text: str) -> float:
     """Repeats, rows of symbols and hashtags: they are likely, and they lengthen a text while saying nothing."""
-    return (
-        repeated_pairs(text) + sum(len(row) - 3 for row in _SYMBOLS.findall(text.replace(" ", ""))) + text.count("#")
-    ) / 2
+    symbols = sum(len(row) - 3 for row in _SYMBOLS.findall(text.replace(" ", "")))
+    return (repeated_pairs(text) + symbols + text.count("#")) / 2
 
 
 def _guided(chances: np.ndarray, steering: Steering) -> np.ndarray:
@@ -155,9 +154,8 @@ def steer(
         chances = log_softmax(rows.logits())
         end = np.logaddexp.reduce(chances[:count, tokenizer.ends], axis=1)
         if step > least:
-            ended += [
-                (written[i], (nats[i] + end[i]) / step) for i in np.flatnonzero(np.exp(end) >= steering.end_chance)
-            ]
+            may_end = np.flatnonzero(np.exp(end) >= steering.end_chance)
+            ended += [(written[i], (nats[i] + end[i]) / step) for i in may_end]
         scores = _guided(chances, steering) + bonus
         if step == 1 and begun[-1:].isalnum():  # the prompt's last word is whole
             scores[:, tokenizer.word_tails] = -math.inf

@@ -22,6 +22,7 @@ from .steering import Steering, plan, steer
 
 _BATCH, _SCORED_TOKENS = 64, 2000  # texts written at once, and tokens scored at once
 _FREE, _SAMPLING, _STEERING = Register(), Sampling(), Steering()
+_Request = tuple[Prompt, Register]
 
 
 def whole_seed(seed: int | None) -> int:
@@ -96,7 +97,7 @@ class Writer(Parts):
 
     def write_all(
         self,
-        requests: Sequence[tuple[Prompt, Register]],
+        requests: Sequence[_Request],
         sampling: Sampling = _SAMPLING,
         seed: int | None = None,
         steering: Steering | None = _STEERING,
@@ -105,11 +106,7 @@ class Writer(Parts):
         return list(self.write_each(requests, sampling, seed, steering))
 
     def write_each(
-        self,
-        requests: Sequence[tuple[Prompt, Register]],
-        sampling: Sampling,
-        seed: int | None,
-        steering: Steering | None,
+        self, requests: Sequence[_Request], sampling: Sampling, seed: int | None, steering: Steering | None
     ) -> Iterator[str]:
         """`write_all`, handing over each text as soon as it is done. Plain ones are written in batches."""
         draws, parts = self._draws(seed), (self.decoder, self.tokenizer, self.annotator)
@@ -134,9 +131,7 @@ class Writer(Parts):
             return steer(self.decoder, self.tokenizer, self.annotator, prompt, register, sampling, steering, draws)
         return (self.tokenizer.readable(ids) for (ids,) in self._grow([(prompt, register)], sampling, draws))
 
-    def _grow(
-        self, requests: Sequence[tuple[Prompt, Register]], sampling: Sampling, draws: Draws
-    ) -> Iterator[list[list[int]]]:
+    def _grow(self, requests: Sequence[_Request], sampling: Sampling, draws: Draws) -> Iterator[list[list[int]]]:
         tokenizer = self.tokenizer
         prompts = [tokenizer.opening(prompt, self.annotator.check(register)) for prompt, register in requests]
         written: list[list[int]] = [[] for _ in requests]

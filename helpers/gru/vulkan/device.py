@@ -52,10 +52,9 @@ def _adapter() -> Any:
     wanted = os.environ.get("REGDIAL_ADAPTER", "").lower()
     found = [one for one in wgpu.gpu.enumerate_adapters_sync() if one.info["backend_type"] == "Vulkan"]
     if not found:
-        raise UserError(
-            "no Vulkan adapter was found; install your GPU's driver, or for a software one run "
-            "`apt-get install mesa-vulkan-drivers libvulkan1`, or use the torch back end."
-        )
+        software = "for a software one run `apt-get install mesa-vulkan-drivers libvulkan1`"
+        cure = f"install your GPU's driver, or {software}, or use the torch back end"
+        raise UserError(f"no Vulkan adapter was found; {cure}.")
     if not (named := [one for one in found if wanted in one.info["device"].lower()]):
         raise UserError(f"REGDIAL_ADAPTER={wanted} matches none of {', '.join(one.info['device'] for one in found)}.")
     return min(named, key=lambda one: (*_KINDS, one.info["adapter_type"]).index(one.info["adapter_type"]))
@@ -85,10 +84,8 @@ class Gpu:
     def zeros(self, count: int, half: bool = False) -> Buffer:
         size = 4 * (-(-count // 2) if half else count)
         if size > self.most_bytes:
-            raise UserError(
-                f"a buffer of {size / 2**20:,.0f} MiB is needed, and {self.name} allows "
-                f"{self.most_bytes / 2**20:,.0f}; {_SHRINK}."
-            )
+            needed, most = size / 2**20, self.most_bytes / 2**20
+            raise UserError(f"a buffer of {needed:,.0f} MiB is needed, and {self.name} allows {most:,.0f}; {_SHRINK}.")
         with self._explained():
             return self._gpu.create_buffer(size=size, usage="STORAGE|COPY_SRC|COPY_DST")
 

@@ -117,10 +117,8 @@ class Window:
                 if time:  # no gradient crosses the window's edge
                     by_gates = self._from_state.part(time * lanes, lanes)
                     yield product(device, by_gates, net.matrix(f"{cell}weight_hh_l0"), by_state.buffer, add=True)
-            sides = {
-                "ih": (self._from_input, self._inputs[layer]),
-                "hh": (self._from_state, states.part(0, self._rows)),
-            }
+            before = states.part(0, self._rows)
+            sides = {"ih": (self._from_input, self._inputs[layer]), "hh": (self._from_state, before)}
             for side, (by_gates, x) in sides.items():
                 yield product(device, by_gates.T, x, gradients[f"{cell}weight_{side}_l0"], add=True)
                 yield self._sums(by_gates, gradients[f"{cell}bias_{side}_l0"])
