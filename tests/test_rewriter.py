@@ -55,6 +55,13 @@ def lines(capsys, *args):
         "/verify",
         "max_tokens",
         "notes.txt",
+        "youtu.be/a?u",
+        "example.org:8080/a?ppl",
+        "HTTPS://EXAMPLE.ORG/ur",
+        r"C:\Users\you",
+        "~/ur/run.sh",
+        "$name",
+        "❌",
     ],
 )
 def test_an_opaque_span_is_hidden_whole_and_comes_back(span):
@@ -85,6 +92,12 @@ def test_a_long_line_is_cut_between_sentences_only():
         (NOTICE, "The server will be down on Monday from 2 to 4 pm.", "a date or a count"),
         ("It costs $12.50.", "It costs 12.50.", "a number"),
         ("It costs $12.50.", "It costs $12.50, or $10.", "a number"),
+        ("Take .5 mg.", "Take 5 mg.", "a number"),
+        ("Wait 5 mins.", "Wait 5 minutes.", ""),
+        ("Wait 5 mins.", "Wait 5 hours.", "a number"),
+        ("It is 20€ for seat 12b.", "It is 20€ for seat 12c.", "a number"),
+        ("Open Monday to Friday.", "Open Friday to Monday.", "a date or a count"),
+        ("It is next Friday.", "It is last Friday.", "a date or a count"),
         ("Bring two chairs.", "Bring three chairs.", "a date or a count"),
         ("Ask Priya about it.", "ask priya about it", ""),
         ("Ask Priya about it.", "Ask her about it.", "a name"),
@@ -126,6 +139,24 @@ def test_breaks_lists_and_code_survive():
     text = "# news\r\n\r\n- pls come tmrw\r\n  2. thx ppl\r\n```\r\nu = tmrw\r\n```\r\n"
     result = QUICK.rewrite(text, Register(abbrev=0))
     assert result == "# news\r\n\r\n- Please come tomorrow.\r\n  2. Thanks people\r\n```\r\nu = tmrw\r\n```\r\n"
+
+
+@pytest.mark.parametrize(
+    "text, preset, stays",
+    [
+        ("Run this pls:\n\n    for u in users:\n        print(u)", "formal", "    for u in users:\n        print(u)"),
+        ("ur table\n\na | b\n--|--\nu | r", "formal", "a | b\n--|--\nu | r"),
+        ("Dear Sam,\n\nThe server is down today.\n\nBest regards,\nAnna Smith", "online", "regards,\nAnna Smith"),
+        ("The server will be down\non friday and we cant\nfix it before then", "formal", "we cannot\nfix it"),
+        ("use code SUMMERRR pls", "formal", "SUMMERRR"),
+        ("Type yes to confirm", "excited", "yes to"),
+        ("the dose is 5 u per day", "formal", "5 u per"),
+        ("We are laying off 40 people on Friday.", "excited", "Friday 💙"),
+    ],
+)
+def test_what_is_not_free_prose_is_left_alone(text, preset, stays):
+    result = QUICK.rewrite(text, preset)
+    assert stays in result and result.count("\n") == text.count("\n")
 
 
 def test_a_rate_is_met_by_the_whole_text_and_not_by_each_line():
@@ -239,6 +270,12 @@ def test_an_upstreams_candidates_are_checked_and_retried(server, capsys):
     assert line["text"] == "btw the server will be down Friday 2 to 4 pm https://example.org/x" and line["kept"]["ok"]
     assert "changed a link" in server.asked[-1]["messages"][0]["content"] and server.asked[0]["model"] == "some-model"
     assert "example.org" not in json.dumps(server.asked)
+
+
+@pytest.mark.slow
+def test_a_candidate_may_not_cheer_at_bad_news(server):
+    server.replies = ["my dog died today lol 😂🎉"]
+    assert not re.search("lol|😂|🎉", rewrite("My dog died today.", "excited", upstream=server.url))
 
 
 @pytest.mark.slow

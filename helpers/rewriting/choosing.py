@@ -12,6 +12,7 @@ from .edits import measured
 _KEPT_DIAL = 0.4  # one level off on a dial that was to stay
 _PER_HIT = 0.3  # each emoji or the like too many or too few: with many parts, one part alone may not change a level
 _GIVEN_BEFORE = 3.0
+_BLOCK = 40  # parts that are measured together, or the time would grow with the square of the length
 
 
 class Choice(NamedTuple):
@@ -37,6 +38,9 @@ def choose(
     annotator: Annotator, choices: Sequence[list[Choice]], request: Register, aim: Register, avoid: Container[str]
 ) -> list[Choice]:
     """Each part in turn takes its best choice beside the others. `aim` is `request` with every dial set."""
+    if len(choices) > _BLOCK:
+        blocks = (choices[first : first + _BLOCK] for first in range(0, len(choices), _BLOCK))
+        return [choice for block in blocks for choice in choose(annotator, block, request, aim, ())]
     chosen = [min(some, key=lambda choice: choice.price) for some in choices]
     places = [place for place, some in enumerate(choices) if len(some) > 1]
     many = len(places) > 1

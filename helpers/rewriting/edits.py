@@ -96,7 +96,8 @@ def _best(text: str, table: str, count: int) -> list[Edit]:
     return sorted(swaps(text, table), key=lambda edit: edit.rank)[:count]
 
 
-def _mood(text: str) -> str:
+def mood_of(text: str) -> str:
+    """By keywords: grave, bad, question, good or neutral."""
     low = text.lower().replace("’", "'")
     for mood in ("grave", "bad"):
         if pattern(f"${mood.upper()}").search(low):
@@ -112,7 +113,7 @@ def _led_by(lead: str, text: str) -> str:
     if text[0].isupper():
         lead = lead.upper() if lead.isalpha() else lead.capitalize()  # FYI, but Yo
     if lowered[0].isupper() and not re.match(r"I\b", lowered):  # an address before a capital stands by itself
-        lead = lead.replace(",", "." if _mood(text) == "bad" else "!")
+        lead = lead.replace(",", "." if mood_of(text) == "bad" else "!")
     return f"{lead} {lowered}"
 
 
@@ -121,17 +122,17 @@ def _shortened(text: str, count: int) -> str:
     edits = _best(text, "shortenings", count)
     text = applied(text, edits)
     low = folded(text)
-    if len(edits) == count or not is_sentence(text) or _mood(text) == "grave" or pattern("$COURTESY").search(low):
+    if len(edits) == count or not is_sentence(text) or mood_of(text) == "grave" or pattern("$COURTESY").search(low):
         return text
     if count > 1 or pattern("$FILLER").match(low) or uncased(text, sentences=1)[0].isupper():
-        fits = _mood(text) != "bad" and not re.search(r"[.!?] \w", text)
+        fits = mood_of(text) != "bad" and not re.search(r"[.!?] \w", text)
         return _TAIL.sub(r" btw\g<0>", text, count=1) if fits else text
     announces = re.match(r"(?:the|our|there|your|ur|all|we)\b[^?]*$", low)
     return _led_by("fyi" if announces else "btw", text)
 
 
 def _slangy(text: str, count: int) -> str:
-    if _mood(text) == "grave":
+    if mood_of(text) == "grave":
         return text
     edits = _best(text, "slang to add", min(count, 3))
     text, missing = applied(text, edits), count - len(edits)
@@ -141,7 +142,7 @@ def _slangy(text: str, count: int) -> str:
 
 
 def _stretched(text: str, count: int) -> str:
-    if _mood(text) == "grave":
+    if mood_of(text) == "grave":
         return text
     text = applied(text, edits := _best(text, "stretches", count))
     return applied(text, sorted(_drawls(text), key=lambda edit: edit.rank)[: count - len(edits)])
@@ -160,7 +161,7 @@ def _drawls(text: str) -> Iterator[Edit]:
 
 
 def _decorated(text: str, count: int) -> str:
-    mood, own = _mood(text), emoji_pattern().findall(text)
+    mood, own = mood_of(text), emoji_pattern().findall(text)
     moods = (spelling.entry("mood emoji", mood) or "").split()
     topics = [
         edit.new for edit in _best(text.lower(), "topic emoji", 2) if mood == "good" or edit.new not in "🎉🎂👋🏆"
@@ -174,7 +175,8 @@ def _decorated(text: str, count: int) -> str:
 
 
 def _without_emoticons(text: str) -> str:
-    return applied(text, [Edit(*at.span(), "") for at in _EMOTICON.finditer(text)])
+    spare = (at for at in _EMOTICON.finditer(text) if not pattern("$NEEDS_WORD").search(text[: at.start()]))
+    return applied(text, [Edit(*at.span(), "") for at in spare])
 
 
 def _tidied(text: str) -> str:
@@ -206,4 +208,4 @@ def _relaxed(text: str, request: Register) -> str:
     if not request.elong:
         return unclosed(swapped(uncased(text), "small i"))
     bare = unclosed(text)  # a stretched text is an excited one: it keeps its capitals
-    return f"{bare}!" if bare != text and _mood(text) in ("good", "neutral") else bare
+    return f"{bare}!" if bare != text and mood_of(text) in ("good", "neutral") else bare

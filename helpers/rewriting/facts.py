@@ -8,10 +8,13 @@ from wordfreq import zipf_frequency
 
 from .hiding import STAND_IN
 
-_NUMBER = re.compile(r"(?:(?<![\w.])[-+])?[$€£¥₹]?\d(?:[\d,.:/]*\d)?%?")
+_NUMBER = re.compile(r"(?:(?<![\w.])[-−+<>.])?[$€£¥₹]?\d(?:[\d,.:/]*\d)?(?: ?[%€£]|[a-d]\b)?|[¼-¾⅓⅔]")
 _DAYS = "monday tuesday wednesday thursday friday saturday sunday".split()
 _MONTHS = "january february april june july august september october november december".split()  # not the two verbs
-_COUNTS = "two three four five six seven eight nine ten eleven twelve twenty thirty fifty hundred thousand million"
+_COUNTS = (
+    "two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen seventeen eighteen "
+    "nineteen twenty thirty forty fifty sixty seventy eighty ninety hundred thousand million billion"
+)
 # What each spelling stands for, so that "fri" may become "Friday" but never "Monday".
 _SAME = {word: word for word in (*_DAYS, *_MONTHS, *_COUNTS.split(), "tomorrow", "yesterday")}
 _SAME |= {name[:3]: name for name in (*_DAYS, *_MONTHS) if name[:3] not in ("sat", "sun", "wed", "jan")}
@@ -19,7 +22,15 @@ _SAME |= {"tues": "tuesday", "weds": "wednesday", "thurs": "thursday", "sept": "
 _SAME |= {"midday": "noon", "midnight": "midnight", "half": "half", "twice": "two"}
 _SHORT_DAY = re.compile(r"\b(?:on|this|next|last|by|til|till|until|for) (sat|sun|wed)\b", re.I)
 _HALF_DAY = re.compile(r"(?<=\d) ?([ap])\.?m\b", re.I)
-_UNIT = re.compile(r"(?<=\d) ?(km|kg|cm|mm|mg|ml|gb|mb|tb|mph|k|°[cf])\b", re.I)
+# What may follow a number, each with its spellings.
+_UNITS = (
+    "km|kilomet\\w+", "kg|kilo(?:gram)?s?", "cm|centimet\\w+", "mm|millimet\\w+", "mg|milligrams?", "ml|millilit\\w+",
+    "gb|gigabytes?", "mb|megabytes?", "tb|terabytes?", "mph", "k", "°c", "°f", "miles?", "ft|f[eo]{2}t", "inch(?:es)?",
+    "secs?|seconds?", "mins?|minutes?", "hrs?|hours?", "days?", "wks?|weeks?", "months?", "yrs?|years?",
+    "euros?", "dollars?|bucks?", "pounds?|quid|lbs?", "may", "march", "[ap]m e[sd]?t", "[ap]m p[sd]?t",
+)  # fmt: skip
+_UNIT = re.compile(rf"(?<=\d)[ -]?(?:{'|'.join(f'({spellings})' for spellings in _UNITS)})\b")
+_PLACED_DAY = re.compile(r"\b(?:(next|last) )?(mon|tue|wed|thu|fri|sat|sun)(?:[a-z]{0,3}day)\b")
 _WORD = re.compile(r"[^\W\d_]+")
 _OPENS = re.compile(r"""(?:^|[.!?:;…"“(*—]|[^\x00-\u2025])\s*$""")  # what may stand before a capital that is no name's
 
@@ -55,13 +66,18 @@ def _times_and_counts(text: str) -> set[str]:
     return found | {day for short in _SHORT_DAY.findall(text.lower()) for day in _DAYS if day.startswith(short)}
 
 
+def _amounts(text: str) -> list[list]:
+    return [_NUMBER.findall(text), _HALF_DAY.findall(text), [at.lastindex for at in _UNIT.finditer(text)]]
+
+
 def changed(source: str, rewrite: str, is_name: IsName) -> str:
     """Which fact `rewrite` lost or invented; empty if none. Both are in standard spelling."""
     if Counter(STAND_IN.findall(source)) != Counter(STAND_IN.findall(rewrite)):
         return "a link, mention or field"
-    if any(kind.findall(source.lower()) != kind.findall(rewrite.lower()) for kind in (_NUMBER, _HALF_DAY, _UNIT)):
+    if _amounts(source.lower()) != _amounts(rewrite.lower()):
         return "a number"
-    if _times_and_counts(source) != _times_and_counts(rewrite):
+    days = [_PLACED_DAY.findall(text.lower()) for text in (source, rewrite)]  # a short form, as "fri", is not placed
+    if _times_and_counts(source) != _times_and_counts(rewrite) or (len(days[0]) == len(days[1]) and days[0] != days[1]):
         return "a date or a count"
     for one, other in ((source, rewrite), (rewrite, source)):
         if not {name.lower() for name in names(one, is_name)} <= set(_WORD.findall(other.lower())):

@@ -11,8 +11,11 @@ OPAQUE = re.compile(
         (
             r"`+[^`\n]+`+",
             r"\[[^\]\n]{1,200}\]\([^\s)]+\)",  # a Markdown link
-            rf"(?:\b[a-z]{{2,9}}://|\bwww\.)(?:[^\s<>\"()]|{_BRACKETED})*(?:[^({_NOT_LAST}]|{_BRACKETED})",
+            rf"(?:\b[a-zA-Z]{{2,9}}://|\bwww\.)(?:[^\s<>\"()]|{_BRACKETED})*(?:[^({_NOT_LAST}]|{_BRACKETED})",
             r"(?<![\w.+-])[\w.+-]+@[\w-]+(?:\.[\w-]+)+",
+            rf"(?<![\w.-])(?:[\w-]+\.)+[a-z]{{2,}}(?:/|:\d|\?\w+=)(?:\S*[^{_NOT_LAST}])?",
+            rf"(?<!\S)(?:~/|[\w:.]*\\(?=\w))\S*[^{_NOT_LAST}]|\$[A-Za-z]\w+|%\d\$[sd]",  # paths and variables
+            r"[❌❎✖✅✔👎⬅-⬇➡↔-↙▶◀⏩-⏺]\ufe0f?",  # emoji that say something
             rf"(?<![\w.-])(?:[\w-]+\.)+(?:com|org|net|edu|gov|io|co|uk|gg|tv|ly|dev|app)\b(?:/\S*[^{_NOT_LAST}])?",
             r"(?<![\w.-])[\w-]+\.(?:pdf|docx?|xlsx?|csv|txt|zip|png|jpe?g|json|ya?ml|toml|py|js|exe|md)\b",
             r"\$?\{\{?[^{}\n]{0,80}\}\}?|%\(\w+\)[sd]|(?<![\w%])%[sd]\b|\[[A-Z][A-Z_ ]+\]",  # template fields

@@ -164,8 +164,8 @@ class Rewriter:
     ) -> tuple[list[Choice], str]:
         """What may stand for one part, and what was wrong if nothing that a model wrote may."""
         if len(spans := hiding.hidden_spans(part)) > hiding.MOST_HIDDEN:
-            return [Choice(part, 0)], ""
-        source, vetted, fault = hiding.hide(part, spans), list[Vetted](), ""
+            return [Choice(part, 0)], f"would have had to carry over {hiding.MOST_HIDDEN} links or mentions"
+        source, vetted, fault = hiding.hide(parts.unwrapped(part), spans), list[Vetted](), ""
         if several:  # what is to stay, stays as this part has it
             aim = self._aim(request, measured(self.annotator, part).levels)
         if self.vetter and len(source) <= _LONGEST_PART and not self._edits_suffice(source, request):
@@ -182,4 +182,5 @@ class Rewriter:
             for times, wanted in enumerate((replace(aim, slang=None, formal=None), aim), 1):
                 choices += [Choice(text, one.price + times * _MENDED, one.meaning) for text in mended(one.text, wanted)]
         cheapest = {choice.text: choice for choice in sorted(choices, key=lambda choice: -choice.price)}
-        return [choice._replace(text=hiding.reveal(text, spans)) for text, choice in cheapest.items()], fault
+        shown = (parts.wrapped_like(hiding.reveal(text, spans), part) for text in cheapest)
+        return [choice._replace(text=text) for choice, text in zip(cheapest.values(), shown, strict=True)], fault

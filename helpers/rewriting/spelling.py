@@ -14,6 +14,7 @@ from ..dials.words import emoji_pattern, look
 
 _FOLD = str.maketrans(ascii_uppercase + "’", ascii_lowercase + "'")  # unlike `lower`, it keeps every position
 _VERBATIM = re.compile(r'"[^"]*"|“[^”]*”|(?<=\{)[a-z](?=\})')
+_MENTIONED = re.compile(r"\b((?:type|reply with|word|code|coupon|password)(?: is)?:? )(?!the |is |u\b|ur )(\w+)")
 _WORD_START = re.compile(r"(?<![\w'&/+=*$#@-])(?<!\w\.)'?[a-z0-9]+")
 _JOINED = re.compile(r"[\w&/+=*-]|['.]\w| [&+=*/<>] ")  # after a source: R&D, u-turn, i.e., n + 1
 _OPENING = re.compile(r"(?:^\W*|(?<!\.\.)(?<!\b[a-zA-Z]\.)(?<=[.!?])\W*\s)$")
@@ -77,8 +78,9 @@ def entry(table: str, word: str) -> str | None:
 
 @lru_cache(maxsize=8)
 def folded(text: str) -> str:
-    """The text in lower case, position for position, with quotations and stand-ins blanked."""
-    return _VERBATIM.sub(lambda at: '"' * len(at[0]), text.translate(_FOLD))
+    """The text in lower case, position for position, with quotations, stand-ins and words to be typed blanked."""
+    low = _VERBATIM.sub(lambda at: '"' * len(at[0]), text.translate(_FOLD))
+    return _MENTIONED.sub(lambda at: at[1] + '"' * len(at[2]), low)
 
 
 @lru_cache(maxsize=8)
@@ -212,7 +214,7 @@ def pictures(text: str) -> Iterator[Edit]:
 
 def is_sentence(text: str) -> bool:
     """Whether the line is more than a label or an item of a list."""
-    return text.count(" ") >= 2 and bool(re.match(r"(?!\d+[.)] )[\w{]", text))
+    return len(re.findall(r"[\w'’]+", text)) >= 3 and bool(re.match(r"(?!\d+[.)] )[\w{]", text))
 
 
 def cased(text: str) -> str:

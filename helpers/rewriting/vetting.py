@@ -18,7 +18,7 @@ from ..dials.annotator import Annotator
 from ..dials.register import Register
 from ..dials.words import emoji_pattern
 from . import facts
-from .edits import edited, plain
+from .edits import edited, mood_of, plain
 from .meaning import MeaningCheck
 from .proposing import Proposer
 
@@ -26,7 +26,8 @@ _TRIES = 2
 _MOST_WEIGHED = 6  # candidates a try; weighing one takes a pass of the model
 _LEAST_TRUST = 0.2
 _DISTRUST = 3.0  # the levels that we would miss by, rather than give a text that is sure to be bad
-_COMMON_SIGNS = "😭🙏😩🎉😤👀😬🚫🤔😱🙌📝⏰🙅💸💰⏳🔥📅⚠️✨💛🚨🙄😰😅✅🙈💪🤝🤷💔😳🥹😂😔🤦😊😍😢😞👏👋🥺💡"
+_COMMON_SIGNS = "😭🙏😩🎉😤👀😬🚫🤔😱🙌📝⏰🙅💸💰⏳🔥📅⚠️✨💛🚨🙄😰😅🙈💪🤝🤷💔😳🥹😂😔🤦😊😍😢😞👏👋🥺💡"
+_CHEER = re.compile(r"[😂🎉😍🙌😊✨🔥😅]|\b(?:lol|lmao|haha|yay)", re.IGNORECASE)
 
 
 class Signs(NamedTuple):
@@ -71,6 +72,12 @@ def _without_stray_emoji(text: str, source: str) -> str:
     return " ".join(emoji_pattern().sub(fitting, text).split())
 
 
+def _offends(text: str, source: str) -> bool:
+    """Whether it swears, or cheers at bad news, where the source does not."""
+    cheers = _CHEER.search(text) and not _CHEER.search(source) and mood_of(source) in ("grave", "bad")
+    return bool(cheers) or (filters.unsafe(text, profanity=False) and not filters.unsafe(source, profanity=False))
+
+
 @dataclass(frozen=True)
 class Vetter:
     proposer: Proposer
@@ -90,11 +97,10 @@ class Vetter:
         return [], fault
 
     def _try(self, source: str, aim: Register, random: np.random.Generator, advice: str) -> tuple[list[Vetted], str]:
-        may_offend = filters.unsafe(source, profanity=False)
         doubts = {
             facts.as_written(_without_stray_emoji(text, source), source, self.check.is_name): doubt
             for text, doubt in self.proposer.propose(source, aim, random, advice)
-            if text and (may_offend or not filters.unsafe(text, profanity=False))
+            if text and not _offends(text, source)
         }
         findings = dict(zip(doubts, self.check.judge(source, list(doubts)), strict=True))
         passed, original = [], plain(source)
