@@ -247,10 +247,11 @@ def test_start_checks_before_it_spends_anything(capsys, lack, says):
     if lack == "quota":
         KAGGLE.quota["gpuQuota"] = {"timeUsed": "0s"}
     else:
+        open_store(REPO).create()  # the Hub's client 1.x can see only what this repo uses
         HUB.capacity = 5 * 10**9
     assert main(["relay", "start", "--store", REPO, "--profile", "125m"]) == 2
     assert says in capsys.readouterr().err
-    assert not HUB.exists and not KAGGLE.datasets
+    assert HUB.exists == (lack == "storage") and "RUN_STATE.json" not in HUB.tree and not KAGGLE.datasets
     assert main(["relay", "start", "--store", REPO, "--profile", "125m", "--storage", "1000"]) == 2 * (lack == "quota")
 
 
