@@ -5,7 +5,6 @@ elong=0, on the sentences that have either. Speed is in messages per second of p
 """
 
 import gzip
-import json
 import os
 import re
 import sys
@@ -16,7 +15,7 @@ from nltk import edit_distance
 
 from helpers.dials.annotator import Annotator
 from helpers.dials.register import PRESETS, Register
-from helpers.rewriting.examples import SHIPPED_SETS
+from helpers.rewriting.examples import SHIPPED_SETS, read_sets
 from helpers.rewriting.rewriter import Rewriter
 
 SPLITS = {
@@ -44,8 +43,8 @@ def word_errors(folder: Path) -> None:
 
 
 def speed() -> None:
-    lines = [line for path in sorted(SHIPPED_SETS.glob("*.jsonl")) for line in path.read_text("utf-8").splitlines()]
-    texts = [text for line in lines for text in json.loads(line)["versions"] if 18 <= len(text.split()) <= 22][:400]
+    sets = read_sets([SHIPPED_SETS], annotator)
+    texts = [text for one in sets for text in one.versions if 18 <= len(text.split()) <= 22][:400]
     for text in texts[:20]:  # loads the word frequencies and compiles the common patterns
         for request in PRESETS.values():
             quick(text, request)

@@ -28,6 +28,7 @@ from helpers.llama.foreign import ForeignTokenizer
 from helpers.report import rewrites
 from helpers.report.metrics import interval
 from helpers.rewriting import examples, loading
+from helpers.rewriting.edits import plain
 from helpers.run.folder import software
 from helpers.run.status import counted
 from helpers.writing.engines import open_decoder
@@ -108,10 +109,21 @@ def meaning() -> dict[str, Any]:
     table = pl.read_csv(Path(os.environ["REGDIAL_MIRROR"], "sgdd-tst/SGDD-TST.csv.gz"))
     table = table.gather_every(2, offset=1).sample(RATED_PAIRS, seed=0)
     pairs = table.select("INPUT:text_first", "INPUT:text_second").rows()
-    scores = [loading.meaning_check().judge(first, [second])[0].score for first, second in counted(pairs, "judging")]
-    both, rank = (scores, table["average"].to_numpy()), lambda ours, theirs: spearmanr(ours, theirs).statistic
-    low, high = bootstrap(both, rank, paired=True, n_resamples=500, method="percentile", rng=0).confidence_interval
-    return {"pairs": len(pairs), "spearman": {"mean": rank(*both), "low": low, "high": high}}
+    check, people = loading.meaning_check(), table["average"].to_numpy()
+    scores = np.array([check.scores([first], [second])[0] for first, second in counted(pairs, "scoring")])
+    vetoed = np.array([bool(check.veto(plain(first), plain(second))) for first, second in pairs])
+
+    def agreement(ours: np.ndarray) -> dict[str, float]:
+        options: dict[str, Any] = {"paired": True, "n_resamples": 500, "method": "percentile", "rng": 0}
+        low, high = bootstrap((ours, people), lambda *both: spearmanr(*both).statistic, **options).confidence_interval
+        return {"mean": spearmanr(ours, people).statistic, "low": low, "high": high}
+
+    return {
+        "pairs": len(pairs),
+        "spearman": agreement(scores),
+        "vetoed": vetoed.mean(),
+        "spearman_with_vetoes_as_0": agreement(scores * ~vetoed),
+    }
 
 
 def step() -> dict[str, Any]:

@@ -72,15 +72,20 @@ class MeaningCheck:
         """The lesser of the two chances of entailment, for each pair. Facts are not compared."""
         return self._entailment.both_ways([*map(readable, sources)], [*map(readable, rewrites)]).min(0)
 
+    def veto(self, source: str, rewrite: str) -> str:
+        """What rules out a rewrite before it is scored; empty if nothing. Both are in standard spelling."""
+        if fact := facts.changed(source, rewrite, self.is_name):
+            return f"changed {fact}"
+        lost_question = "?" in source and "?" not in rewrite and not _REQUEST.search(source)
+        return "turned a question into a statement" if lost_question else ""
+
     def judge(self, source: str, rewrites: Sequence[str]) -> list[Finding]:
         """Links and the like are stand-ins here. Rewrites that differ only in their marks are judged once."""
         original, plains = plain(source), [plain(rewrite) for rewrite in rewrites]
         found = {original: Finding(1.0, "")}
         for text in set(plains) - {original}:
-            if fact := facts.changed(original, text, self.is_name):
-                found[text] = Finding(0.0, f"changed {fact}")
-            elif "?" in original and "?" not in text and not _REQUEST.search(original):
-                found[text] = Finding(0.0, "turned a question into a statement")
+            if fault := self.veto(original, text):
+                found[text] = Finding(0.0, fault)
         if doubtful := sorted(set(plains) - set(found)):
             chances = self._entailment.both_ways([readable(original)] * len(doubtful), [*map(readable, doubtful)])
             for text, (forwards, backwards) in zip(doubtful, chances.T.tolist(), strict=True):
