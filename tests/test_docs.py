@@ -31,7 +31,11 @@ def test_the_readmes_headline_numbers_are_the_stored_ones():
     for name, label in {"held_out": "from held-out text", "grid": "960 settings"}.items():
         errors = (shown(card[name]["rows"][way]["rce"]["all"]) for way in ("plain", "steered"))
         assert f"{label} | {' | '.join(errors)} |" in readme
+    rewriting = result("rewriting")
+    read = {question: figure["mean"] for question, figure in rewriting["ratings"]["rewriter"].items()}
     for words in (
+        f"has an error of {rewriting['write']['ways']['rewriter']['error']['mean']:.3f}",
+        f"{read['same_meaning']:.0%} meant the same and {read['would_send']:.1%} would be sent",
         f"chance is {result('evaluation')['generation']['shuffled']['all']['mean']:.2f}",
         f"{card['grid']['least_rce']:.4f} of",
         f"{card['held_out']['steered_seconds']:.2f} s",

@@ -26,6 +26,7 @@ from .vetting import Vetted, Vetter
 
 MAX_CHARS = 20_000
 _COMMON = 2e-5  # the frequency of an everyday English word
+_STUTTER = re.compile(r"\b(fyi|btw|ngl|tbh|smh|fr|yo|fam|bruh|deadass|lowkey)\b.*\b\1\b", re.IGNORECASE)
 _LONGEST_PART = 600  # characters; a longer sentence gets safe edits only
 # The price of a choice. One level off on a dial that was asked for costs 1.
 _MENDED = 0.15  # a candidate whose emoji, abbreviations or stretches were edited; twice that if its words were too
@@ -181,6 +182,7 @@ class Rewriter:
             choices.append(Choice(one.text, one.price, one.meaning))
             for times, wanted in enumerate((replace(aim, slang=None, formal=None), aim), 1):
                 choices += [Choice(text, one.price + times * _MENDED, one.meaning) for text in mended(one.text, wanted)]
+        choices = [choice for choice in choices if _STUTTER.search(source) or not _STUTTER.search(choice.text)]
         cheapest = {choice.text: choice for choice in sorted(choices, key=lambda choice: -choice.price)}
         shown = (parts.wrapped_like(hiding.reveal(text, spans), part) for text in cheapest)
         return [choice._replace(text=text) for choice, text in zip(cheapest.values(), shown, strict=True)], fault
