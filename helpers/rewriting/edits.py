@@ -67,8 +67,8 @@ def _round(text: str, request: Register, now: Measurement, first: bool) -> str:
         text = _raised(text, off["formal"])
     for dial, add in (("abbrev", _shortened), ("slang", _slangy), ("elong", _stretched), ("emoji", _decorated)):
         raised = dial in off and off[dial] > levels[dial]
-        if raised and (count := _change(text, dial, hits[dial], off[dial])) > 0:
-            text = add(text, count)
+        if raised and (lacking := _change(text, dial, hits[dial], off[dial])) > 0:
+            text = add(text, lacking)
     return text
 
 

@@ -32,7 +32,7 @@ def _grouped(line: str) -> list[Part]:
 
 def _lines(text: str) -> list[str]:
     """The lines of a hard-wrapped sentence stay together. Unlike a chat's, they are long, or have a capital or stop."""
-    lines = []
+    lines: list[str] = []
     for run in filter(None, _WRAPPED.findall(text)):
         wrapped = run[0].isupper() or run.rstrip().endswith(".") or len(run.splitlines()[0]) >= 60
         lines += [run] if wrapped else run.splitlines(keepends=True)

@@ -55,8 +55,8 @@ class _Seam:
         near = found and abs(len(text[: found[0].end()].split()) - len(self.words)) <= 2
         return text[found[0].end() :] if near and not text[found[0].end() :][:1].isalnum() else None
 
-    def __contains__(self, text: str) -> bool:
-        return self.after(text) is None
+    def __contains__(self, text: object) -> bool:
+        return self.after(str(text)) is None
 
 
 class Fluent(Writer):
