@@ -1,6 +1,6 @@
 """Small real parts for the relay's tests."""
 
-import multiprocessing
+import multiprocessing.util
 import sys
 import tarfile
 import tempfile
@@ -72,6 +72,9 @@ def _command(words, scratch):
     torch.set_num_threads(1)
     tempfile.tempdir = scratch
     sys.exit(main(words))
+
+
+multiprocessing.util.get_temp_dir()  # for the fork server's socket; a test's own folder would make its path too long
 
 
 def forked(*words):
