@@ -78,21 +78,24 @@ def _say(args: argparse.Namespace) -> None:
         raise UserError("standard input can be read only once; give a file for --requests or for --like.")
 
     from .. import load
+    from ..dials.annotator import Annotator
     from ..serving.fluent import Fluent, default_writer
     from ..writing.sampling import Sampling
     from ..writing.steering import Steering
 
     sampling = Sampling(args.max_tokens, args.temperature)
-    writer = load(args.model) if args.model else default_writer()
-    annotator, fluent = writer.annotator, isinstance(writer, Fluent)
-    has_dials = fluent or writer.tokenizer.has_dials
-    begun = args.prompt.rstrip(" ") if has_dials else args.prompt
+    named = load(args.model) if args.model else None
+    annotator = named.annotator if named else Annotator.shipped()
     registers = _read_requests(args.requests, flags, annotator.check) if args.requests else [annotator.check(flags)]
     if not 1 <= args.n * len(registers) <= _MOST_TEXTS:
         raise UserError(f"-n {args.n} asks for {args.n * len(registers):,} texts; ask for 1 to {_MOST_TEXTS:,}.")
     if args.like:
         like = register_like(args, annotator)
         registers = [Register.of([*like.items(), *register.items()]) for register in registers]
+    writer = named or default_writer()  # only now, so that a mistake is named before anything is downloaded
+    annotator, fluent = writer.annotator, isinstance(writer, Fluent)
+    has_dials = fluent or writer.tokenizer.has_dials
+    begun = args.prompt.rstrip(" ") if has_dials else args.prompt
     if not has_dials and any(register != Register() for register in registers):
         notice(f"{args.model} has no dials, so only steering can move its register; `regdial run --base` adds them.")
     requests = [(args.prompt, register) for register in registers for _ in range(args.n)]
