@@ -12,6 +12,7 @@ from typing import IO, Any
 from ..errors import UserError
 from . import chat_logs
 from .columns import SAMPLE_RECORDS, UnclearColumn, choose_columns, names_speaker
+from .drafts import is_plain_draft
 from .export_records import export_messages, export_of, fields_of
 from .exports import EXPORTS
 from .json_records import json_kind, keys_by_place, line_records, outline, record_place, records_at
@@ -42,11 +43,21 @@ def file_messages(stream: IO[bytes], head: bytes, name: str, reading: Reading) -
         return iter(())
     if not asked and suffix in (".xml", ".html", ".htm", ".rtf"):
         raise UserError(f"{name} is markup; export it as JSON, or save its text as plain text or CSV.")
+    if reading.drafts and is_plain_draft(start, suffix, reading):
+        if reading.whole_files:
+            return _whole_file(text, reading, name)
+        asked = "text"
     if asked != "text" and (messages := _structured(start, text, suffix, reading, name)) is not None:
         return finished(messages, reading)
     if asked not in ("", "text"):
         raise _unlike(reading, name)
     return finished(_plain(start, text, reading, name), reading, stored=False)
+
+
+def _whole_file(text: IO[str], reading: Reading, name: str) -> Iterator[Message]:
+    reading.formats["plain text"] += 1
+    text.reconfigure(newline="")  # type: ignore[attr-defined]
+    yield Message(text.read(), name, is_file=True)
 
 
 def _unlike(reading: Reading, name: str) -> UserError:
@@ -80,6 +91,8 @@ def _structured(start: str, text: IO[str], suffix: str, reading: Reading, name: 
     headed = layout.named and len(layout.names) > 1 and (layout.evident or suffix in _TABLES)
     if headed and asked in ("", *_SERVICES):
         return _table(text, layout, reading, name)
+    if reading.drafts and not (asked or reading.speaker):
+        return _table(text, layout, reading, name) if suffix in _TABLES or _is_table(layout, reading, suffix) else None
     first = start.split("\n", chat_logs.JUDGED_LINES)[: chat_logs.JUDGED_LINES if reading.conversations else 1000]
     style = chat_logs.TRANSCRIPT if asked == "transcript" else None
     if asked in _LOGS or not (asked or (suffix in _TABLES and (layout.header_line or layout.delimiter == "\t"))):

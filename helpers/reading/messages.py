@@ -30,6 +30,8 @@ class Message:
     dropped: str | None = None  # why it is not what a person typed
     problem: str | None = None  # why the record could not be read
     order: float = 0  # the place in its thread, in an export that is not written oldest first
+    is_record: bool = False  # it is all of one record, in a table or JSON of no known export
+    is_file: bool = False  # it is a whole text file, with its layout
 
 
 @dataclass
@@ -43,6 +45,9 @@ class Reading:
     quiet: bool = False  # no summary and no progress on standard error
     progress: bool = True
     conversations: bool = False  # the caller needs speakers, so a doubtful file is taken for a transcript
+    drafts: bool = False  # the text is to be given back, so no transcript is guessed and no markup resolved
+    whole_files: bool = False  # a text file of drafts is one message, exactly as it is written
+    every_record: bool = False  # a record with nothing typed in it keeps its place, so results line up with the file
 
     formats: Counter[str] = field(default_factory=Counter, init=False)  # files, by what they were taken for
     speakers: Counter[str] = field(default_factory=Counter, init=False)  # messages kept, by speaker

@@ -74,7 +74,7 @@ def _not_a_string(cell: Any, message: Message, in_a_record: bool) -> list[Messag
         for turn in turns:
             turn.date, turn.thread = turn.date or message.date, message.where
             turn.dropped = turn.dropped or message.dropped
-        return turns
+        return turns or [message]
     if type(cell) is list:
         message.text = joined_parts(cell)
     elif cell is None or cell != cell:  # null and NaN are blank cells
@@ -96,10 +96,11 @@ def _flat(records: Records, sample: list[dict], columns: Columns, title: str | N
     channel = next((key for key in threads if plain_name(key).startswith(("channel", "room"))), TITLE)
     kinds = bool(authors) and not keys.keys().isdisjoint(("type", "subtype"))
     for where, record in records:
-        message = Message("", where, "", None, name, name)
+        message = Message("", where, "", None, name, name, is_record=True)
         cell = record
         if type(record) is dict:
             if not record:
+                yield message
                 continue
             cell = text_of(record)
             if date_of:
@@ -188,14 +189,18 @@ def finished(messages: Iterable[Message], reading: Reading, stored: bool = True)
             text = text.replace("\r\n", "\n").replace("\r", "\n")
         if len(text) > max_chars:
             text, message.problem = "", None if message.dropped else TOO_LONG
-        elif stored:
+        elif stored and not (reading.drafts and message.is_record):
             if ":" in text or "<" in text or "\u2068" in text:
                 text = markup.resolved(text, markup.ANYWHERE, counts)
             if not text.isascii():
                 text = text.replace("\xa0", " ").replace("\u202f", " ")
             if text in _STAND_INS:
                 message.dropped = _STAND_INS[text]
-        if text or message.dropped or message.problem:
+        keeps_place = reading.every_record and message.is_record
+        if keeps_place and message.dropped and not reading.speaker:
+            message.problem = message.dropped
+            message.dropped = None
+        if text or message.dropped or message.problem or keeps_place:
             message.text = text
             yield message
 
