@@ -13,7 +13,7 @@ from ..run.folder import Run
 from ..run.groups import GROUPS
 from ..run.places import run_folder
 from ..run.request import stored_request
-from ..run.settings import DEFAULT_BASE, PROFILES, settings_for
+from ..run.settings import DEFAULT_BASE, PROFILES
 from ..run.tracks import TRACKS
 
 Commands: TypeAlias = "argparse._SubParsersAction"
@@ -63,7 +63,7 @@ def _settings_help() -> str:
 def add_run_options(parser: argparse.ArgumentParser) -> None:
     """Add `--profile`, `--data`, `--column`, `--base`, `--out`, `--dial` and `--set`, and list the settings."""
     many: dict = {"nargs": "+", "action": "extend"}
-    parser.add_argument("--profile", metavar="P", help=f"{', '.join(PROFILES)} (default: quick)")
+    parser.add_argument("--profile", metavar="P", help=f"{', '.join(PROFILES)} (default: the folder's, or quick)")
     parser.add_argument("--data", metavar="PATH", help="your files or folders, or hf:OWNER/DATASET", **many)
     parser.add_argument("--column", metavar="C", help="the column that holds the text")
     for key, value in (("format", "F"), ("speaker", "NAME")):
@@ -92,25 +92,31 @@ def _with_dial_files(listed: str, files: list[str]) -> str:
     return ",".join(by_name.values())
 
 
-def draft_run(args: argparse.Namespace, inherit: bool = False) -> Run:
-    """The run that the options describe, unsaved. With `inherit`, what they leave out stays as its folder has it."""
+def draft_run(args: argparse.Namespace) -> Run:
+    """The run that the options describe, unsaved. What they leave out stays as its folder has it."""
     if bad := [pair for pair in args.set or [] if "=" not in pair]:
         raise UserError(f"--set {bad[0]} has no value; write KEY=VALUE.")
-    overrides = dict(pair.split("=", 1) for pair in args.set or []) | ({"base": args.base} if args.base else {})
-    if inherit and (args.base or args.dial) and not args.set:
-        overrides = stored_request(run_folder(args.profile or "", args.out)).get("overrides", {}) | overrides
+    overrides = dict(pair.split("=", 1) for pair in args.set or [])
+    profile = args.profile or ""
+    if args.base is not None:
+        overrides["base"] = args.base
     if args.dial:
-        overrides["dials"] = _with_dial_files(overrides.get("dials", ""), args.dial)
-    if inherit:
-        run = Run.draft(args.profile or "", args.out, args.data, args.column, overrides or None)
-    else:
-        profile = args.profile or "quick"
-        overrides.setdefault("base", settings_for(profile, {}).base)  # the command line is the whole request
-        run = Run.draft(profile, args.out, args.data or [], args.column or "", overrides)
+        stored = stored_request(run_folder(profile, args.out))
+        earlier = ",".join(entry["path"] for entry in stored.get("dials", []))
+        overrides["dials"] = _with_dial_files(overrides.get("dials", earlier), args.dial)
+    run = Run.draft(profile, args.out, args.data, args.column, overrides)
     if args.dial and "dials" not in run.track.settings:
         raise UserError(f"a {run.track.profile} run has no dials; leave out --dial, or choose another profile.")
     return run
 
 
-def open_run(args: argparse.Namespace, inherit: bool = False) -> Run:
-    return draft_run(args, inherit).save()
+def draft_relay_run(args: argparse.Namespace) -> Run:
+    """`draft_run` for a run whose text will leave this machine, and be trained on from the start."""
+    run = draft_run(args)
+    if run.data and not (args.data or args.out):
+        cure = "repeat its --data to send that, or move the folder away"
+        raise UserError(f"{run.folder} holds a run on your own data, which you have not named; {cure}.")
+    run.notice_edits("04")
+    if kept := run.kept_stages():
+        raise UserError(f"another release prepared the text in {run.folder}; run `{run.command_for(kept[0])}` first.")
+    return run

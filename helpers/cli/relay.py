@@ -4,6 +4,7 @@ import argparse
 import json
 import math
 import shlex
+import traceback
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -18,7 +19,8 @@ from ..relay.platforms import open_platform
 from ..relay.state import Relay
 from ..relay.stores import FREE_HUB_GIGABYTES, FolderStore, Unavailable
 from ..relay.tick import tick
-from .options import Commands, add_run_options, draft_run
+from ..run.redaction import redact
+from .options import Commands, add_run_options, draft_relay_run, draft_run
 
 
 def _seconds(text: str) -> float:
@@ -83,8 +85,10 @@ def _start(relay: Relay, args: argparse.Namespace) -> None:
         request = state["request"]
         same_data = not args.data or draft_run(args).request["data"] == request["data"]
         same_options = args.profile in (None, request["profile"]) and args.column in (None, request["column"])
-        if not (same_data and same_options):
-            raise UserError(f"{relay.store.name} holds a run of another profile or other data; choose another --store.")
+        same_dials = not args.dial or draft_run(args).request.get("dials") == request.get("dials")
+        if not (same_data and same_options and same_dials):
+            cure = "choose another --store"
+            raise UserError(f"{relay.store.name} holds a run of another profile, other data or other dials; {cure}.")
         if args.prepare == "here" and "04" not in state["stages"]:
             raise UserError("this run's corpus is prepared in sessions; `regdial relay work` runs one here.")
         overrides = {key: value for key, _, value in (pair.partition("=") for pair in args.set or [])}
@@ -93,7 +97,7 @@ def _start(relay: Relay, args: argparse.Namespace) -> None:
     elif args.branch:
         raise UserError(f"{relay.store.name} holds no run to branch from; check --store.")
     else:
-        state = actions.start(relay, draft_run(args), args.platform, args.prepare)
+        state = actions.start(relay, draft_relay_run(args), args.platform, args.prepare)
     following = "work" if list(state["platforms"]) == ["local"] else "tick --watch"
     action = "fetch" if "06" in state["stages"] else following
     print(f"The run is in {relay.store.name}. Next: regdial relay {action} --store {shlex.quote(args.store)}")
@@ -102,7 +106,13 @@ def _start(relay: Relay, args: argparse.Namespace) -> None:
 def _work(relay: Relay, args: argparse.Namespace) -> None:
     from ..relay.session import work
 
-    work(relay, open_platform(args.platform), args.session, args.seconds)
+    try:
+        work(relay, open_platform(args.platform), args.session, args.seconds)
+    except UserError:
+        raise
+    except Exception:  # an OSError too, of which `main` would keep one line; the log may be all that is left
+        notice(redact(traceback.format_exc().rstrip()))
+        raise SystemExit(1) from None
 
 
 def _tick(relay: Relay, args: argparse.Namespace) -> None:
@@ -155,7 +165,7 @@ def _pack_sitting(args: argparse.Namespace) -> None:
     if args.notebook:
         raise UserError("a notebook of the series needs no packing; upload it with regdial's wheel, or add --store.")
     out = args.out or Path("outputs/upload")
-    sittings.pack(draft_run(argparse.Namespace(**vars(args) | {"out": ""})), out, args.platform)
+    sittings.pack(draft_relay_run(argparse.Namespace(**vars(args) | {"out": ""})), out, args.platform)
     print(f"Wrote {out}. On Kaggle, import {sittings.NOTEBOOK} and upload {sittings.SEED} as its input.")
 
 

@@ -24,7 +24,7 @@ def _run(args: argparse.Namespace) -> None:
     only = [name.split("_")[0].zfill(2) for name in args.only]
     if unknown := [number for number in only if number not in (*STAGES, *STANDALONE)]:
         raise UserError(f"--only {unknown[0]} is not a notebook; choose from {', '.join([*STAGES, *STANDALONE])}.")
-    run = draft_run(args, inherit=bool(only))
+    run = draft_run(args)
 
     from ..run.series import run_series
 
@@ -42,6 +42,7 @@ def _train(args: argparse.Namespace) -> None:
             if not (args.folder / "run.json").exists():
                 raise UserError(f"{args.folder} is not a run's folder; prepare one with `regdial run --only 04`.")
             run = Run.open(out=args.folder)
+            run.mention_kept_stages()
             run.begin("06")
             checkpoints.set_aside_stale(run)
             loop.train(run)

@@ -133,7 +133,7 @@ def _check_size(total: dict[str, Any]) -> None:
 
 def _build(run: Run, work: Path) -> dict[str, Any]:
     settings, listed = run.settings, sources.parts(run)
-    recipe = [__version__, run.column, settings.of_stage("01")]
+    recipe = [__version__, run.stages["01"].version, run.column, settings.of_stage("01")]
     folders = resuming.part_folders(run / "corpus", [[recipe, part.key] for part in listed])
     parts = list(zip(folders, listed, strict=True))
     for name in ("repeats", "out/corpus", "out/corpus-hinglish"):

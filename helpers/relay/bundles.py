@@ -117,4 +117,6 @@ def restore(relay: Relay, state: State, folder: Path, shards: bool = False) -> R
             if not name.startswith("work/"):
                 raise
             notice(f"{blob['path']} is damaged in the store, so its parts are made again.")
-    return Run(folder, state["request"])
+    run = Run(folder, state["request"])
+    run.seal()
+    return run

@@ -1,16 +1,16 @@
 """What lets a notebook run by itself: it takes its run from an attached output, and builds what is still lacking."""
 
 import os
-import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from ..errors import UserError, notice
-from ..files import aside, files_under, read_json
+from ..files import files_under, read_json
+from .attached import Attached, copy_file, file_names, folders_holding, reading
 from .folder import Run
-from .places import ATTACHED, run_folder
+from .places import run_folder
 from .request import stored_request
 from .settings import PROFILES
 from .status import STATUS_FILE
@@ -25,31 +25,30 @@ _REQUEST_SECONDS = 0.5  # in notebook 07
 SESSION_SECONDS = 12 * 3600
 
 
-def _reach(folder: Path) -> tuple[bool, int, str]:
+def _reach(folder: Attached) -> tuple[bool, int, str]:
     """How far a run has got, in a form that sorts."""
-    newest = max((path.name for path in folder.glob("checkpoints/step_*")), default="")
-    return (folder / "run.json").is_file(), len(list(folder.glob("stamps/*.json"))), newest
+    stamps = file_names(folder / "stamps")
+    checkpoints = [name.parts[0] for name in file_names(folder / "checkpoints") if name.parts[0].startswith("step_")]
+    return (folder / "run.json").is_file(), len(stamps), max(checkpoints, default="")
 
 
-def _attached_runs(profile: str) -> list[Run]:
-    """The attached runs of `profile`; with none named, those of the main series."""
+def _attached_runs(profile: str) -> list[tuple[Attached, str]]:
+    """The folder and profile of each attached run of `profile`; with none named, of those of the main series."""
     runs = []
-    for file in sorted(ATTACHED.rglob("run.json")):
-        with suppress(UserError):  # another program's file of that name
-            run = Run(file.parent, read_json(file))
+    for folder in folders_holding("run.json"):
+        with reading(folder), suppress(UserError):  # another program's file of that name
+            run = Run(Path(), read_json(cast(Path, folder / "run.json")))
             known = run.request.get("profile") in list(PROFILES) and "overrides" in run.request
             if known and (run.profile == profile if profile else "01" in run.stages):
-                runs.append(run)
+                runs.append((folder, run.profile))
     return runs
 
 
-def _copy(source: Path, target: Path) -> None:
+def _copy(source: Attached, target: Path) -> None:
     """The request goes first and the stamps last, so that a copy which is cut short is made again."""
-    names = [file.relative_to(source) for file in files_under(source)]
-    for name in sorted(names, key=lambda name: {"run.json": 0, "stamps": 2}.get(name.parts[0], 1)):
+    for name in sorted(file_names(source), key=lambda name: {"run.json": 0, "stamps": 2}.get(name.parts[0], 1)):
         if name.parts[0] != "superseded" and not name.name.startswith("__"):
-            with aside(target / name) as scratch:
-                shutil.copyfile(source / name, scratch)
+            copy_file(source, name, target)
 
 
 def open_run(
@@ -63,12 +62,13 @@ def open_run(
     folder = run_folder(profile, out)
     if STATUS_FILE not in os.environ and not any(folder.glob("stamps/*.json")):  # `regdial run` has its own inputs
         asked = profile or stored_request(folder).get("profile", "")
-        if found := max(_attached_runs(asked), key=lambda run: _reach(run.folder), default=None):
-            profile, folder = found.profile, run_folder(found.profile, out)
+        if runs := _attached_runs(asked):
+            source, profile = max(runs, key=lambda run: _reach(run[0]))
+            folder = run_folder(profile, out)
             stored_request(folder)  # refuses a folder of the user's own files
-            if not any(folder.glob("stamps/*.json")) and _reach(found.folder) > _reach(folder):
-                notice(f"Copying the attached {profile} run from {found.folder} to {folder}.")
-                _copy(found.folder, folder)
+            if not any(folder.glob("stamps/*.json")) and _reach(source) > _reach(folder):
+                notice(f"Copying the attached {profile} run from {source} to {folder}.")
+                _copy(source, folder)
     return Run.open(profile, out, data, column, overrides)
 
 
@@ -99,6 +99,7 @@ def _roughly(seconds: float) -> str:
 
 def catch_up(run: Run, stage: str) -> None:
     """Run the earlier notebooks whose output `stage` lacks, after saying how long that may take."""
+    run.notice_edits(stage, remade=[stage])
     if stage not in run.stages or not (stages := sorted(_lacking(run, stage))):
         return
     seconds = {number: stage_seconds(run, number) for number in stages}

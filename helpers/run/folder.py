@@ -1,13 +1,14 @@
 """A run's folder: what it was asked for, which stages are done, and whether their inputs still hold.
 
-Each finished stage leaves a stamp with a key over its settings and the content of what it read. A stage whose key
-still matches is skipped, and one whose key has changed is never read by a later stage.
+Each finished stage leaves a stamp with its version, and a key over its settings and the content of what it read. A
+stage whose stamp still matches is skipped, and any other is never read by a later stage. The one exception protects
+training: an older version stands while the run holds weights that were trained on it.
 """
 
 import os
 import platform
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, fields
 from functools import cached_property
@@ -16,14 +17,15 @@ from pathlib import Path
 from typing import Any, Self
 
 from .. import __version__
-from ..errors import UserError
+from ..errors import UserError, notice
 from ..files import content_digest, digest, files_under, read_json, write_json
 from .places import run_folder
-from .request import make_request, outside_input, stored_request
+from .request import local_inputs, make_request, stored_request
 from .settings import Settings, requested_settings
 from .tracks import Stage, TrackSpec
 
 _RECORDED_PACKAGES = ("torch", "numpy", "polars", "tokenizers", "transformers")
+_SEAL = ".sealed"  # marks a folder whose stamps are taken as they are
 
 
 @dataclass(frozen=True)
@@ -95,14 +97,34 @@ class Run:
         with held:
             yield
 
-    def notice_edits(self, stage: str) -> None:
-        """Digest again the user's files that `stage` is about to read."""
-        dial_files = [entry for entry in self.request.get("dials", []) if Path(entry["path"]).is_absolute()]
-        read = {"02": [self.request["terms"]], "03": dial_files, "04": [self.chats]}
-        for entry in self.request["data"] if stage == min(self.stages) else read.get(stage, []):
-            if entry and entry != (now := outside_input(entry["path"], self.folder)):
-                entry.update(now)
+    def notice_edits(self, stage: str, remade: Collection[str] = ()) -> None:
+        """Digest again the user's files that `stage` and those before it read, so that an edit outdates its stage.
+
+        An edit that would outdate trained weights is refused, unless its stage is one that the user asked to have
+        `remade`. Data that is all gone is no edit: the run may have been copied to another machine.
+        """
+        if self._is_sealed():
+            return
+        inputs = [one for one in local_inputs(self.request, min(self.stages)) if one.stage <= stage]
+        present = [one for one in inputs if one.path.exists()]
+        for one in inputs:
+            if one.kind == "data" and one not in present and any(other.kind == "data" for other in present):
+                raise UserError(f"{one.path} is gone from this run's data; name the files that are left with --data.")
+        for one in present:
+            now = content_digest(one.path)
+            if now == one.entry["digest"]:
+                continue
+            if one.stage not in remade and self._has_current_training():
+                raise UserError(
+                    f"{one.path} has changed since this run trained on it; undo the change, or run "
+                    f"`{self.command_for(one.stage)}` and then this command, which will train a new model."
+                )
+            is_saved = self.request == stored_request(self.folder)
+            one.entry["digest"] = now
+            if is_saved:
                 write_json(self / "run.json", self.request)
+            if self.has_stamp(one.stage):
+                notice(f"The run's {one.kind} changed, so {self.stages[one.stage].notebook} must run again.")
 
     def __truediv__(self, path: str) -> Path:
         return self.folder / path
@@ -184,7 +206,77 @@ class Run:
         for path in self.stages[stage].reads:
             if stale := self._first_stale(self.track.writer_of(path)):
                 return stale
-        return None if self._stamp(stage).get("key") == self.key(stage) else stage
+        if self._stamp(stage).get("key") != self.key(stage):
+            return stage
+        if self._has_other_version(stage) and not (self._is_sealed() or self._has_current_training()):
+            return stage
+        return None
+
+    def _has_other_version(self, stage: str) -> bool:
+        stamp = self._stamp(stage)
+        return bool(stamp) and stamp.get("version", 1) != self.stages[stage].version
+
+    def _trained_keys(self) -> set[str]:
+        """The short keys of the model, the checkpoints and the superseded training in this folder."""
+        records = list(self.folder.glob("checkpoints/step_*/state.json"))
+        if (self / "model").exists():
+            records += [self / "results/training.json", self / "stamps/06.json"]
+        keys = {folder.name for folder in self.folder.glob("superseded/*") if files_under(folder)}
+        for record in records:
+            with suppress(UserError, KeyError):  # a damaged record is for the training loop to report
+                keys.add(read_json(record)["key"][:12])
+        return keys
+
+    def _has_current_training(self) -> bool:
+        """Whether the folder holds weights, finished or not, that were trained on the request as it stands."""
+        trained = self._trained_keys()
+        if not trained:
+            return False
+        for stage in (stage for stage in self.stages if stage < "06" and self.stages[stage].writes):
+            if not self.has_stamp(stage):
+                return True  # it is being made again, and may well come out the same
+            if self._stamp(stage).get("key") != self.key(stage):
+                return False
+        return self.key("06")[:12] in trained
+
+    def kept_stages(self) -> list[str]:
+        """The stages of another version that stand only because this run's weights were trained on them."""
+        other = [stage for stage in self.stages if self._has_other_version(stage)]
+        return other if other and not self._is_sealed() and self._has_current_training() else []
+
+    def mention_kept_stages(self) -> None:
+        if kept := self.kept_stages():
+            notice(
+                f"Another release prepared the text that this run has trained on, so that text is kept. To clean it "
+                f"as this release does, run `{self.command_for(kept[0])}`. If the text changes, the next run trains "
+                "a new model, and moves this one to superseded/."
+            )
+
+    def refuse_if_kept(self, stage: str) -> None:
+        """Stop before a lost output is made again in another way, which would outdate the weights unasked."""
+        if stage == min(self.stages) and stage in self.kept_stages():
+            raise UserError(
+                f"{self / self.stages[stage].writes[0]} is missing, and this release would make it differently; put it "
+                f"back, or run `{self.command_for(stage)}` and then this command, which may train a new model."
+            )
+
+    def command_for(self, stage: str) -> str:
+        """The command that makes `stage` of this run again."""
+        return shlex.join(["regdial", "run", "--out", str(self.folder), "--only", stage])
+
+    def seal(self) -> None:
+        """Take the stamps as they are, whatever their versions and the user's files, until the first stage runs.
+
+        A relay's copy of a run is sealed, since every session must work on the same text.
+        """
+        (self / _SEAL).touch()
+
+    def _is_sealed(self) -> bool:
+        return (self / _SEAL).exists()
+
+    def has_stamp(self, stage: str) -> bool:
+        """Whether `stage` ran to its end, on whatever inputs."""
+        return bool(self._stamp(stage))
 
     def _size(self, path: str) -> int:
         return sum(file.stat().st_size for file in files_under(self / path))
@@ -207,27 +299,33 @@ class Run:
         if stage not in self.stages:
             cure = f"use {self.stages[min(self.stages)].notebook}, or another profile"
             raise UserError(f"notebook {stage} has no part in a {self.track.profile} run; {cure}.")
+        if stage == min(self.stages):
+            (self / _SEAL).unlink(missing_ok=True)
+        self.notice_edits(stage, remade=[stage])
         for path in self.stages[stage].reads:
             if first := self.lacks(path):
                 state = "is out of date" if (self / path).exists() else "is missing"
                 raise UserError(f"{self / path} {state}; run notebook {self.stages[first].notebook} first.")
-        self.notice_edits(stage)
+        for one in local_inputs(self.request, min(self.stages)):
+            if one.stage == stage and not one.path.exists():
+                raise UserError(f"{one.path} does not exist; put it back, or name the run's {one.kind} again.")
         (self / f"stamps/{stage}.json").unlink(missing_ok=True)
 
     def finish(self, stage: str, *also: str) -> None:
         """Stamp `stage` as done and print what it wrote, with the results and figures named in `also`."""
         wrote = {p: {"digest": content_digest(self / p), "bytes": self._size(p)} for p in self.stages[stage].writes}
-        write_json(self / f"stamps/{stage}.json", {"key": self.key(stage), "wrote": wrote})
+        stamp = {"key": self.key(stage), "version": self.stages[stage].version, "wrote": wrote}
+        write_json(self / f"stamps/{stage}.json", stamp)
         for path in (*wrote, *also):
             readers = ", ".join(later.notebook for later in self.stages.values() if path in later.reads)
             print(f"{path:<34}{self._size(path) / 1000:>12,.1f} kB   {readers and 'read by ' + readers}".rstrip())
 
     @property
     def command(self) -> str:
-        """The command that makes this run, with the user's files by name only."""
+        """The command that makes this run, for results and model cards. A chat export is named after a person."""
         words = ["regdial", "run", "--profile", self.profile]
-        if self.data:  # a chat export is named after a person
-            shown = (name if name.startswith("hf:") else Path(name).name for name in self.data)
+        if self.data:
+            shown = dict.fromkeys(name if name.startswith("hf:") else "FILES" for name in self.data)
             words += ["--data", *(["LOGS"] if self.track.reads_conversations else shown)]
         if self.column:
             words += ["--column", self.column]
@@ -236,13 +334,15 @@ class Run:
         return shlex.join(words)
 
     def _shareable(self, settings: dict[str, Any]) -> dict[str, Any]:
-        """Without the private settings, and with the user's files by name only."""
+        """Without the private settings or the speaker's name, and with the user's files by name only."""
         private = {spec.name for spec in fields(Settings) if spec.metadata.get("private")}
         shown = {"terms": Path(self.settings.terms).name, "dials": ",".join(Path(name).name for name in self.dials)}
         if Path(self.base).is_absolute():
             shown["base"] = Path(self.settings.base).name
         if self.chats:
             shown["chats"] = "LOGS"
+        if self.settings.speaker:
+            shown["speaker"] = "NAME"
         return {key: shown.get(key, value) for key, value in settings.items() if key not in private}
 
     @property

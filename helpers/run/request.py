@@ -2,9 +2,9 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..errors import UserError
 from ..files import content_digest, read_json
@@ -12,6 +12,18 @@ from .places import is_hub_name, local_model, shipped_folder
 from .settings import PROFILES, settings_for
 
 CHAT_LISTS = ("sample", "reference", "hub")
+
+
+class LocalInput(NamedTuple):
+    """A file or folder of the user's. `entry` is its path and digest within the request."""
+
+    stage: str  # the one that reads it
+    kind: str  # data, terms, dials, base or chats
+    entry: dict[str, str]
+
+    @property
+    def path(self) -> Path:
+        return Path(self.entry["path"])
 
 
 def outside_input(name: str, folder: Path) -> dict[str, str]:
@@ -56,6 +68,34 @@ def stored_request(folder: Path) -> dict[str, Any]:
     return {}
 
 
+def _merged_overrides(request: dict[str, Any], named: Mapping[str, Any]) -> dict[str, Any]:
+    """The request's changed settings with the `named` ones over them, checked and typed."""
+    earlier = dict(request["overrides"])
+    if "learning_rate" in named:
+        earlier.pop("scaled_rate", None)  # it would overrule the rate that is asked for now
+    merged = earlier | dict(named)
+    settings = settings_for(request["profile"], merged)
+    if settings.base == PROFILES[request["profile"]].base:
+        merged.pop("base", None)
+    return {key: getattr(settings, key) for key in merged}
+
+
+def _locate_files(request: dict[str, Any], keys: Collection[str], folder: Path) -> None:
+    """Record the path and digest of what the settings in `keys` name. A relative path is read from here, once."""
+    settings = settings_for(request["profile"], request["overrides"])
+    for key in {"dials", "base", "chats"}.intersection(keys):
+        request.pop(key, None)
+    if "terms" in keys:
+        request["terms"] = outside_input(settings.terms, folder) if settings.terms else None
+    dials = [name.strip() for name in settings.dials.split(",") if name.strip()]
+    if "dials" in keys and dials:
+        request["dials"] = [_dial_input(name, folder) for name in dials]
+    if "base" in keys and settings.base:
+        request["base"] = _base_input(settings.base, folder)
+    if "chats" in keys and settings.chats not in ("", *CHAT_LISTS):
+        request["chats"] = outside_input(settings.chats, folder)
+
+
 def make_request(
     folder: Path,
     profile: str,
@@ -63,8 +103,9 @@ def make_request(
     column: str | None,
     overrides: Mapping[str, Any] | None,
 ) -> dict[str, Any]:
-    """The folder's request with these changes, checked. Nothing is written."""
+    """The folder's request with these changes, checked. What they do not name stays. Nothing is written."""
     stored = stored_request(folder)
+    named = overrides or {}
     request = {"profile": "quick", "data": [], "column": "", "overrides": {}, "terms": None, **stored}
     if not stored:
         request["recipe"] = 2
@@ -72,22 +113,26 @@ def make_request(
     if data is not None:
         names = [data] if isinstance(data, str) else data
         request["data"] = [outside_input(str(name), folder) for name in names]
+    elif request["data"] and "sources" in named and named["sources"] != request["overrides"].get("sources"):
+        raise UserError(f"{folder} reads your own data, and no source list; give another --out for that list.")
     if column is not None:
         request["column"] = column
-    if overrides is not None and "base" not in overrides and request["overrides"].get("base"):
-        overrides = {**overrides, "base": request["base"]["path"]}  # it is an option of its own, so it stays
-    settings = settings_for(request["profile"], request["overrides"] if overrides is None else overrides)
-    if overrides is not None:
-        own_base = settings.base != PROFILES[request["profile"]].base
-        request["overrides"] = {key: getattr(settings, key) for key in overrides if key != "base" or own_base}
-        request["terms"] = outside_input(settings.terms, folder) if settings.terms else None
-        request.pop("dials", None)
-        if names := [name.strip() for name in settings.dials.split(",") if name.strip()]:
-            request["dials"] = [_dial_input(name, folder) for name in names]
-    own_chats = "" if settings.chats in CHAT_LISTS else settings.chats
-    for key, value in {"base": settings.base, "chats": own_chats}.items():
-        if not value:
-            request.pop(key, None)
-        elif overrides is not None or key not in request or profile not in ("", stored.get("profile")):
-            request[key] = _base_input(value, folder) if key == "base" else outside_input(value, folder)
+    request["overrides"] = _merged_overrides(request, named)
+    changed = set(named)
+    if request["profile"] != stored.get("profile"):
+        changed |= {"base", "chats"} - request["overrides"].keys()  # the profile brings its own
+    _locate_files(request, changed, folder)
     return request
+
+
+def local_inputs(request: dict[str, Any], first_stage: str) -> list[LocalInput]:
+    """The user's own files and folders, in the order of the stages that read them."""
+    groups = (
+        (first_stage, "data", request["data"]),
+        ("02", "terms", [request["terms"]]),
+        ("03", "dials", request.get("dials", [])),
+        ("04", "base", [request.get("base")]),
+        ("04", "chats", [request.get("chats")]),
+    )
+    inputs = [LocalInput(stage, kind, entry) for stage, kind, entries in groups for entry in entries if entry]
+    return [one for one in inputs if one.path.is_absolute()]  # the others are names, on the Hub or in the package

@@ -32,15 +32,17 @@ def _run_standalone(run: Run, number: str) -> None:
     execute(STANDALONE[number], run.folder, {"OUT": "."} | ({} if number in ("10", "13") else {"PROFILE": run.profile}))
 
 
-def _run_stage(run: Run, stage: str) -> None:
+def _run_stage(run: Run, stage: str, only: Sequence[str]) -> None:
+    run.notice_edits(stage, remade=only)
     for path in run.stages[stage].reads:
         while first := run.lacks(path):
-            _run_stage(run, first)
+            _run_stage(run, first, only)
+    if stage not in only:
+        run.refuse_if_kept(stage)
     name, started = run.stages[stage].notebook, time.monotonic()
     print(f"{name}: running", flush=True)
-    run.notice_edits(stage)
     execute(name, run.folder, {"PROFILE": run.profile, "OUT": "."})
-    if not run.done(stage):
+    if not run.has_stamp(stage):
         raise UserError(f"{name} ended before its last cell; see {run / 'notebooks'}.")
     print(f"{name}: done in {time.monotonic() - started:.0f} s", flush=True)
 
@@ -53,6 +55,8 @@ def _run_own_notebooks(run: Run, only: Sequence[str]) -> None:
         raise UserError(f"notebook {min(unfit)} has no part in a {track.profile} run; {cure}.")
     with run.saved_unless_refused(), run.lock("series"):
         if "04" in only:
+            if "04" in run.kept_stages():
+                run.begin("04")  # or it would count as done
             track.load("preparation")(run)
         for number in sorted(set(only or track.notebooks[:1]) - {"04"}):
             _run_standalone(run, number)
@@ -63,6 +67,10 @@ def run_series(run: Run, only: Sequence[str] = ()) -> None:
 
     `run` may be a draft: it is saved once all that can be checked beforehand has passed.
     """
+    if own := [number for number in only or run.stages if number in (*run.stages, *run.track.notebooks)]:
+        run.notice_edits(max(own), remade=only)
+    if min(run.stages) not in only:
+        run.mention_kept_stages()
     if "base_check" in run.track.code and not run.done("04"):
         run.track.load("base_check")(run.base)
     if "preparation" in run.track.code:
@@ -72,7 +80,7 @@ def run_series(run: Run, only: Sequence[str] = ()) -> None:
         with run.lock("series"):
             for stage in [stage for stage in run.stages if stage in only or not only]:
                 if only or not run.done(stage):
-                    _run_stage(run, stage)
+                    _run_stage(run, stage, only)
                 else:
                     print(f"{run.stages[stage].notebook}: up to date", flush=True)
         for number, own in standalone.items():

@@ -12,18 +12,24 @@ from .groups import AllGroups, Annotation, Corpus, Evaluation, Gru, Loop, Machin
 
 @dataclass(frozen=True)
 class Stage:
-    """One notebook of the main series, with the paths in the run's folder that it reads and writes."""
+    """One notebook of the main series, with the paths in the run's folder that it reads and writes.
+
+    Raise its `version` with any change to the code that alters what it writes. Runs then make the stage again.
+    """
 
     notebook: str
     reads: tuple[str, ...]
     writes: tuple[str, ...]
+    version: int = 1
 
 
 STAGES = {
-    "01": Stage("01_corpus", (), ("corpus", "corpus-hinglish")),
+    "01": Stage("01_corpus", (), ("corpus", "corpus-hinglish"), version=2),
     "02": Stage("02_lexicon", ("corpus",), ("lexicon",)),
     "03": Stage("03_annotation", ("corpus", "lexicon"), ("annotator", "annotated")),
-    "04": Stage("04_tokenization", ("annotated", "annotator"), ("tokenizer.json", "shards", "held_out.parquet")),
+    "04": Stage(
+        "04_tokenization", ("annotated", "annotator"), ("tokenizer.json", "shards", "held_out.parquet"), version=2
+    ),
     "05": Stage("05_model_checks", (), ()),
     "06": Stage("06_training_session", ("annotator", "tokenizer.json", "shards"), ("model",)),
     "07": Stage("07_evaluation", ("model", "held_out.parquet"), ("results/evaluation.json", "results/scorecard.json")),
@@ -31,7 +37,10 @@ STAGES = {
     "09": Stage("09_dials", ("model",), ()),
 }
 # A dialogue run has the two stages that the loop and the relay know, and one notebook does both.
-DIALOGUE_STAGES = {"04": Stage("12_dialogue", (), ("shards",)), "06": Stage("12_dialogue", ("shards",), ("model",))}
+DIALOGUE_STAGES = {
+    "04": Stage("12_dialogue", (), ("shards",), version=2),
+    "06": Stage("12_dialogue", ("shards",), ("model",)),
+}
 # Each of these prepares what it needs, and no other notebook reads its output.
 _STANDALONE_NAMES = "10_relay 11_pretrained 12_dialogue 13_vulkan 14_speed 15_rewriting 16_your_dial".split()
 STANDALONE = {name[:2]: name for name in _STANDALONE_NAMES}
