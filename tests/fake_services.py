@@ -5,9 +5,9 @@ import hashlib
 import json
 import os
 import re
-import site
 import subprocess
 import sys
+import sysconfig
 import threading
 import time
 import uuid
@@ -17,6 +17,7 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 TOKEN = "hf_dummyTokenOfTheLoopbackHub"
+XET_TOKEN = "dummy-xet-token"
 REPO = "someone/relay"
 
 
@@ -72,6 +73,10 @@ class FakeHub(Service):
 
     Deleting a path frees nothing, a squash replaces the head, and a purge deletes by content whatever it is told to.
     A commit of 100 files or more times out.
+
+    With `xet`, large files go to a Xet server that keeps only their size. A `v2` repo knows them by their Xet hash
+    alone, and a squash frees what no branch uses. `v2` is what it answers when asked for its LFS files: "names",
+    "nothing" or "404".
     """
 
     def __init__(self):
@@ -81,6 +86,7 @@ class FakeHub(Service):
     def reset(self):
         self.exists, self.private, self.capacity, self.upload_seconds = False, True, 10**11, 0
         self.objects, self.trees, self.branches, self.history = {}, {}, {}, 0
+        self.xet, self.v2 = False, ""
         self.faults = []  # [pattern, status, times, whether the request takes effect first]
         self.commit({".gitattributes": b"*.zip filter=lfs"})
 
@@ -112,7 +118,7 @@ class FakeHub(Service):
     def answer(self, method, path, body, headers):
         if method == "PUT":
             time.sleep(self.upload_seconds)
-        elif headers["Authorization"] != f"Bearer {TOKEN}":
+        elif headers["Authorization"] != f"Bearer {XET_TOKEN if path.startswith('/cas/') else TOKEN}":
             return _error(401, "Invalid credentials in Authorization header")
         with self.lock:
             for fault in self.faults:
@@ -130,6 +136,9 @@ class FakeHub(Service):
                 self.private &= asked.get("private") is True or asked.get("visibility") == "private"
             status, self.exists = 409 if self.exists else 200, True
             return status, {"url": f"{self.url}/{REPO}"}, {}
+        if path.startswith("/cas/"):
+            unknown = "/chunks/" in path or "/v2/" in path  # the client then sends every chunk, by the older route
+            return _error(404, "Not found") if unknown else {"was_inserted": True, "result": 1}
         if path == "/api/validate-yaml":
             return {}
         if path == "/api/settings/repositories":
@@ -160,16 +169,27 @@ class FakeHub(Service):
         return 200, data, {"X-Repo-Commit": sha, "ETag": f'"{_git_oid(data)}"'}
 
     def _preupload(self, rest, body):
+        large = "xet" if self.v2 and json.loads(body).get("supportsXetUploadMode") else "lfs"
+
         def mode(path):
             entry = self.tree.get(path)
             ignored = path.encode() in self.tree.get(".gitignore", b"")
             oid = _git_oid(entry) if isinstance(entry, bytes) else entry  # by which the client skips an unchanged file
-            return {"uploadMode": "lfs" if path.endswith(".zip") else "regular", "shouldIgnore": ignored, "oid": oid}
+            return {"uploadMode": large if path.endswith(".zip") else "regular", "shouldIgnore": ignored, "oid": oid}
 
         return {"files": [{"path": file["path"], **mode(file["path"])} for file in json.loads(body)["files"]]}
 
+    def _xet_write_token(self, rest, body):
+        if self.stored_bytes >= self.capacity:
+            return _error(403, "Private repository storage limit reached, please upgrade your plan")
+        url, expires = f"{self.url}/cas", int(time.time()) + 3600
+        headers = {"X-Xet-Cas-Url": url, "X-Xet-Access-Token": XET_TOKEN, "X-Xet-Token-Expiration": expires}
+        return 200, {"casUrl": url, "accessToken": XET_TOKEN, "exp": expires}, headers
+
     def _git(self, rest, body):
         wanted = json.loads(body)["objects"]
+        if self.xet:
+            return {"transfer": "xet", "objects": wanted}
         if self.stored_bytes + sum(entry["size"] for entry in wanted) > self.capacity:
             return _error(403, "Private repository storage limit reached, please upgrade your plan")
         upload = {"actions": {"upload": {"href": f"{self.url}/upload"}}}
@@ -185,6 +205,10 @@ class FakeHub(Service):
                 return _error(412, "A commit has happened since. Please refresh and try again.")
             if key == "file":
                 tree[value["path"]] = base64.b64decode(value["content"])
+            elif key == "lfsFile" and self.xet:
+                name = hashlib.sha256(value["oid"].encode()).hexdigest() if self.v2 else value["oid"]
+                self.objects[name] = bytes(value["size"])
+                tree[value["path"]] = name
             elif key == "lfsFile":
                 if value["oid"] not in self.objects:
                     return _error(400, "LFS pointer pointed to a file that does not exist")
@@ -199,15 +223,15 @@ class FakeHub(Service):
         return {"branches": branches, "tags": [], "converts": []}
 
     def _tree(self, rest, body):
-        def lfs(entry):
-            return {"oid": entry, "size": 1, "pointerSize": 1} if isinstance(entry, str) else None
+        def hashes(entry):
+            if isinstance(entry, bytes):
+                return {}
+            return {"xetHash": entry} if self.v2 else {"lfs": {"oid": entry, "size": 1, "pointerSize": 1}}
 
         if "/" in rest:
             return _error(404, "Entry not found", "EntryNotFound")
         tree = self.trees[self.branches.get(rest, rest)]
-        return [
-            {"type": "file", "path": path, "size": 1, "oid": "0", "lfs": lfs(entry)} for path, entry in tree.items()
-        ]
+        return [{"type": "file", "path": path, "size": 1, "oid": "0", **hashes(entry)} for path, entry in tree.items()]
 
     def _lfs_files(self, rest, body):
         if rest == "batch":
@@ -217,14 +241,23 @@ class FakeHub(Service):
             if deletions["rewriteHistory"]:
                 self.commit(self.tree)
             return {}
-        common = {"oid": "0", "filename": "", "pushedAt": "2026-01-01T00:00:00.000Z"}
-        return [{"fileOid": sha, "size": len(data), **common} for sha, data in self.objects.items()]
+        if self.v2 in ("nothing", "404"):
+            return [] if self.v2 == "nothing" else _error(404, "Not found")
+        names = {entry: path for tree in self.trees.values() for path, entry in tree.items()} if self.v2 else {}
+        common = {"oid": "0", "pushedAt": "2026-01-01T00:00:00.000Z"}
+        return [
+            {"fileOid": sha, "filename": names.get(sha, ""), "size": len(data), **common}
+            for sha, data in self.objects.items()
+        ]
 
     def _super_squash(self, rest, body):
         tree, old = self.tree, self.branches["main"]
         self.history = 0
         self.commit(tree)
         del self.trees[old]
+        if self.v2:
+            used = {entry for head in self.branches.values() for entry in self.trees[head].values()}
+            self.objects = {name: data for name, data in self.objects.items() if name in used}
         return {}
 
 
@@ -300,10 +333,15 @@ class FakeKaggle(Service):
 
 
 def bare_python(folder):
-    """An interpreter with this one's libraries but not the project, since `.pth` files are not read from there."""
-    venv.create(folder, symlinks=os.name != "nt")
-    libraries = next(Path(folder).rglob("site-packages"))
-    (libraries / "image.pth").write_text("\n".join(site.getsitepackages()), encoding="utf-8")
+    """An interpreter with this one's libraries but not the project, to which pip can add."""
+    venv.create(folder, symlinks=True)
+    own_libraries = next(Path(folder).rglob("site-packages"))
+    libraries = Path(folder, "libraries")  # named by a `.pth` file, so that pip leaves them alone
+    libraries.mkdir()
+    for library in Path(sysconfig.get_path("purelib")).iterdir():
+        if not library.name.startswith(("regdial", "helpers")):
+            (libraries / library.name).symlink_to(library)
+    (own_libraries / "image.pth").write_text(str(libraries), encoding="utf-8")
     return Path(folder, "Scripts" if os.name == "nt" else "bin", "python")
 
 
@@ -344,6 +382,8 @@ def client_environment(root, hub, kaggle=None, first=""):
         "HF_ENDPOINT": hub.url,
         "HF_TOKEN": TOKEN,
         "HF_HUB_DISABLE_XET": "1",
+        "HF_XET_CLIENT_RETRY_MAX_ATTEMPTS": "1",  # for the tests that turn Xet on again
+        "HF_XET_CLIENT_RETRY_BASE_DELAY": "1ms",
         "HF_HUB_DISABLE_TELEMETRY": "1",
         "FAKE_KAGGLE": (kaggle or hub).url,
         "KAGGLE_USERNAME": "someone",

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -10,10 +11,12 @@ from pathlib import Path
 import nbformat
 import pytest
 from fake_services import bare_python
+from relay_parts import released
+from IPython import InteractiveShell
 
 from helpers.errors import UserError
 from helpers.files import content_digest, write_json
-from helpers.relay.installing import install_missing
+from helpers.install import install_missing
 from helpers.run import alone
 from helpers.run.folder import Run
 
@@ -37,17 +40,14 @@ def working(tmp_path, monkeypatch):
 def set_up(working, monkeypatch):
     """Run the set-up cell where regdial is missing, and give what it asks pip for."""
 
-    def run(source, pip_fails=False):
+    def run(source):
         asked = []
-
-        def pip(command):
-            asked.append(command[-1])
-            return subprocess.CompletedProcess(command, int(pip_fails))
-
+        shell = InteractiveShell.instance()
         with monkeypatch.context() as patch:
+            patch.setattr(shell, "system", lambda command: asked.append(shlex.split(command)[-1]))
             patch.setattr("importlib.util.find_spec", lambda name: None)
-            patch.setattr("subprocess.run", pip)
-            exec(code_cells(NOTEBOOKS[0])[1].source, {"SOURCE": source})
+            shell.push({"SOURCE": source})
+            exec(shell.transform_cell(code_cells(NOTEBOOKS[0])[1].source), shell.user_ns)
         return asked
 
     return run
@@ -62,18 +62,16 @@ def test_every_notebook_has_source_then_the_same_set_up_cell_and_never_imports_h
 
 @pytest.mark.parametrize("source", ["", "regdial", " RegDial ", "regdial==0.1.0", "regdial[lab]>=0.1", "regdial (>0)"])
 def test_no_source_or_our_bare_name_never_reaches_pip_and_is_told_what_to_attach(set_up, source):
-    with pytest.raises(RuntimeError, match="by its name.*pip wheel --no-deps"):
+    with pytest.raises(AssertionError, match="Attach regdial's wheel"):
         set_up(source)
 
 
-def test_source_comes_before_an_attached_wheel_and_a_failure_names_the_internet(set_up):
+def test_source_comes_before_an_attached_wheel(set_up):
     (wheel := Path("../input/datasets/someone/code/regdial-0.1.0-py3-none-any.whl")).parent.mkdir(parents=True)
     wheel.touch()
     assert list(map(Path, set_up(""))) == [wheel]
     for source in ("git+https://example.org/regdial", "regdial @ file:///regdial", "./regdial", wheel.name):
         assert set_up(source) == [source]
-    with pytest.raises(RuntimeError, match="internet is on"):
-        set_up("", pip_fails=True)
 
 
 @pytest.mark.slow
@@ -84,6 +82,7 @@ def test_without_an_index_a_missing_package_is_told_how_to_attach_its_wheel(work
 
 
 @pytest.mark.slow
+@pytest.mark.kaggle_image
 def test_a_notebook_alone_installs_from_git_and_builds_what_it_lacks_beside_a_users_helpers(working, tmp_path):
     shutil.copy(ROOT / "notebooks/02_lexicon.ipynb", working)
     (working / "helpers.py").write_text("raise SystemExit('the wrong helpers')\n", encoding="utf-8")
@@ -110,6 +109,24 @@ def test_the_furthest_attached_run_is_copied_once_and_nothing_is_built(smoke, wo
         alone.catch_up(run := alone.open_run(), "08")
     assert run.folder == Path("outputs/smoke") and run.done("07") and content_digest(Path(MOUNT)) == before
     assert [line.split()[0] for line in capsys.readouterr().err.splitlines()] == ["Copying"]
+
+
+@pytest.mark.parametrize("inside", ["outputs/smoke", "."])
+def test_the_furthest_run_is_found_in_an_output_that_is_mounted_as_one_zip(working, tmp_path, inside):
+    earlier = released("stopped", tmp_path / "stored")
+    shutil.copytree(earlier, tmp_path / "output" / inside)
+    Run.open("smoke", f"{MOUNT}/begun")
+    shutil.make_archive("../input/notebooks/someone/zipped/_output_", "zip", tmp_path / "output")
+    run = alone.open_run()
+    assert content_digest(run.folder) == content_digest(earlier)
+
+
+def test_a_damaged_zipped_output_is_named_and_no_run_is_begun(working):
+    Path(MOUNT).mkdir(parents=True)
+    Path(MOUNT, "_output_.zip").write_bytes(b"PK cut short")
+    with pytest.raises(UserError, match="_output_.zip is damaged"):
+        alone.open_run("smoke")
+    assert not list(working.iterdir())
 
 
 def test_an_attached_run_keeps_its_settings_and_never_enters_a_folder_of_the_users(working):

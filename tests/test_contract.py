@@ -48,7 +48,7 @@ def test_a_folder_without_a_contract_has_the_five_dials_if_it_has_control_tokens
 
 
 def test_a_folder_that_breaks_its_contract_is_refused(folder):
-    declare(folder, Contract((POLITE,), 16, ("continue",)).config()["regdial_contract"])
+    declare(folder, {"dials": [POLITE.stored()], "id_bits": 16, "tasks": ["continue"], "tokenizer": "tokenizer.json"})
     with pytest.raises(UserError, match="disagree about its dials"):
         Contract.read(folder).open(folder)
     declare(folder, {"dials": 5})

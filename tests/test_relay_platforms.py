@@ -11,8 +11,9 @@ from types import SimpleNamespace
 import pytest
 from relay_parts import Clock, begin
 
+from helpers import install
 from helpers.errors import UserError
-from helpers.relay import installing, remote
+from helpers.relay import remote
 from helpers.relay.bundles import receive, send
 from helpers.relay.packing import PACKAGE
 from helpers.relay.platforms import open_platform
@@ -30,7 +31,7 @@ sys.exit(sys.argv[2] == os.environ.get("FAILING"))
 
 @pytest.fixture
 def relay(tmp_path, monkeypatch):
-    monkeypatch.setattr("helpers.relay.platforms.hub_token", lambda: "hf_dummy")
+    monkeypatch.setenv("HF_TOKEN", "hf_dummy")
     relay = Clock().relay(FolderStore(tmp_path / "store"))
     begin(relay)
     return relay
@@ -69,6 +70,12 @@ def test_colab_goes_no_further_than_a_failed_step(relay, colab_calls, monkeypatc
     monkeypatch.setenv("FAILING", failing)
     tick(relay, [open_platform("colab", watching=True)])
     assert [call[0][1] for call in colab_calls()] == verbs
+
+
+def test_a_tick_without_hf_token_starts_no_colab_machine(relay, colab_calls, monkeypatch, tmp_path):
+    monkeypatch.delenv("HF_TOKEN")
+    assert "set HF_TOKEN" in tick(relay, [open_platform("colab", watching=True)]).message
+    assert not (tmp_path / "calls").exists()
 
 
 def test_a_lightning_job_fetches_the_packed_session_by_hash_under_a_time_limit(relay, monkeypatch, tmp_path):
@@ -138,11 +145,11 @@ def test_only_missing_packages_are_installed_and_the_images_own_versions_are_pin
         at = command.index("-c") + 1
         raise Installing(command[at + 1 :], Path(command[at]).read_text(encoding="utf-8").split())
 
-    monkeypatch.setattr(installing.subprocess, "run", pip)
+    monkeypatch.setattr(install.subprocess, "run", pip)
     with pytest.raises(Installing) as caught:
         remote.arrive(
             relay.store.name, ["torch>=99", "not-on-this-image>=1", "huggingface-hub>=99", "tqdm>=1", "polars>=99"]
         )
     wanted, pins = caught.value.args
     assert wanted == ["not-on-this-image>=1", "polars>=99"]
-    assert {f"{name}=={metadata.version(name)}" for name in ("torch", "huggingface_hub")} <= set(pins)
+    assert {f"{name}=={metadata.version(name)}" for name in ("torch", "huggingface-hub", "tqdm")} <= set(pins)

@@ -38,6 +38,7 @@ def ran(done):
     return [line[:2] for line in done.stdout.splitlines() if line.endswith(": running")]
 
 
+@pytest.mark.kaggle_image
 def test_every_notebook_draws_a_picture_and_says_what_it_wrote(smoke):
     for stage in STAGES.values():
         text = (smoke / f"notebooks/{stage.notebook}.ipynb").read_text(encoding="utf-8")

@@ -21,7 +21,7 @@ from helpers.files import write_json
 from helpers.llama.finding import find_llama, find_model
 from helpers.llama.lora import Lora
 from helpers.run.folder import Run
-from helpers.tokens.contract import Contract, read_config
+from helpers.tokens.configs import CONTRACT_KEY, declare_contract, read_config
 from helpers.tokens.tokenizer import Message
 
 
@@ -85,8 +85,8 @@ def test_our_quantised_file_is_replaced_but_not_one_that_the_user_quantised(tmp_
 @pytest.mark.parametrize("task", ["continue", "reply"])
 def test_a_modelfile_frames_a_prompt_as_we_do(export, tmp_path, task):
     writer, register = load(export), PRESETS["online"]
-    contract = Contract.of(writer.tokenizer, writer.annotator, chats=task == "reply")
-    (export / "config.json").write_text(json.dumps(read_config(export) | contract.config()), encoding="utf-8")
+    contract = {CONTRACT_KEY: declare_contract(writer.tokenizer, export / "annotator", chats=task == "reply")}
+    (export / "config.json").write_text(json.dumps(read_config(export) | contract), encoding="utf-8")
     assert main(["gguf", str(tmp_path / "m.gguf"), "--model", str(export), "--to", "online"]) == 0
     head, template, _ = (tmp_path / "m.online.Modelfile").read_text(encoding="utf-8").split('"""')
     persons_turn = re.sub(r"{{ range .*?{{ else }}|{{ end }}", "", template)
@@ -114,7 +114,9 @@ def test_the_fluent_model_has_its_adapter_merged_and_its_register_in_both_templa
 
 
 def test_a_model_without_dials_gets_no_modelfile(export, tmp_path, capsys):
-    config = read_config(export) | Contract((), 16, ("reply",)).config()
+    config = read_config(export) | {
+        CONTRACT_KEY: {"dials": [], "id_bits": 16, "tasks": ["reply"], "tokenizer": "tokenizer.json"}
+    }
     (export / "config.json").write_text(json.dumps(config), encoding="utf-8")
     assert main(["gguf", str(tmp_path / "m.gguf"), "--model", str(export), "--to", "casual"]) == 2
     assert "no dials" in capsys.readouterr().err and not list(tmp_path.glob("m.*"))

@@ -46,6 +46,7 @@ def relay_in(folder):
 
 
 @pytest.mark.slow
+@pytest.mark.kaggle_image
 def test_the_uploaded_notebook_trains_for_one_sitting_and_the_next_goes_on_from_its_output(tmp_path):
     sittings.pack(prepared(tmp_path), upload := tmp_path / "upload", "kaggle-gpu")
     notebook = (upload / "sitting.ipynb").read_text(encoding="utf-8").replace("SECONDS = 41400", "SECONDS = 1")
@@ -62,17 +63,31 @@ def test_the_uploaded_notebook_trains_for_one_sitting_and_the_next_goes_on_from_
     assert 0 < steps[0] < steps[1]
 
 
-def test_a_run_packed_again_goes_on_and_one_with_other_settings_begins_anew(unpacked, monkeypatch, capsys):
+@pytest.mark.parametrize("zipped", [False, True])
+def test_a_run_packed_again_goes_on_and_one_with_other_settings_stops(unpacked, monkeypatch, capsys, tmp_path, zipped):
     monkeypatch.setattr(remote, "run_session", lambda *args: None)
-    shutil.copytree(Path(unpacked("--profile", "smoke"), "store"), f"../{EARLIER}")
-    relay_in(f"../{EARLIER}").update(lambda state: state.update(stages=["01"]))
-    for options, stages in ((["--set", "steps=9"], []), ([], ["01"])):
-        shutil.rmtree("store", ignore_errors=True)
-        sittings.sit(unpacked("--profile", "smoke", *options), 60, time.monotonic())
-        assert relay_in("store").read()["stages"] == stages
-        assert ("first sitting" in capsys.readouterr().err) == (not stages)
+    earlier = tmp_path / ("output/store" if zipped else EARLIER)
+    shutil.copytree(Path(unpacked("--profile", "smoke"), "store"), earlier)
+    relay_in(earlier).update(lambda state: state.update(stages=["01"]))
+    (earlier / "relay/run").mkdir(parents=True)
+    (earlier / "relay/run/part.zip").write_bytes(b"stored")
+    if zipped:
+        shutil.make_archive("../input/notebooks/someone/sitting/_output_", "zip", earlier.parent)
+    with pytest.raises(UserError, match="packed with other options or data.*detach"):
+        sittings.sit(unpacked("--profile", "smoke", "--set", "steps=9"), 60, time.monotonic())
+    sittings.sit(unpacked("--profile", "smoke"), 60, time.monotonic())
+    assert content_digest(Path("store")) == content_digest(earlier)
+    assert "Going on from" in capsys.readouterr().err
     with pytest.raises(UserError, match="holds other files"):
         sittings.sit(unpacked("--profile", "quick"), 60, time.monotonic())
+
+
+@pytest.mark.parametrize("text, says", [("{", "is damaged"), ('{"format": 99}', "later release")])
+def test_an_attached_store_that_cannot_be_read_is_not_passed_over(unpacked, tmp_path, text, says):
+    (tmp_path / EARLIER).mkdir(parents=True)
+    (tmp_path / EARLIER / "RUN_STATE.json").write_text(text, encoding="utf-8")
+    with pytest.raises(UserError, match=says):
+        sittings.sit(unpacked("--profile", "smoke"), 60, time.monotonic())
 
 
 def test_without_a_gpu_a_large_run_is_only_prepared(unpacked, monkeypatch, capsys):

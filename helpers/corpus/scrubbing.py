@@ -12,10 +12,10 @@ from types import SimpleNamespace
 
 import polars as pl
 
+from ..placeholders import PLACEHOLDERS
 from .markers import PATTERNS
 from .repair import mend
 
-PLACEHOLDERS = ("<|user|>", "<|url|>", "<|email|>", "<|phone|>", "<|ip|>", "<|account|>")
 _PHONE, _IP, _ACCOUNT = PLACEHOLDERS[3:]
 
 _ADDRESSES = [

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import emoji
 
-from ..corpus.scrubbing import PLACEHOLDERS
+from ..placeholders import PLACEHOLDERS
 
 _LETTER = (
     "0-9A-Za-z\xc0-\xd6\xd8-\xf6\xf8-\u02bb\u0300-\u0963\u0966-\u1fff\u3041-\u3296\u3400-\ud7ff\uf900-\ufdff"

@@ -12,9 +12,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..dials.register import LEVELS
+from ..tokens.configs import has_dials
 from ..tokens.tokenizer import END, LEVEL_TOKEN, MODEL, PAD, PERSON, Tokenizer
 from .folder import load_model, read_shape
-from .foreign import ForeignTokenizer, has_dials, stored_tokenizer
+from .foreign import ForeignTokenizer, stored_tokenizer
 from .lora import MATRICES, Lora
 from .model import Llama, Shape, rope_table
 

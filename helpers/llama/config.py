@@ -3,16 +3,18 @@
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from string import Template
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from ..dials.annotator import Annotator
 from ..errors import UserError
 from ..files import FORMAT
 from ..run.settings import Settings
-from ..tokens.contract import read_config
+from ..tokens.configs import read_config
 from ..tokens.tokenizer import Tokenizer
+
+if TYPE_CHECKING:  # training needs neither the annotator nor its packages
+    from ..dials.annotator import Annotator
 
 TEMPERATURE, TOP_K, TOP_P = 0.8, 50, 0.95  # the published way to sample
 _CONFIG_NAMES = {
@@ -108,7 +110,7 @@ class Parts:
 
     model: Any  # a torch Llama; for writing, any decoder will do
     tokenizer: Tokenizer
-    annotator: Annotator
+    annotator: "Annotator"
     chats: bool = False  # whether it has learned to reply
 
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from ..errors import UserError
 from ..run.places import is_hub_name, local_model
-from ..tokens.contract import read_config
+from ..tokens.configs import read_config
 from .config import read_shape
-from .downloading import NotDownloaded, download
+from .downloading import NotDownloaded, cause_of, download
 from .foreign import stored_tokenizer
 
 _CONFIGS = ["config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json", "chat_template.jinja"]
@@ -25,7 +25,7 @@ def find_model(name: str | Path | None = None, revision: str | None = None, weig
         files = ["model.safetensors" if weights else "config.json"]
         folder = download(str(name), revision, files, _CONFIGS + _WEIGHTS * weights)
     except NotDownloaded as error:
-        cause, cure = type(error.__cause__).__name__, "check the name, the connection and HF_TOKEN"
+        cause, cure = cause_of(error), "check the name, the connection and HF_TOKEN"
         raise NotDownloaded(f"{name} holds no model here, and the Hub did not give one ({cause}); {cure}.") from None
     if not (folder / "config.json").exists():
         raise UserError(f"{name} on the Hub has no config.json; choose a repo that transformers can load.")

@@ -9,10 +9,9 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from ..dials.annotator import Annotator
 from ..errors import UserError
 from ..files import FORMAT, write_text
-from ..tokens.contract import Contract, chat_template, read_config, template_tokens
+from ..tokens.configs import CONTRACT_KEY, chat_template, declare_contract, read_config, template_tokens
 from ..tokens.tokenizer import END, PAD, Tokenizer
 from .config import TEMPERATURE, TOP_K, TOP_P, filled, read_shape, transformers_config, weight_layout
 from .foreign import ForeignTokenizer
@@ -43,10 +42,11 @@ def save_model(
     """
     ids = {"bos_token_id": tokenizer.end, "eos_token_id": tokenizer.end, "pad_token_id": tokenizer.pad}
     sampling = {"do_sample": True, "temperature": TEMPERATURE, "top_k": TOP_K, "top_p": TOP_P}
-    ruler = Annotator.load(annotator)
-    declared = {"torch_dtype": "float32", "regdial_format": FORMAT} | Contract.of(tokenizer, ruler, chats).config()
-    asked = ", ".join(f'"{dial}": {dial}' for dial in ruler.names)
-    template = {"chat_template": filled("chat.jinja", levels=list(ruler.levels.items()), asked=asked)} if chats else {}
+    contract = declare_contract(tokenizer, annotator, chats)
+    declared = {"torch_dtype": "float32", "regdial_format": FORMAT, CONTRACT_KEY: contract}
+    levels = {dial["name"]: dial["levels"] for dial in contract["dials"]}
+    asked = ", ".join(f'"{dial}": {dial}' for dial in levels)
+    template = {"chat_template": filled("chat.jinja", levels=list(levels.items()), asked=asked)} if chats else {}
     ends = [tokenizer.end]
     if base and not chats and (kept := chat_template(base)):
         template = {"chat_template": kept, **template_tokens(base)}

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..dials.register import Register
 from ..errors import UserError
-from ..tokens.contract import Contract, read_config
+from ..tokens.configs import read_config
 from ..tokens.tokenizer import Message, Prompt, Tokenizer
 
 
@@ -15,10 +15,6 @@ def stored_tokenizer(folder: Path) -> str:
     if "model" not in read_config(folder, "tokenizer.json"):
         raise UserError(f"{folder} has no tokenizer.json; save its tokenizer with transformers, which writes one.")
     return (folder / "tokenizer.json").read_text(encoding="utf-8")
-
-
-def has_dials(folder: Path) -> bool:
-    return bool(Contract.read(folder).dials)
 
 
 class ForeignTokenizer(Tokenizer):

@@ -9,11 +9,12 @@ from typing import NamedTuple
 from ..dials.register import PRESETS, Register
 from ..errors import UserError
 from ..files import aside, check_replaceable, write_text
-from ..tokens.contract import REPLY, Contract, chat_template, read_config, template_tokens
+from ..tokens.configs import REPLY, chat_template, has_dials, read_config, template_tokens
+from ..tokens.contract import Contract
 from ..tokens.tokenizer import END, Tokenizer
 from .config import TEMPERATURE, TOP_K, TOP_P, filled, read_shape
 from .folder import load_model, transformers_weights
-from .foreign import ForeignTokenizer, has_dials
+from .foreign import ForeignTokenizer
 from .lora import merged
 
 _WORDS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|%s| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
@@ -56,13 +57,16 @@ def write_with_modelfile(
     path = target.with_suffix(f".{preset}.Modelfile")
     check_replaceable(path, rb"# Written by regdial gguf", "give another name")
     sampling = {"temperature": TEMPERATURE, "top_k": TOP_K, "top_p": TOP_P} | (tuning.sampling if tuning else {})
-    write_gguf(folder, target, quantise, tuning)
+    # Ollama may prefer a GGUF's own template to the Modelfile's, and one that was kept from a base sets no dials.
+    write_gguf(folder, target, quantise, tuning, with_template=bool(tuning) or REPLY in Contract.read(folder).tasks)
     context = min(read_shape(folder).context, 4096)
     write_text(path, filled("modelfile.txt", file=target.name, prompt=template, context=context, **sampling))
     return path
 
 
-def write_gguf(folder: Path, target: Path, quantise: bool = False, tuning: Tuning | None = None) -> None:
+def write_gguf(
+    folder: Path, target: Path, quantise: bool = False, tuning: Tuning | None = None, with_template: bool = True
+) -> None:
     """Store the model in `folder` at `target`: in fp32, or with its matrices in Q8_0."""
     check_replaceable(target, _OPENING, "give another name")
     try:
@@ -116,7 +120,8 @@ def write_gguf(folder: Path, target: Path, quantise: bool = False, tuning: Tunin
         out.add_pad_token_id(tokenizer.pad)
         adds_start = tokenizer.opening("a", Register()) != tokenizer.encode("a")
         out.add_add_bos_token(adds_start and not tokenizer.has_dials)  # a prefix brings its own
-        if template := tuning.chat_template if tuning else chat_template(folder):
+        template = tuning.chat_template if tuning else chat_template(folder)
+        if template and with_template:
             out.add_chat_template(template)
         if tuning:
             out.add_sampling_temp(tuning.sampling["temperature"])

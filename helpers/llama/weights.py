@@ -4,7 +4,6 @@ from collections.abc import Callable
 from itertools import product
 from pathlib import Path
 
-import ml_dtypes  # noqa: F401  (it teaches NumPy bf16)
 import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import load_file
@@ -15,6 +14,8 @@ from .config import Shape, read_shape, weight_layout
 
 def weight_reader(folder: Path, adapter: Path | None = None) -> Callable[[str], np.ndarray]:
     """A function from our name for a tensor to its value in fp32."""
+    import ml_dtypes  # noqa: F401  (it teaches NumPy bf16; training reads no weights this way, and goes without it)
+
     shape = read_shape(folder)
     layout = weight_layout(shape)
     try:

@@ -1,19 +1,20 @@
 """What a packed notebook calls on the machine it lands on."""
 
 import os
-import subprocess
 import sys
 import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from subprocess import PIPE, STDOUT, Popen
 
 from ..errors import UserError
 from ..files import read_json
+from ..install import install_missing
+from ..run.redaction import redact
 from ..run.tracks import STAGES
 from .address import open_store
 from .bundles import receive, restore
-from .installing import install_missing
 from .packing import PACKAGE, TOKEN_FILE
 from .state import Relay
 
@@ -52,8 +53,8 @@ def run_session(relay: Relay, platform: str, session: str, seconds: float, began
     if seconds:
         command.append(f"--seconds={max(1, seconds - (time.monotonic() - began))}")
     line = ""
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, encoding="utf-8") as child:
-        for line in child.stdout or ():
+    with Popen(command, stdout=PIPE, stderr=STDOUT, encoding="utf-8", errors="replace") as child:
+        for line in map(redact, child.stdout or ()):
             print(line, end="", flush=True)
     if child.returncode:
         raise UserError(f"the session failed with exit code {child.returncode}: {line}")

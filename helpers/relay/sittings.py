@@ -7,20 +7,19 @@ another suffix, because Kaggle unpacks an uploaded `.zip`.
 import json
 import os
 import random
-import shutil
 import tempfile
 import zipfile
-from contextlib import suppress
 from pathlib import Path
 
 from ..errors import UserError, notice
 from ..files import aside, check_replaceable, digest, files_under, write_text
 from ..run.alone import SESSION_SECONDS, stage_seconds
+from ..run.attached import Attached, copy_file, file_names, folders_holding, reading
 from ..run.folder import Run
-from ..run.places import ATTACHED, is_hub_name, run_folder
+from ..run.places import is_hub_name, run_folder
 from . import actions, packing, remote
 from .platforms import open_platform
-from .state import Relay, State, current_step, new_state, next_job
+from .state import Relay, State, current_step, new_state, next_job, parse_state
 from .stores import STATE_FILE, FolderStore, StoreFull
 
 NOTEBOOK, SEED, STORE = "sitting.ipynb", "run.regdial", "store"
@@ -44,7 +43,7 @@ if len(seeds) != 1:
     raise RuntimeError(f"Attach one {SEED}, the file that `regdial relay pack` wrote; there are {{len(seeds)}}.")
 zipfile.ZipFile(seeds[0]).extractall(home)
 sys.path.insert(0, home)
-from regdial.relay.installing import install_missing
+from regdial.install import install_missing
 """
 
 
@@ -100,33 +99,53 @@ def pack(run: Run, out: Path, platform: str) -> None:
     write_text(out / NOTEBOOK, packing.notebook_text(cells))
 
 
-def _read(folder: Path) -> State:
-    return Relay(FolderStore(folder)).read()
+def _read(folder: Attached) -> State:
+    with reading(folder):
+        text = (folder / STATE_FILE).read_text(encoding="utf-8", errors="replace")
+    return parse_state(text, str(folder))
 
 
 def _reach(state: State) -> tuple[int, int, int]:
     return len(state["stages"]), current_step(state), len(state["files"])
 
 
+def _attached_copies(run: str) -> list[tuple[Attached, State]]:
+    """The attached stores of `run`. If there are only others, to begin afresh would drop what the user attached."""
+    copies, refusals = [], []
+    for folder in folders_holding(STATE_FILE):
+        try:
+            state = _read(folder)
+        except UserError as error:
+            refusals.append(error)
+            continue
+        if state["run"] == run:
+            copies.append((folder, state))
+        else:
+            cure = f"attach the {SEED} that began it, or detach that output to begin a new run"
+            refusals.append(UserError(f"{folder} holds a run that was packed with other options or data; {cure}."))
+    if refusals and not copies:
+        raise refusals[0]
+    return copies
+
+
 def _take_store(seed: Path) -> Relay:
     """Make ./store the furthest copy of the seed's run: the one that is there, an attached one, or the seed's own."""
-    own, states = Path(STORE), {seed: _read(seed)}
-    for file in (*own.glob(STATE_FILE), *sorted(ATTACHED.rglob(STATE_FILE))):
-        with suppress(UserError):
-            if (state := _read(file.parent))["run"] == states[seed]["run"]:
-                states[file.parent] = state
-    if own not in states and (own.is_file() or any(own.glob("*"))):
+    own, first = Path(STORE), _read(seed)
+    copies: list[tuple[Attached, State]] = []  # of two that are as far, the earlier is taken
+    if (own / STATE_FILE).is_file() and _read(own)["run"] == first["run"]:
+        copies.append((own, _read(own)))
+    elif own.is_file() or any(own.glob("*")):
         raise UserError(f"{own.resolve()} holds other files; move it away, and run this cell again.")
-    best = max(states, key=lambda folder: (_reach(states[folder]), folder == own))
-    if best == seed:
+    copies += [(seed, first), *_attached_copies(first["run"])]
+    best, state = max(copies, key=lambda copy: _reach(copy[1]))
+    if best is seed:
         notice("This is the run's first sitting. If it should not be, stop it, and attach the last one's output.")
     else:
-        notice(f"Going on from {best}, at step {current_step(states[best]):,}.")
-    if best != own:
+        notice(f"Going on from {best}, at step {current_step(state):,}.")
+    if best is not own:
         with aside(own) as scratch:
-            for file in files_under(best):  # file by file, since an input's folders are read-only
-                (target := scratch / file.relative_to(best)).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(file, target)
+            for name in file_names(best):
+                copy_file(best, name, scratch)
     return Relay(FolderStore(own))
 
 

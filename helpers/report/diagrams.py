@@ -38,9 +38,10 @@ def _write(axes: Any, x: float, y: float, text: str, marked: bool = False, **mor
     return axes.text(x, y, text, parse_math=False, **look | more)
 
 
-def _picture(figure: Figure, title: str) -> Image:
+def picture(figure: Figure, title: str) -> Image:
+    """The figure as a notebook shows it. Its title goes in the metadata, as Kaggle's IPython has no `alt`."""
     figure.savefig(png := BytesIO(), format="png", metadata={"Software": None})
-    return Image(png.getvalue(), alt=title)
+    return Image(png.getvalue(), metadata={"alt": title})
 
 
 def _widest(texts: Collection[str]) -> float:
@@ -79,7 +80,7 @@ def flow(title: str, *rows: Sequence[str], arrows: Sequence[Sequence[str]] = (),
         if label:
             backing = {"fc": _CARD, "ec": "none", "pad": 1.5}
             _write(axes, (x + to_x) / 2, (y + to_y) / 2 - rise, label, size=8, style="italic", bbox=backing)
-    return _picture(figure, title)
+    return picture(figure, title)
 
 
 def cells(
@@ -102,4 +103,4 @@ def cells(
             x, on = left + sum(widths[:across]), bool(len(marked) and marked[down][across])
             axes.add_patch(Rectangle((x, y), widths[across], tall, zorder=1 + on, **_LOOKS[on]))
             _write(axes, x + widths[across] / 2, y + tall / 2, text, on)
-    return _picture(figure, title)
+    return picture(figure, title)

@@ -8,12 +8,12 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from ..corpus.scrubbing import PLACEHOLDERS
 from ..dials.words import repeated_pairs, word_pairs
 from ..errors import notice
 from ..files import files_under
+from ..placeholders import PLACEHOLDERS
 from ..run.status import counted
-from ..tokens.shards import ID_TYPES
+from ..tokens.loader import ID_TYPES
 from ..tokens.tokenizer import Tokenizer
 from .metrics import Interval, resampled_ratios
 

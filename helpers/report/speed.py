@@ -6,10 +6,9 @@ from dataclasses import replace
 from functools import partial
 from itertools import accumulate, cycle, islice
 from statistics import median
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
-import polars as pl
 import torch
 import torch.nn.functional as F
 
@@ -19,11 +18,13 @@ from ..llama.folder import transformers_config, transformers_weights
 from ..llama.model import Llama, Shape
 from ..run.settings import Settings
 from ..tokens.loader import Batch, Loader
-from ..tokens.shards import pack
 from ..tokens.tokenizer import Tokenizer
 from ..training import optimizers
 from ..training.devices import DTYPES
 from ..training.progress import learning_rate, plateau_steps
+
+if TYPE_CHECKING:
+    import polars as pl
 
 _TICKS = 1_000_000  # a race follows the schedule by the clock, in this many parts
 
@@ -85,8 +86,12 @@ class Peer:
         return sum(self.loss(part).item() * part.target_count for part in parts) / batch.target_count
 
 
-def packed_batches(documents: pl.DataFrame, tokenizer: Tokenizer, context: int, windows: int) -> Callable[[int], Batch]:
+def packed_batches(
+    documents: "pl.DataFrame", tokenizer: Tokenizer, context: int, windows: int
+) -> Callable[[int], Batch]:
     """Batch number n of `documents`, with their prefixes, packed into windows of any length."""
+    from ..tokens.shards import pack  # the race goes without it, and without Polars
+
     documents = documents.sample(min(len(documents), 5000), shuffle=True, seed=0)
     rows = zip(documents["text"], documents.select(list(tokenizer.levels)).iter_rows(named=True), strict=True)
     framed = (tokenizer.prefix(Register.of(levels)) + tokenizer.encode(text) for text, levels in rows)

@@ -12,7 +12,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from ..errors import UserError
 from ..llama.foreign import ForeignTokenizer
-from ..tokens.contract import chat_template, read_config
+from ..tokens.configs import chat_template, read_config
 
 Turn = dict[str, str]  # `role` and `content`, as chat templates and OpenAI's API have them
 _UNTRAINED = "{{ bos_token }}{{ messages | map(attribute='content') | join('\n') }}"  # such a model just goes on

@@ -1,40 +1,14 @@
 """What a model's folder declares in its `config.json`, so that no reader has to assume it. Reading needs no torch."""
 
-import json
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from ..dials.annotator import Annotator
 from ..dials.dial import SHIPPED_DIALS, Dial
 from ..errors import UserError
-from .tokenizer import OPEN, Tokenizer
-
-CONTINUE, REPLY = "continue", "reply"
-_KEY = "regdial_contract"
-
-
-def read_config(folder: Path, name: str = "config.json") -> dict[str, Any]:
-    """One of a model's JSON files; empty if it has none of that name."""
-    try:
-        return dict(json.loads((folder / name).read_bytes())) if (folder / name).exists() else {}
-    except (ValueError, TypeError):
-        raise UserError(f"{folder / name} is damaged; fetch the model, or write it, again.") from None
-
-
-def chat_template(folder: Path) -> str:
-    """Empty for a model that has not learned to reply."""
-    if (apart := folder / "chat_template.jinja").exists():
-        return apart.read_text(encoding="utf-8")
-    stored = read_config(folder, "tokenizer_config.json").get("chat_template") or ""
-    return stored if isinstance(stored, str) else {one["name"]: one["template"] for one in stored}.get("default", "")
-
-
-def template_tokens(folder: Path) -> dict[str, str]:
-    """The `bos_token` and `eos_token` that a chat template may write, where the model names them."""
-    config = read_config(folder, "tokenizer_config.json")
-    named = {name: config[name] for name in ("bos_token", "eos_token") if config.get(name)}
-    return {name: token if isinstance(token, str) else token["content"] for name, token in named.items()}
+from .configs import CONTINUE, CONTRACT_KEY, REPLY, chat_template, has_dials, read_config
+from .tokenizer import Tokenizer
 
 
 @dataclass(frozen=True)
@@ -47,22 +21,14 @@ class Contract:
     tokenizer: str = "tokenizer.json"
 
     @classmethod
-    def of(cls, tokenizer: Tokenizer, annotator: Annotator, chats: bool = False) -> Self:
-        return cls(annotator.dials, tokenizer.id_bits, (CONTINUE, REPLY) if chats else (CONTINUE,))
-
-    def config(self) -> dict[str, Any]:
-        """The entry for `config.json`."""
-        return {_KEY: asdict(self) | {"dials": [dial.stored() for dial in self.dials]}}
-
-    @classmethod
     def read(cls, folder: Path) -> Self:
         """A folder that declares none is of release 0.1.0 if it has control tokens, and else from elsewhere."""
         config = read_config(folder)
         try:
-            if stored := config.get(_KEY):
+            if stored := config.get(CONTRACT_KEY):
                 dials = tuple(map(Dial.from_stored, stored["dials"]))
                 return cls(dials, stored["id_bits"], tuple(stored["tasks"]), Path(stored["tokenizer"]).name)
-            ours = any(one["content"] == OPEN for one in read_config(folder, cls.tokenizer).get("added_tokens", ()))
+            ours = has_dials(folder)
             id_bits = 16 if config.get("vocab_size", 0) <= 2**16 else 32
         except (KeyError, TypeError, ValueError):
             raise UserError(f"{folder} is damaged or from a later release; fetch it again, or upgrade.") from None

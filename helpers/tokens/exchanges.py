@@ -44,8 +44,9 @@ def _exchanges(turns: list[Turn]) -> Iterator[list[str]]:
 def read(run: Run) -> pl.DataFrame:
     """`source`, `earlier` (none or two turns), `asked`, `text` and `held_out`, which goes by conversation."""
     tally, frames = Counter[str](), []
-    for name, found in conversations.read(conversations.chats_of(run), run, tally).items():
-        wanted = [merged(turns, tally) for turns in wanted_turns(found, run.settings, tally)]
+    by_source, people = conversations.read(conversations.chats_of(run), run, tally)
+    for name, found in by_source.items():
+        wanted = [merged(turns, tally) for turns in wanted_turns(found, run.settings, tally, people=people)]
         said = pl.Series([t.text.encode(errors="replace").decode() for turns in wanted for t in turns], dtype=pl.String)
         clean = iter(scrub(repair(said)))
         wanted = [[turn._replace(text=next(clean)) for turn in turns] for turns in wanted]

@@ -10,9 +10,9 @@ import numpy as np
 
 from ..errors import UserError
 from ..files import read_json, sha256
-from .shards import ID_TYPES
 from .tokenizer import MODEL, PERSON, Tokenizer
 
+ID_TYPES = {16: "<u2", 32: "<u4"}  # by the manifest's `id_bits`, which is left out at 16 so that its digest stays
 NO_TARGET = -100
 _PREFETCH_BATCHES = 32  # how far ahead the next shard is fetched and verified
 

@@ -28,11 +28,11 @@ from ..run.settings import Settings
 from ..run.status import counted
 from . import mixture
 from .encoding import column_encoder
+from .loader import ID_TYPES
 from .mixture import DATA_STAGES
 from .tokenizer import Tokenizer
 
 SHARD_TOKENS = 50_000_000  # about 100 MB a file at 16 bits
-ID_TYPES = {16: "<u2", 32: "<u4"}  # by the manifest's `id_bits`, which is left out at 16 so that its digest stays
 _OPEN_WINDOWS = 64  # that a document may choose among
 _LOT_FILES = 4  # of each stage: a lot is 2 GB of text
 

@@ -11,10 +11,10 @@ from typing import NamedTuple, Self, TypeAlias
 import tokenizers
 from tokenizers import decoders, models, normalizers, pre_tokenizers, trainers
 
-from ..corpus.scrubbing import PLACEHOLDERS
 from ..dials.register import LEVELS, Register, checked_level
 from ..errors import UserError
 from ..files import write_text
+from ..placeholders import PLACEHOLDERS
 
 END, PAD, OPEN, CLOSE = "<|endoftext|>", "<|pad|>", "<|reg|>", "<|/reg|>"
 PERSON, MODEL = "<|person|>", "<|model|>"

@@ -1,10 +1,10 @@
 """The choices that change rounding but not the mathematics: micro-batch, precision, compilation and FSDP2."""
 
 from dataclasses import dataclass
+from importlib.util import find_spec
 from itertools import product
 from pathlib import Path
 
-import psutil
 import torch
 
 from ..errors import UserError
@@ -68,6 +68,10 @@ def memory_free(device: Device) -> int:
         return torch.cuda.mem_get_info(device.torch)[0] + torch.cuda.memory_reserved(device.torch)
     if device.torch.type == "xla":
         return 16 * 10**9  # one v5e chip
+    if not find_spec("psutil"):  # a prepared run trains without it, and is then assumed to fit
+        return 2**62
+    import psutil
+
     container = Path("/sys/fs/cgroup/memory.max")
     limit = container.read_text(encoding="ascii").strip() if container.exists() else ""
     return min(psutil.virtual_memory().available, int(limit) if limit.isdigit() else 2**62)

@@ -9,6 +9,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from collections import deque
@@ -19,9 +20,9 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
-import psutil
 import torch
 import torch.distributed as dist
+from filelock import FileLock, Timeout
 from torch import Tensor
 
 from ..dials.register import LEVELS
@@ -36,7 +37,7 @@ from .learner import Learner, Named
 from .plan import Plan
 
 _PATIENCE = timedelta(hours=2)  # for rank 0's longest download or upload
-_LAUNCHER = "REGDIAL_LAUNCHER_PID"
+_LAUNCHER = "REGDIAL_LAUNCHER_LOCK"  # a file that `launch` keeps locked for as long as it lives
 
 
 def ranks() -> int:
@@ -149,11 +150,21 @@ def _follow() -> None:
             {"learn": learner.learn, "assess": learner.assess}[action](batch, **facts)
 
 
-def _end_with(pid: int) -> None:
+def _end_with_launcher() -> None:
+    """End this process when torchrun ends, or the program that called `launch`. A killed parent tells no one."""
+    torchrun = os.getppid()
+    launcher_lock = os.environ.get(_LAUNCHER)
+    while os.getppid() == torchrun and (not launcher_lock or _is_held(launcher_lock)):
+        time.sleep(0.5)
+    os._exit(1)
+
+
+def _is_held(lock: str) -> bool:
     try:
-        psutil.Process(pid).wait()
-    finally:
-        os._exit(1)
+        with FileLock(lock, timeout=0):
+            return False
+    except Timeout:
+        return True
 
 
 @contextmanager
@@ -162,8 +173,7 @@ def joined() -> Iterator[bool]:
     if not launched():
         yield True
         return
-    for pid in {os.getppid(), int(os.environ.get(_LAUNCHER, os.getppid()))}:  # a killed parent tells no one
-        threading.Thread(target=_end_with, args=(pid,), daemon=True).start()
+    threading.Thread(target=_end_with_launcher, daemon=True).start()
     dist.init_process_group("cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo", timeout=_PATIENCE)
     try:
         if dist.get_rank():
@@ -192,10 +202,15 @@ def devices_wanted(settings: Settings) -> int:
 
 def launch(count: int, command: Sequence[str]) -> None:
     """Run `regdial COMMAND` under torchrun on `count` local devices, passing on what it says."""
+    with tempfile.TemporaryDirectory() as scratch, FileLock(Path(scratch, "launcher.lock")) as lock:
+        _run_ranks(count, command, lock.lock_file)
+
+
+def _run_ranks(count: int, command: Sequence[str], launcher_lock: str) -> None:
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", f"--nproc_per_node={count}"]
     # Peer-to-peer copies are the usual cause of a hang between two T4s.
     defaults = {"NCCL_P2P_DISABLE": "1", "OMP_NUM_THREADS": str(max(1, (os.cpu_count() or 1) // count))}
-    env = defaults | child_environment() | {_LAUNCHER: str(os.getpid())}
+    env = defaults | child_environment() | {_LAUNCHER: launcher_lock}
     cause = ""  # once a rank has named one, torchrun's report of the failure adds nothing
     whole = [*torchrun, "-m", "regdial", *command]
     with subprocess.Popen(whole, env=env, stderr=subprocess.PIPE, encoding="utf-8", errors="replace") as process:

@@ -16,9 +16,11 @@ from ..dials.register import Register
 from ..errors import UserError, notice
 from ..llama.config import Parts
 from ..llama.foreign import ForeignTokenizer
-from ..tokens.contract import REPLY, Contract
+from ..tokens.configs import REPLY
+from ..tokens.contract import Contract
 from ..tokens.tokenizer import Prompt
 from .decoder import Decoder, Ids
+from .guard import lead_in
 from .sampling import Draws, Sampling, grow
 from .steering import Steering, plan, steer
 
@@ -143,7 +145,15 @@ class Writer(Parts):
         prompts = [tokenizer.opening(prompt, self.annotator.check(register)) for prompt, register in requests]
         written: list[list[int]] = [[] for _ in requests]
         open_rows = list(range(len(requests)))
-        for ids in grow(self.decoder, prompts, sampling, draws, tokenizer.never_written):
+        lead_ins = [lead_in(prompt) if isinstance(prompt, str) else "" for prompt, _ in requests]
+
+        def text_with(row: int, id_: int) -> str:
+            if row not in open_rows or id_ in tokenizer.ends:
+                return ""
+            return lead_ins[row] + tokenizer.readable([*written[row], id_])
+
+        guard = text_with if sampling.guarded else None
+        for ids in grow(self.decoder, prompts, sampling, draws, tokenizer.never_written, guard):
             open_rows = [row for row in open_rows if ids[row] not in tokenizer.ends]
             for row in open_rows:
                 written[row].append(ids[row])
