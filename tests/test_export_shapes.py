@@ -198,3 +198,34 @@ def test_subtitles_give_each_spoken_line_once(read, cues, said):
 def test_what_follows_an_empty_cue_is_not_its_text(read):
     vtt = f"WEBVTT\n\n{AT}\nintro-b\n{AT}\nNOTE check this\nlater\n\n{AT}NOTE the time\n"
     assert texts(read("a.vtt", vtt)[0]) == ["NOTE the time"]
+
+
+@pytest.mark.parametrize("header", ["", "WEBVTT\n\n"])
+@pytest.mark.parametrize(
+    "timing",
+    [
+        "00:00:01,000-->00:00:02,000",
+        "0:00:1,5 -> 0:00:2,5",
+        "00:01,000 --> 00:02,000",
+        "00:00:01 --> 00:00:02",
+        "00:00:01,000 —> 00:00:02,000 X1:10 X2:20",
+        "0:00:01.000,0:00:02.000",
+    ],
+)
+def test_a_loosely_written_timing_loses_no_cue(read, header, timing):
+    cues = ["built in\n1984", "42", "and sold in\n2001"]
+    content = header + "".join(f"{timing}\n{cue}\n\n" for cue in cues)
+    assert texts(read("a.txt", content)[0]) == ["built in 1984", "42", "and sold in 2001"]
+
+
+@pytest.mark.parametrize(
+    "cue, text",
+    [
+        ('<font color="red">Stop</FONT> <blink>right\nnow</blink>', "Stop right now"),
+        ("one<br>two\\Nthree[br]four", "one two three four"),
+        ("{i}Soft{/i} and {y:b}loud", "Soft and loud"),
+        ("if a < b and c > d, press <Enter>", "if a < b and c > d, press <Enter>"),
+    ],
+)
+def test_subtitles_lose_their_styles_and_keep_their_words(read, cue, text):
+    assert texts(read("a.srt", f"1\n{AT}{cue}\n")[0]) == [text]

@@ -5,13 +5,14 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, groupby, islice
 from typing import NamedTuple
 
-from . import markup, notices
-from .dates import day_comes_first, iso_date
+from . import markup, notices, whatsapp
+from .dates import day_comes_first, iso_date, short_year_comes_first
 from .messages import NOTICE, TOO_LONG, Message, Reading
 
 JUDGED_LINES = 5000  # the style of a log, and the order of its days and months, are told from these
 _NAMED_DAY = r"\d\d?[ -][A-Za-z]{3,9}\.?,?[ -]\d{2,4}|[A-Za-z]{3,9}\.? \d\d?,? \d{4}"
-_DAY = rf"(?:\d{{1,4}}[./-] ?\d{{1,2}}(?:[./-] ?\d{{1,4}})?\.?|{_NAMED_DAY})"
+_YEAR_IN_MIDDLE = r"\d\d?[./-] ?\d{4}[./-] ?\d\d?"
+_DAY = rf"(?:\d{{1,4}}[./-] ?\d{{1,2}}(?:[./-] ?\d{{1,4}})?\.?|{_YEAR_IN_MIDDLE}|{_NAMED_DAY})"
 _TIME = r"(?:[^\W\d]{2} ?)?\d{1,2}[:.]\d\d(?:[:.]\d\d)?(?:\s?[apAP]\.?\s?[mM]\.?)?"
 _STAMP = rf"(?:{_DAY}(?: г\.)?[,،]?\s(?:(?:at|um|kl[o.]|[^ -~]{{1,10}})\s)?(?:{_TIME}|\d\d? h \d\d)|{_TIME},?\s{_DAY})"
 _PART_OF_DAY = r"(?:\s[^\s\d:\]–-]{1,20}){0,3}"  # `nachm.` or `in the evening`, in any script
@@ -25,7 +26,7 @@ _SAID = rf"\**(?P<who>{_NAME})(?: [\[(][^\])]{{1,30}}[\])])?\**\s?:(?!//|(?<=\d:
 # In each, the group `who` is the speaker, `when` holds the date and `said` is the first line of the text. A line that
 # matches without a speaker is the service's own.
 _WHATSAPP = re.compile(
-    rf"[\u200e\u200f]?(?P<when>\[{_STAMP}{_PART_OF_DAY}(?<![A-Z]{{3}})\]|{_STAMP}(?:{_PART_OF_DAY}\s[-–]|:))\s(?!<)"
+    rf"[\u200e\u200f\u202a-\u202e]{{0,3}}(?P<when>\[{_STAMP}{_PART_OF_DAY}(?<![A-Z]{{3}})\]|{_STAMP}(?:{_PART_OF_DAY}\s[-–]|:))\s(?!<)"
     r"(?:(?P<who>(?:[^:\"“„«]|[\"“„«][^:\"“”»]{1,20}[\"“”»]){1,60}):(?:\s|$)(?P<said>.*))?"
 )
 _ZOOM = re.compile(
@@ -47,7 +48,11 @@ _HEADED = re.compile(  # a stamp after the name, as when Discord, Telegram or Sl
 )
 _TIMED = re.compile(rf"(?:[\[(]?(?P<when>{_WHEN})[\])]?\s{{1,9}}(?:{_SAID})?|# (?:Start|Stop) logging)")
 _LABELLED = re.compile(rf"(?:[\[(]?(?P<when>{_WHEN})[\])]?\s)?\s{{0,40}}{_SAID}")
-_UNSEEN = re.compile(r"\x1b\[[\d;]{0,20}m|\x03(?:\d\d?(?:,\d\d?)?)?|[\x02\x0f\x1d\x1f]|\u200f(?=/)")
+_COLOUR = r"\x1b\[[\d;]{0,20}m|\x03(?:\d\d?(?:,\d\d?)?)?|[\x02\x0f\x1d\x1f]"  # of a terminal, or of IRC
+_DIRECTION = r"[\u061c\u200e\u200f\u202a-\u202e]{1,3}"
+_DIRECTION_IN_STAMP = rf"(?<=[\d\[/.\]]){_DIRECTION}|(?<=[\d,،] ){_DIRECTION}(?=[\d-])"
+_UNSEEN = re.compile(rf"{_COLOUR}|\ufeff|{_DIRECTION_IN_STAMP}")
+_AROUND_STAMP = "[ —–,"
 _RECIPIENT = re.compile(r"(.*\S)\s+(?:to|an|para|à|aan)\s+\S.*", re.IGNORECASE)
 _BANNER = re.compile(r"(?m)^={20,}\s+Guild: .*\s+Channel: (?:.* / )?(.*)", re.IGNORECASE)
 
@@ -58,14 +63,14 @@ class Style(NamedTuple):
     format: str
     title: str
     pattern: re.Pattern[str]
-    typed: Callable[[str, str], tuple[str, str | None]] = lambda text, speaker: (text, None)
+    typed: Callable[[str], tuple[str, str | None]] = lambda text: (text, None)
     rules: tuple[markup.Rule, ...] = ()
     goes_on: bool = True  # a line without a speaker belongs to the message before it; in IRC it is the server's
 
 
 TRANSCRIPT = Style("transcript", "a transcript of `Name: text` lines", _LABELLED)
 STYLES = (
-    Style("whatsapp", "a WhatsApp chat", _WHATSAPP, notices.whatsapp),
+    Style("whatsapp", "a WhatsApp chat", _WHATSAPP),
     Style("zoom", "a Zoom chat", _ZOOM, notices.zoom),
     Style("discord", "DiscordChatExporter's text", _DISCORD, notices.discord_text, markup.DISCORD),
     Style("irc", "an IRC log", _IRC, goes_on=False),
@@ -77,7 +82,7 @@ STYLES = (
 
 
 def _plain(line: str) -> str:
-    """Without trailing spaces, no-break spaces, the colours of a terminal or of IRC, and the marks in Arabic dates."""
+    """Without trailing spaces, no-break spaces, colours, byte-order marks, and marks of direction in a date."""
     return (line if line.isprintable() else _UNSEEN.sub("", line.replace("\xa0", " "))).rstrip()
 
 
@@ -123,16 +128,17 @@ def labelled_share(start: list[str]) -> tuple[float, bool]:
     return len(names) / max(len(lines), 1), 1 < len(set(names)) <= 0.75 * len(names)
 
 
-def log_style(start: list[str]) -> re.Pattern[str] | None:
-    """The pattern of the kind of log, if any, that these first lines are."""
-    style = style_of(start, lenient=True)
-    return style.pattern if style else None
-
-
 def _parted_by_blanks(start: list[str]) -> bool:
     """In a transcript a blank line ends a conversation, unless blank lines part every turn."""
     blocks = [list(block) for blank, block in groupby(start, lambda line: not line.strip()) if not blank]
     return 2 * sum(len(_speakers(_LABELLED, block[:20])) > 1 for block in blocks) > len(blocks)
+
+
+def _typed(style: Style, text: str, opening: re.Match[str]) -> tuple[str, str | None]:
+    """WhatsApp's own words are told by the heading too, which shows the kind of phone."""
+    if style.pattern is _WHATSAPP:
+        return whatsapp.typed(text, heading=opening.string[: opening.start("said")])
+    return style.typed(text)
 
 
 def log_messages(
@@ -142,15 +148,20 @@ def log_messages(
     lines = iter(lines)
     opening = list(islice(lines, JUDGED_LINES))
     start = [line for _, line in opening if line is not None]
-    stamps = [found["when"] for found in map(style.pattern.match, start) if found and found["when"]]
+    headings = (style.pattern.match(_plain(line)) for line in start)
+    stamps = [found["when"].strip(_AROUND_STAMP) for found in headings if found and found["when"]]
+    century = "20" if short_year_comes_first(stamps) else ""
     day_first = day_comes_first(stamps)
-    unsure = day_first is None and any(len(iso_date(stamp.strip("[ ")) or "") == 4 for stamp in stamps[:50])
+    unsure = day_first is None and any(len(iso_date(century + stamp) or "") == 4 for stamp in stamps[:50])
     doubt = ", dated by year only, as its days and months could be either way round" if unsure else ""
     reading.formats[style.title + doubt] += 1
     banner = _BANNER.search("\n".join(line.strip() for line in start[:12])) if style.pattern is _DISCORD else None
     channel, thread = banner[1] if banner else name, name
     parted = style is TRANSCRIPT and _parted_by_blanks(start)
-    message, parts, size = None, list[str](), 0
+    message = None
+    heading = None
+    parts: list[str] = []
+    size = 0
     for number, line in chain(opening, lines, [(0, None)]):
         line = line if line is None else _plain(line.rstrip("\n"))
         found = style.pattern.match(line) if line else None
@@ -159,16 +170,18 @@ def log_messages(
             if (size := size + len(line) + 1) < reading.max_chars + 100_000 and not (blank and style is TRANSCRIPT):
                 parts.append(line)
             continue
-        if message:
-            text, message.dropped = style.typed("\n".join(parts).strip("\n"), message.speaker)
+        if message and heading:
+            text, message.dropped = _typed(style, "\n".join(parts).strip("\n"), heading)
             message.text = markup.resolved(text, style.rules, reading.resolved)
             yield message if size < reading.max_chars + 100_000 else Message("", message.where, problem=TOO_LONG)
             message = None
         if found and (who := found["who"]):
             who = _RECIPIENT.sub(r"\1", who.strip()) if style.pattern is _ZOOM else who
-            date = iso_date(found["when"].strip("[ —–,"), day_first) if found["when"] else None
+            date = iso_date(century + found["when"].strip(_AROUND_STAMP), day_first) if found["when"] else None
             message = Message("", f"{name} line {number}", who.strip(), date, channel, thread)
-            parts, size = [found["said"]], len(found["said"])
+            heading = found
+            parts = [found["said"]]
+            size = len(found["said"])
         elif blank:
             thread = f"{name} after line {number}" if parted else thread
         elif line is None and number:

@@ -14,6 +14,7 @@ _YEAR_FIRST = re.compile(r"([12]\d{3})([-/.]?)(0[1-9]|1[0-2])(?:\2(0[1-9]|[12]\d
 _UNPADDED = re.compile(r"([12]\d{3})[-/.年년] ?(\d\d?)[-/.月월] ?(\d\d?)(?!\d)", re.ASCII)
 _SINCE_1970 = re.compile(r"(\d{9,10})(?:\d{3}){0,2}(?:\.\d*)?", re.ASCII)  # seconds, or thousandths or millionths
 _YEAR_LAST = re.compile(r"(?<![\d:])(\d\d?)([-/.]) ?(\d\d?)\2 ?((?:19|20)?\d\d)(?![\d:])", re.ASCII)
+_YEAR_IN_MIDDLE = re.compile(r"(?<![\d:./-])(\d\d?)([-/.] ?)((?:19|20)\d\d)\2(\d\d?)(?![\d:])", re.ASCII)
 _YEAR = re.compile(r"(?<![\d+])(?P<year>(?:19|20)\d\d)(?!\d)")
 _MONTH = rf"(?<![^\W\d])(?P<month>{'|'.join(_MONTHS)})[^\W\d]*\.?"
 _DAY = r"(?<![\d:])(?P<day>\d\d?)(?:st|nd|rd|th|er|\.| de)?"
@@ -39,6 +40,12 @@ def _spelling(value: Any) -> str:
     return text if text.isascii() else re.sub(r"[^\D0-9]", lambda digit: str(int(digit[0])), text)
 
 
+def _with_year_last(text: str) -> str:
+    """`03/2024/14` as `03/14/2024`."""
+    found = _YEAR_IN_MIDDLE.match(text)
+    return f"{found[1]}/{found[4]}/{found[3]}" if found else text
+
+
 def _day(year: str, month: int | str, day: str) -> str:
     whole = int(year) + 2000 * (len(year) == 2)
     try:
@@ -50,12 +57,25 @@ def _day(year: str, month: int | str, day: str) -> str:
 def day_comes_first(values: Iterable[Any]) -> bool | None:
     """Whether a file writes 14/3/24 or 3/14/24. None if none of its dates shows which."""
     orders = set()
-    for found in filter(None, (_YEAR_LAST.search(_spelling(value)) for value in values)):
+    for found in filter(None, (_YEAR_LAST.search(_with_year_last(_spelling(value))) for value in values)):
         if int(found[3]) > 12:
             orders.add(False)
         elif int(found[1]) > 12 or found[2] == ".":
             orders.add(True)
     return orders.pop() if len(orders) == 1 else None
+
+
+def short_year_comes_first(stamps: Iterable[str]) -> bool:
+    """Whether a log writes 24/03/14 for 2024: its dates are in order when read so, and in no other way."""
+    matches = filter(None, (_YEAR_LAST.match(_spelling(stamp)) for stamp in stamps))
+    numbers = [(int(found[1]), int(found[3]), int(found[4])) for found in matches]
+    if any(month > 12 or day > 31 for _, month, day in numbers):
+        return False
+    day_first = [(third, second, first) for first, second, third in numbers]
+    month_first = [(third, first, second) for first, second, third in numbers]
+    if numbers != sorted(numbers):
+        return False
+    return day_first != sorted(day_first) and month_first != sorted(month_first)
 
 
 def iso_date(value: Any, day_first: bool | None = None) -> str | None:
@@ -69,6 +89,7 @@ def iso_date(value: Any, day_first: bool | None = None) -> str | None:
         return _day_number(int(found[1]) - 25_569)
     if found := _UNPADDED.match(text):
         return _day(*found.groups())
+    text = _with_year_last(text)
     if (found := _YEAR_LAST.search(text)) and not _YEAR.search(text, 0, found.start()):  # `2023, 9.05.00` is a time
         first, _, second, year = found.groups()
         day_first = day_comes_first([text]) if day_first is None else day_first

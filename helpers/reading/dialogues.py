@@ -4,16 +4,16 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from . import chatgpt
 from .chat_logs import is_labelled, labelled_messages
 from .columns import TURN_LISTS, names_speaker, names_text
 from .dates import iso_date
-from .messages import BOT, MEDIA, NOTICE, Message
+from .messages import BOT, MEDIA, NOTICE, SYSTEM_PROMPT, TOOL_TURN, Message
 
 _CHATML = re.compile(r"<\|im_start\|>(\w+)\n(.*?)(?:<\|im_end\|>|$)", re.DOTALL)
 _NOTICE = re.compile(r"_(?:join|leave)\b|MemberJoin|\bservice\b")  # kinds of record that nobody typed
-_TOOL = "tool turn"
-NOT_SPEECH = {"system": "system prompt", "developer": "system prompt"} | dict.fromkeys(
-    ("tool", "function", "function_call", "tool_call", "tool_response", "observation", "ipython"), _TOOL
+NOT_SPEECH = {"system": SYSTEM_PROMPT, "developer": SYSTEM_PROMPT} | dict.fromkeys(
+    ("tool", "function", "function_call", "tool_call", "tool_response", "observation", "ipython"), TOOL_TURN
 )
 
 
@@ -60,9 +60,10 @@ def _turn(turn: Any, where: str) -> Message:
     if type(said) is dict:
         said = said.get("parts", said)
     if type(parts := said) is list and not (said := joined_parts(parts)):
-        dropped = _TOOL if any(type(part) is dict and "tool" in str(part.get("type")) for part in parts) else MEDIA
+        calls_tool = any(type(part) is dict and "tool" in str(part.get("type")) for part in parts)
+        dropped = TOOL_TURN if calls_tool else MEDIA
     if not said and ("tool_calls" in turn or "function_call" in turn):
-        dropped = _TOOL
+        dropped = TOOL_TURN
     dropped = NOT_SPEECH.get(str(who).lower(), dropped)
     if type(said) is dict or not (texts or dropped):
         return Message("", where, problem="not text" if texts else "no text field")
@@ -98,6 +99,8 @@ def turns_of(record: Any, where: str, column: str, labels: bool) -> list[Message
         return listed_turns(record, where) if labels or all(type(turn) is dict for turn in record) else None
     if type(record) is not dict:
         return None
+    if not column and chatgpt.is_conversation(record):
+        return chatgpt.conversation_turns(record, where)
     for key in TURN_LISTS:
         if type(turns := record.get(key)) is list and not is_parts(turns) and (not column or names_text(key, column)):
             return listed_turns(turns, where, record.get("speakers"))

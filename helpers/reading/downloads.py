@@ -5,7 +5,6 @@ import os
 import socket
 import tomllib
 import zipfile
-import zlib
 from contextlib import suppress
 from fnmatch import fnmatch
 from functools import cache
@@ -40,7 +39,7 @@ def pinned(local: str) -> Path:
     if not (pin := _pins().get(local)):
         raise UserError(f"{local} is not a pinned file; the names are in helpers/reading/pins.toml.")
     if (mirror := os.environ.get("REGDIAL_MIRROR")) and (path := Path(mirror).expanduser() / local).exists():
-        with suppress(OSError, EOFError, zlib.error), open_binary(path) as file:  # what cannot be read does not match
+        with suppress(Exception), open_binary(path) as file:  # each decompressor has errors of its own
             if hashlib.file_digest(file, "sha256").hexdigest() == pin["sha256"]:  # type: ignore[call-overload]
                 return path
         raise UserError(f"{local} in REGDIAL_MIRROR does not match its SHA-256; replace it or delete it.")

@@ -17,6 +17,8 @@ _Parser = Callable[[dict, Message, Reading], None]
 _SLACK_TYPED = (None, "thread_broadcast", "reply_broadcast", "me_message", "file_share", "file_comment")
 _SLACK_UPLOAD = re.compile(r"\A<@[^<>]*> (?:uploaded|shared|mentioned) a file: <[^<>]*>(?: and commented: |$)")
 _DISCORD_TYPED = ("default", "reply", "threadstartermessage", "0", "19")
+_ACCOUNT_OWNER = "user"  # the speaker of every message in Discord's data package
+_DIRECT_MESSAGE = re.compile(r"Direct Message with (?!Unknown Participant)(.+?)(?:#\d+)?")
 _YOUTUBE_TYPED = ("liveChatTextMessageRenderer", "liveChatPaidMessageRenderer", "liveChatMembershipItemRenderer")
 _LIVE_CHAT_TYPED = ("text_message", "paid_message", "resubscription", "highlighted_message")
 
@@ -67,8 +69,38 @@ def _discord(record: dict, message: Message, reading: Reading) -> None:
 @_reads("discord", "DiscordChatExporter's CSV", "content authorid author date attachments", table=True)
 def _discord_table(record: dict, message: Message, reading: Reading) -> None:
     message.speaker, message.date = record["author"], iso_date(record.get("date"))
-    text, message.dropped = notices.discord(record["content"], message.speaker)
+    text, message.dropped = notices.discord(record["content"])
     message.text = markup.resolved(text, markup.DISCORD, reading.resolved)
+
+
+@_reads("discord", "Discord's data package", "Contents ID Timestamp Attachments")
+def _discord_package(record: dict, message: Message, reading: Reading) -> None:
+    """The package holds only what its owner sent, with a folder for each channel."""
+    message.speaker = _ACCOUNT_OWNER
+    message.date = iso_date(record.get("Timestamp"))
+    message.channel = PurePosixPath(message.channel).parent.name or message.channel
+    message.text = markup.resolved(record["Contents"] or "", markup.DISCORD, reading.resolved)
+
+
+@_reads("discord", "Discord's data package", "contents id timestamp attachments", table=True)
+def _discord_package_table(record: dict, message: Message, reading: Reading) -> None:
+    _discord_package({"Timestamp": record.get("timestamp"), "Contents": record["contents"]}, message, reading)
+
+
+def learn_discord_account(account: dict, reading: Reading) -> None:
+    """Note the names of the owner and of their friends, from the package's `user.json`."""
+    reading.know(_ACCOUNT_OWNER, account.get("username"), account.get("global_name"))
+    relationships = account.get("relationships")
+    for relationship in relationships if type(relationships) is list else ():
+        if type(relationship) is dict and type(friend := relationship.get("user")) is dict:
+            reading.know(str(friend.get("username") or ""), friend.get("global_name"), relationship.get("nickname"))
+
+
+def learn_discord_channels(titles: dict, reading: Reading) -> None:
+    """Note whom the owner wrote to, from the package's `index.json`."""
+    for title in titles.values():
+        if found := _DIRECT_MESSAGE.fullmatch(str(title)):
+            reading.know(found[1])
 
 
 @_reads("slack", "a Slack export", "text ts type", "text ts user", "text ts subtype")
@@ -207,7 +239,7 @@ def _twitch(record: dict, message: Message, reading: Reading) -> None:
     reading.know(message.speaker, commenter.get("name"))
     said = record["message"]
     text = said.get("body") or "".join(fragment["text"] for fragment in said.get("fragments") or ())
-    message.text, message.dropped = notices.twitch(text, message.speaker)
+    message.text, message.dropped = notices.twitch(text)
 
 
 @_reads("youtube", "chat-downloader's live chat", "message message_type author.name")

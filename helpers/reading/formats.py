@@ -4,9 +4,10 @@ import csv
 import re
 import tempfile
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from itertools import chain, islice
+from pathlib import PurePosixPath
 from typing import IO, Any
 
 from ..errors import UserError
@@ -14,20 +15,22 @@ from . import chat_logs
 from .columns import SAMPLE_RECORDS, UnclearColumn, choose_columns, names_speaker
 from .drafts import is_plain_draft
 from .export_records import export_messages, export_of, fields_of
-from .exports import EXPORTS
-from .json_records import json_kind, keys_by_place, line_records, outline, record_place, records_at
+from .exports import EXPORTS, learn_discord_account, learn_discord_channels
+from .json_records import Place, json_kind, keys_by_place, line_records, outline, record_place, records_at
 from .listing import TAKEOUT_TABLE
 from .messages import TOO_LONG, Message, Reading
-from .records import finished, record_messages
+from .records import conversation_messages, finished, record_messages
 from .streams import decoded, lines, seekable, suffix_of
 from .subtitles import is_subtitles, subtitle_messages
 from .tables import Layout, layout_of, table_records
 
 _RECORD_CHARS = 4_000_000  # room for a record's other fields, beyond its text
+_LONG_RECORD_CHARS = 64_000_000  # for a record that is a whole conversation with its tool calls, or a whole account
 _TABLES, _LOGS = (".csv", ".tsv", ".tab"), {"log", *(style.format for style in chat_logs.STYLES)}
 _SERVICES = {"instagram", *(export.format for export in EXPORTS)}
 _X_OPENING = re.compile(r"\s*(?:window\.YTD\.([\w.]+)|Grailbird\.data\.(tweets)\w+)\s*=\s*", re.IGNORECASE)
 _NO_MESSAGES = re.compile(r'"messages"\s*:\s*\[\s*\]')
+_DISCORD_INDEX = re.compile(r'\s*\{\s*(?:"\d{3,}"\s*:\s*(?:"|null)|\})')  # from channel ids to titles
 _TELEGRAM_CHATS = ("chats", "list", None, "messages", None)
 
 
@@ -82,8 +85,8 @@ def _structured(start: str, text: IO[str], suffix: str, reading: Reading, name: 
             return _records(line_records(text, _limit(reading), name), reading, name, "JSON Lines")
         if kind:
             return _document(start, text, reading, name)
-    if asked in ("", "vtt", "srt", "zoom") and is_subtitles(start):
-        reading.formats["WebVTT or SRT subtitles"] += 1
+    if asked in ("", "vtt", "srt", "sbv", "zoom") and is_subtitles(start):
+        reading.formats["subtitles"] += 1
         return subtitle_messages(lines(text, _limit(reading)), reading, name)
     if asked in ("csv", "tsv"):
         return _table(text, layout_of(start, reading.column, f".{asked}"), reading, name)
@@ -144,10 +147,37 @@ def _table(text: IO[str], layout: Layout, reading: Reading, name: str, container
     return _records(records, reading, name, container or ("TSV" if layout.delimiter == "\t" else "CSV"))
 
 
+def _chatgpt_place(keys: dict[Place, set[str]]) -> Place | None:
+    """Where ChatGPT's conversations lie: its export is a list of them, and one may be saved alone."""
+    for place, fields in keys.items():
+        if place[-2:-1] == ("mapping",) and "message" in fields:
+            return place[:-2]
+    return None
+
+
+def _discord_names(start: str, top: set[str], name: str) -> Callable[[dict, Reading], None] | None:
+    """What takes the names from a file of Discord's data package that lists people and holds no messages."""
+    file_name = PurePosixPath(name).name
+    if file_name == "user.json" and "username" in top and top & {"discriminator", "global_name", "relationships"}:
+        return learn_discord_account
+    if file_name == "index.json" and _DISCORD_INDEX.match(start):
+        return learn_discord_channels
+    return None
+
+
 def _document(start: str, text: IO[str], reading: Reading, name: str) -> Iterator[Message]:
     places = outline(start)
     keys = keys_by_place(places)
     top = keys.get((), set())
+    if reading.format in ("", "discord") and (learn := _discord_names(start, top, name)):
+        for _, record in records_at(text, (), _LONG_RECORD_CHARS, name):
+            learn(record, reading)
+        return iter(())
+    chatgpt_place = _chatgpt_place(keys)
+    if chatgpt_place is not None and not reading.column and reading.format not in _SERVICES:
+        conversations = records_at(text, chatgpt_place, _LONG_RECORD_CHARS, name)
+        reading.formats["ChatGPT's export"] += 1
+        return conversation_messages(conversations, reading, name)
     if "about" in top and ("personal_information" in top or "list" in keys.get(("contacts",), ())):
         keys = {_TELEGRAM_CHATS: {"text", "date", "from_id"}}  # a Telegram account, whose chats may lie far in
     for place, fields in keys.items():
@@ -158,6 +188,8 @@ def _document(start: str, text: IO[str], reading: Reading, name: str) -> Iterato
     only_a_heading = top & {"guild", "participants"} or set(places) <= {("name",), ("type",), ("id",)}
     if only_a_heading and "messages" not in top and _NO_MESSAGES.search(start):
         return iter(())  # an export of a chat in which nothing was said
+    if start.strip() == "[]":
+        return iter(())
     if reading.format in _SERVICES:
         raise _unlike(reading, name)
     place, field = record_place(places, reading.column, name, reading.conversations)

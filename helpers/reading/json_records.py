@@ -10,7 +10,7 @@ from itertools import islice
 from typing import IO, Any
 
 from ..errors import UserError
-from .columns import THREAD, TITLE, TURN_LISTS, Bad, UnclearColumn, names_speaker, names_text, numbered
+from .columns import THREAD, TITLE, TURN_LISTS, Bad, UnclearColumn, names_speaker, names_text
 from .messages import TOO_LONG
 from .streams import lines
 
@@ -228,12 +228,3 @@ def record_place(places: Counter[Place], column: str, name: str, conversations: 
     lists = [depth for depth, key in enumerate(target, 1) if key is None]
     depth = lists[-1] - (target[-2:] == (None, None)) if lists else max(len(target) - 1, 0)
     return target[:depth], (depth < len(target) and target[depth]) or ""
-
-
-def document_records(text: IO[str], start: str, column: str, limit: int, name: str) -> Iterator[tuple[str, Any]]:
-    """The items of the list that holds the text, and of any like it."""
-    place, field = record_place(outline(start), column, name)
-    for where, item in records_at(text, place, limit, name, field):
-        if type(item) is dict:
-            item = {key: cell for key, cell in item.items() if key not in (THREAD, TITLE)}
-        yield where, numbered(item)

@@ -8,11 +8,13 @@ from ..errors import UserError
 TOO_LONG = "too long"
 # Why something in an export is not a message that its speaker typed.
 NOTICE, MEDIA, DELETED, REACTION, FORWARDED, BOT = "notice", "media", "deleted", "reaction", "forwarded", "bot"
+SYSTEM_PROMPT = "system prompt"
+TOOL_TURN = "tool turn"
 
 FORMATS = (
     *("text", "csv", "tsv", "json", "jsonl", "parquet", "xlsx", "openai", "transcript", "log", "irc", "whatsapp"),
     *("discord", "slack", "telegram", "messenger", "instagram", "google-chat", "takeout", "youtube", "twitch", "x"),
-    *("zoom", "vtt", "srt", "reddit"),
+    *("zoom", "vtt", "srt", "sbv", "reddit"),
 )
 MOST_NAMES = 200_000  # speakers remembered, so that a public dump needs no more memory than a chat
 
@@ -44,6 +46,7 @@ class Reading:
     speaker: str = ""  # keep only this person's messages
     quiet: bool = False  # no summary and no progress on standard error
     progress: bool = True
+    aliases: tuple[str, ...] = field(default=(), kw_only=True)  # other labels of `speaker`, known from other files
     conversations: bool = False  # the caller needs speakers, so a doubtful file is taken for a transcript
     drafts: bool = False  # the text is to be given back, so no transcript is guessed and no markup resolved
     whole_files: bool = False  # a text file of drafts is one message, exactly as it is written

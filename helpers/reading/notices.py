@@ -1,33 +1,12 @@
 """The words that each service writes into a chat as if a member had. Each function gives the text that a person
-typed, or the reason why there is none. Notices are known in English, and WhatsApp's in a few more languages."""
+typed, or the reason why there is none. Notices are known in English. WhatsApp has a module of its own."""
 
 import re
 
-from .messages import DELETED, FORWARDED, MEDIA, NOTICE, REACTION
+from .messages import FORWARDED, MEDIA, NOTICE, REACTION
 
 _Typed = tuple[str, str | None]
 
-_WHATSAPP_FILE = re.compile(  # `<Media omitted>` or `IMG-1.jpg (file attached)`, in any language
-    r"<[^\W\d][^<>\n]{0,200}>|.{1,200} \(file attached\)|[A-Z]{3}-\d{8}-WA\d+\.\w+ \([^()]{1,40}\)"
-    r"|.{1,200}\.(?:jpe?g|png|webp|gif|mp[34]|m4a|opus|ogg|aac|pdf|vcf|docx?|xlsx?|pptx?|zip) \(\w{2,12} \w{2,12}\)"
-)
-_WHATSAPP_MEDIA = re.compile(
-    r"(?:image|video(?: note)?|audio|sticker|gif|contact card|.{0,200}document) omitted|null|live location shared"
-    r"|\w{1,20}: https://maps\.google\.com/\S*|view once (?:photo|video|voice message|message) omitted",
-    re.IGNORECASE,
-)
-_WHATSAPP_DELETED = re.compile(
-    r"(?:this message was deleted(?: by (?:an )?admin.{0,60})?|you deleted this message(?: as admin)?"
-    r"|diese nachricht wurde gelöscht|du hast diese nachricht gelöscht|se eliminó este mensaje|eliminaste este mensaje"
-    r"|ce message a été supprimé|vous avez supprimé ce message|(?:es[st]a )?mensagem (?:foi )?apagada"
-    r"|questo messaggio è stato eliminato|hai eliminato questo messaggio|dit bericht is verwijderd)\.?",
-    re.IGNORECASE,
-)
-_WHATSAPP_NOTICE = re.compile(
-    r"(?i:missed (?:group )?(?:voice|video) call|waiting for this message(?:\. this may take a while)?\.?)$"
-    r"|(?:POLL|EVENT):\s*\n|Messages and calls are end-to-end encrypted"
-)
-_WHATSAPP_EDITED = re.compile(r"\u200e?<[^<>\n]{0,40}(?:edit|bearbeitet|modifi|bewerkt|измен)[^<>\n]{0,20}>\s*$")
 _ZOOM_REACTION = re.compile(
     r'(?s)Reacted to ["“].{0,80}["”] with \S+|Removed an? .{1,20} reaction from ["“].{0,80}["”]'
 )
@@ -71,39 +50,25 @@ _META_ALONE = re.compile(
 )
 
 
-def whatsapp(text: str, speaker: str) -> _Typed:
-    """An iPhone puts a left-to-right mark before its own words. A caption may follow the name of a file."""
-    text = _WHATSAPP_EDITED.sub("", text) if ">" in text else text
-    first, _, rest = text.partition("\n")
-    bare = first.replace("\u200e", "").strip()
-    if _WHATSAPP_DELETED.fullmatch(bare):
-        return "", DELETED
-    if _WHATSAPP_MEDIA.fullmatch(bare) or _WHATSAPP_FILE.fullmatch(bare):
-        return ("", MEDIA) if not rest.strip() or rest.startswith(bare.rpartition(" (")[0] or "\0") else (rest, None)
-    if first.startswith("\u200e") or _WHATSAPP_NOTICE.match(text) or not text.strip():
-        return "", NOTICE if bare else MEDIA
-    return re.sub("\u200e[^\n]{0,200}$", "", text) if "\u200e" in text else text, None
-
-
-def zoom(text: str, speaker: str) -> _Typed:
+def zoom(text: str) -> _Typed:
     text = "\n".join(line.strip() for line in text.split("\n")).strip()
     return ("", REACTION) if _ZOOM_REACTION.fullmatch(text) else (_ZOOM_REPLY.sub("", text), None)
 
 
-def discord(text: str, speaker: str) -> _Typed:
+def discord(text: str) -> _Typed:
     """DiscordChatExporter's CSV and text do not mark a notice, so it is known by the exporter's wording."""
     return ("", NOTICE) if _DISCORD_NOTICE.fullmatch(text.strip()) else (text, None)
 
 
-def discord_text(text: str, speaker: str) -> _Typed:
+def discord_text(text: str) -> _Typed:
     if block := _DISCORD_BLOCK.search(text):
         text = text[: block.start()]
     if not text.strip():
         return "", FORWARDED if block and block[1] == "Forwarded Message" else MEDIA
-    return discord(text, speaker)
+    return discord(text)
 
 
-def twitch(text: str, speaker: str) -> _Typed:
+def twitch(text: str) -> _Typed:
     """A subscriber's own words follow Twitch's announcement."""
     if subscribed := _TWITCH_SUBSCRIBED.match(text):
         text = text[subscribed.end() :]

@@ -19,6 +19,7 @@ from typing import IO, TypeVar
 from ..errors import UserError, notice
 from ..files import files_under
 from ..run.status import StatusLine
+from .account_data import without_account_data
 from .columns import is_bot
 from .formats import file_messages
 from .listing import Listing, notice_once
@@ -96,7 +97,8 @@ def every_message(path: str | Path, reading: Reading) -> Iterator[Message]:
 def counted(messages: Iterable[Message], reading: Reading) -> Iterator[Message]:
     """Mark bots' lines and other speakers', and count every message's fate in `reading`."""
     wanted, speakers = plain_speaker(reading.speaker).casefold(), reading.speakers
-    aliases, seen = {wanted}, 0
+    aliases = {wanted, *(alias.casefold() for alias in reading.aliases)}
+    seen = 0
     for message in messages:
         speaker = message.speaker
         if wanted and not (message.dropped or message.problem):
@@ -158,7 +160,8 @@ def data_files(path: Path) -> list[tuple[Path, str]]:
     if not path.is_dir():
         return [(path, path.name)]
     named = {file.relative_to(path).as_posix(): file for file in files_under(path)}
-    with closing(Listing(path.resolve().name, named)) as listing:
+    title = path.resolve().name
+    with closing(Listing(title, without_account_data(named, title))) as listing:
         found = [(named[name], name) for name in listing.ordered if listing.wants(name, named[name].stat().st_size)]
     if not found:
         raise UserError(f"{path} holds no data files; give a folder of text, CSV, TSV, JSON or Parquet files.")

@@ -129,7 +129,7 @@ def _flat(records: Records, sample: list[dict], columns: Columns, title: str | N
             yield from _not_a_string(cell, message, type(record) is dict)
 
 
-def _whole(records: Records, reading: Reading, name: str) -> Iterator[Message]:
+def conversation_messages(records: Records, reading: Reading, name: str) -> Iterator[Message]:
     """A conversation for each record. Its thread is its place, which tells a reader that it has ended."""
     for where, record in records:
         if (turns := turns_of(record, where, reading.column, reading.conversations)) is None:
@@ -147,7 +147,7 @@ def record_messages(records: Records, reading: Reading, name: str, container: st
     talks = sum(turns_of(record, "", reading.column, reading.conversations) is not None for record in sound)
     if talks and (2 * talks >= len(sound) or reading.conversations):
         reading.formats[f"{container}, a conversation in each record"] += 1
-        return _whole(chain(start, records), reading, name)
+        return conversation_messages(chain(start, records), reading, name)
     if any(type(record) is list for record in sound):  # rows without a header
         rows = ((where, numbered(record)) for where, record in chain(start, records))
         return record_messages(rows, reading, name, container)

@@ -1,25 +1,21 @@
 """From a path to text: compression, archives and encodings, told by content and never unpacked whole."""
 
-import bz2
 import codecs
-import gzip
 import io
 import json
-import lzma
 import os
 import re
 import shutil
-import sys
 import tarfile
 import tempfile
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from importlib import import_module
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 from ..errors import UserError
+from .account_data import without_account_data
 from .listing import PACKED, Listing, is_data, notice_once
 
 __all__ = ["decoded", "is_data", "lines", "members", "notice_once", "open_binary", "seekable", "suffix_of"]
@@ -29,6 +25,7 @@ _MAX_NESTING = 4  # a gzipped file in a gzipped tar is three deep
 _MAX_MEMBERS = 100_000
 _MAX_GROWTH, _FREE_BYTES = 500, 32 << 20  # beyond these bytes, unpacking may multiply a file's size by so much
 _NOT_TEXT = re.compile(r"[\x00-\x08\x0e-\x1a]")
+_UNDECODED_WORD = re.compile("[\udc80-\udcff]{3,}")  # bytes in a row that are not UTF-8
 _NOT_TEXT_OPENINGS = (b"%PDF-", b"\0\0\0")  # the second opens a video
 
 
@@ -39,29 +36,24 @@ def _as_windows_1252(error: Any) -> tuple[str, int]:
 codecs.register_error("windows-1252", _as_windows_1252)
 
 
-def _zstd(source: IO[bytes] | str) -> IO[bytes]:
-    zstd = import_module("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
-    window = {zstd.DecompressionParameter.window_log_max: 31}  # Reddit's dumps are packed with --long=31
-    return zstd.open(source, options=window)
+class _Unnamed(io.BufferedReader):
+    """xopen trusts a name before the content, and a browser may unpack `a.gz` without renaming it."""
+
+    name = None
 
 
-_DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
-    rb"\x1f\x8b": gzip.open,
-    rb"BZh\d(1AY|\x17rE)": bz2.open,
-    rb"\xfd7zXZ": lzma.open,
-    rb"\x28\xb5\x2f\xfd": _zstd,
-}
+def _decompressed(stream: _Unnamed) -> Any:
+    """The content of gzip, bzip2, xz or Zstandard. Any other stream is given back itself."""
+    from xopen import xopen
+
+    return xopen(stream, "rb", threads=0)
 
 
-def _decompressor(head: bytes) -> Callable[[IO[bytes]], Any] | None:
-    return next((opener for magic, opener in _DECOMPRESSORS.items() if re.match(magic, head)), None)
-
-
-def open_binary(path: str | Path) -> IO[bytes]:
+@contextmanager
+def open_binary(path: str | Path) -> Iterator[IO[bytes]]:
     """A file's bytes, decompressed if it is gzip, bzip2, xz or Zstandard."""
-    with open(path, "rb") as file:
-        opener = _decompressor(file.read(8))
-    return opener(str(path)) if opener else open(path, "rb")  # type: ignore[arg-type]
+    with _Unnamed(io.FileIO(path)) as file, _decompressed(file) as content:
+        yield content
 
 
 def suffix_of(name: str) -> str:
@@ -138,11 +130,12 @@ def members(stream: IO[bytes], name: str, depth: int = 0) -> Iterator[tuple[str,
 def _members(source: Any, name: str, depth: int, limits: _Limits) -> Iterator[tuple[str, bytes, IO[bytes]]]:
     if depth > _MAX_NESTING:
         raise UserError(f"{name} is packed more than {_MAX_NESTING} layers deep; unpack it first.")
-    stream = io.BufferedReader(_Counted(source, limits.unpacked) if depth else source, _HEAD_BYTES)
+    stream = _Unnamed(_Counted(source, limits.unpacked) if depth else source, _HEAD_BYTES)
     head = stream.peek()  # a pipe cannot seek back
     office = UserError(f"{name} is an old workbook or an office document; save it as CSV UTF-8, xlsx or plain text.")
-    if opener := _decompressor(head):
-        yield from _members(opener(stream), name, depth + 1, limits)
+    content = _decompressed(stream)
+    if content is not stream:
+        yield from _members(content, name, depth + 1, limits)
     elif head.startswith(b"\xd0\xcf\x11\xe0"):
         raise office
     elif head.startswith((b"PK\3\4", b"PK\5\6")):
@@ -154,7 +147,8 @@ def _members(source: Any, name: str, depth: int, limits: _Limits) -> Iterator[tu
                 return
             if {"[Content_Types].xml", "mimetype"} & set(entries):
                 raise office
-            with closing(Listing(name, sorted(entries), f"{name}/")) as listing:
+            names = sorted(without_account_data(entries, name))
+            with closing(Listing(name, names, f"{name}/")) as listing:
                 wanted = [entries[inner] for inner in listing.ordered if listing.wants(inner, entries[inner].file_size)]
             for entry in wanted:
                 if entry.flag_bits & 1:
@@ -170,6 +164,16 @@ def _members(source: Any, name: str, depth: int, limits: _Limits) -> Iterator[tu
         yield name, head, stream
 
 
+def _is_other_script(head: bytes) -> bool:
+    """Whether whole words are not UTF-8, as in Russian or Japanese. In Windows-1252 such bytes are single accents."""
+    if head.isascii():
+        return False
+    text = head.decode("utf-8", "surrogateescape")
+    in_words = sum(len(word) for word in _UNDECODED_WORD.findall(text) if len(set(word)) > 2)
+    not_ascii = len(text) - len(text.encode("ascii", "ignore"))
+    return in_words >= 6 and 3 * in_words > not_ascii
+
+
 def decoded(stream: IO[bytes], head: bytes, name: str) -> tuple[str, IO[str]]:
     """The first characters and the whole text, with every line ending as `\\n`.
 
@@ -180,6 +184,8 @@ def decoded(stream: IO[bytes], head: bytes, name: str) -> tuple[str, IO[str]]:
     start = io.TextIOWrapper(io.BytesIO(head), encoding, errors).read()
     if head.startswith(_NOT_TEXT_OPENINGS) or len(_NOT_TEXT.findall(start[:8192])) > 2 + len(start[:8192]) / 25:
         raise UserError(f"{name} is not text; give plain text, CSV, TSV, JSON, JSON Lines or Parquet.")
+    if encoding == "utf-8" and _is_other_script(head):
+        raise UserError(f"{name} is in an encoding other than Unicode or Windows-1252; save it as UTF-8.")
     return start, io.TextIOWrapper(stream, encoding, errors)
 
 
