@@ -30,6 +30,7 @@ from helpers.dials.usage import CHAT, pinned_texts
 from helpers.files import files_under, write_json
 from helpers.reading import hub
 from helpers.reading.downloads import pinned
+from helpers.reading.messages import Reading
 from helpers.run.folder import Run, software
 from helpers.run.settings import PROFILES
 from helpers.tokens import copies, mixture, shards
@@ -67,9 +68,10 @@ def row_rates(served: DatasetHub, tweets: list[str]) -> dict[str, int]:
     for number, (name, (split, files)) in enumerate(formats.items()):
         served.publish(f"me/rows{number}", files)
         dataset = hub.Dataset.spelled(f"hf:me/rows{number}{split}@{served.heads[f'me/rows{number}']}")
-        next(hub.piece_rows(dataset, 0, "body", 20_000))  # the imports and the listing of files happen once in a run
+        next(hub.piece_messages(dataset, 0, Reading("body")))  # the imports and the listing of files happen only once
         began = time.process_time()
-        rates[name] = round(sum(1 for _ in hub.piece_rows(dataset, 0, "body", 20_000)) / (time.process_time() - began))
+        count = sum(1 for _ in hub.piece_messages(dataset, 0, Reading("body")))
+        rates[name] = round(count / (time.process_time() - began))
     return rates
 
 

@@ -190,6 +190,14 @@ def test_changed_settings_set_the_old_training_aside_and_changing_back_finds_it(
     assert weights(first) == before
 
 
+def test_a_model_whose_records_were_deleted_is_set_aside_and_not_overwritten(tmp_path):
+    run = Run.open("smoke", tmp_path)
+    (run / "model").mkdir()
+    (run / "model/model.safetensors").write_bytes(b"weights")
+    checkpoints.set_aside_stale(run)
+    assert [path.read_bytes() for path in tmp_path.glob("superseded/*/model/*")] == [b"weights"]
+
+
 def test_under_fp16_an_overflow_is_a_skipped_step_and_the_scale_survives_a_resume(tmp_path, monkeypatch):
     monkeypatch.setattr("helpers.training.learner._FIRST_SCALE", 2.0**40)
     run = tiny.prepared_run(tmp_path, precision="fp16", steps=40, **tiny.BEST_DEVICE)

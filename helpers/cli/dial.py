@@ -82,17 +82,29 @@ def _scored(file: str | Path, reading: Reading, score: str) -> tuple[list[str], 
     return [row.text for row in rows], scores
 
 
+def _without_names(texts: list[str], readings: list[Reading]) -> list[str]:
+    """A dial's file quotes its texts, and is passed around."""
+    from ..dials.learning import HIDDEN_NAME
+    from ..reading.names import Names
+
+    names = Names(name for reading in readings for name in reading.names)
+    return [names.hidden(text, HIDDEN_NAME) for text in texts]
+
+
 def _fitted(args: argparse.Namespace) -> "Fit":
     from ..dials.learning import fit_scores, fit_words
 
     texts, scores = list[str](), list[float]()
+    readings = [reading_of(args), reading_of(args)]
     if args.score:
-        texts, scores = _scored(args.file, reading_of(args), args.score)
+        texts, scores = _scored(args.file, readings[0], args.score)
     elif args.low:
-        low, high = ([row.text for row in _rows(file, reading_of(args))] for file in (args.low, args.high))
+        low = [row.text for row in _rows(args.low, readings[0])]
+        high = [row.text for row in _rows(args.high, readings[1])]
         texts, scores = low + high, [0.0] * len(low) + [1.0] * len(high)
     elif args.file:
-        texts = [row.text for row in _rows(args.file, reading_of(args))]
+        texts = [row.text for row in _rows(args.file, readings[0])]
+    texts = _without_names(texts, readings)
     if not args.words:
         return fit_scores(args.name, texts, scores, args.levels)
     lines = (row.text for row in _rows(args.words, Reading(quiet=True)) if not row.text.startswith("#"))

@@ -12,6 +12,7 @@ from ..reading import hub, transcripts
 from ..reading.corpora import chat_posts
 from ..reading.downloads import nltk_files, pinned
 from ..reading.messages import Reading
+from ..reading.names import Names
 from ..reading.records import Conversation, Turn
 from ..run.folder import Run
 from .markers import DATA, table
@@ -44,6 +45,13 @@ class Selection(NamedTuple):
         return [f"{entry['credit']}. Licence: {entry['licence']}" for entry in self.sources().values()]
 
 
+class Found(NamedTuple):
+    """The conversations of each source, and all who speak or are listed in the user's own."""
+
+    by_source: dict[str, list[Conversation]]
+    people: Names
+
+
 def chats_of(run: Run) -> Selection:
     """The conversations that a run's Llama learns to reply from."""
     return Selection([run.chats["path"]] if run.chats else [], "chats", run.settings.chats)
@@ -66,7 +74,10 @@ def _molweni(said: str) -> str:
     return re.sub(r" (?=[,.?!:;)])|(?<=\() ", "", re.sub(r"`` | ''", '"', said))
 
 
-def _read(name: str, entry: dict[str, Any], run: Run, tally: Counter, column: str, most: int) -> Iterator[Conversation]:
+def _read(
+    name: str, entry: dict[str, Any], run: Run, tally: Counter, reading: Reading, most: int
+) -> Iterator[Conversation]:
+    """`reading` is for the user's file, and learns the names in it."""
     for spelling in entry.get("datasets", ()):
         dataset = hub.pin(hub.Dataset.spelled(spelling), run / "hub_revisions.json")
         records = chain.from_iterable(hub.piece_records(dataset, n) for n in range(hub.count_pieces(dataset)))
@@ -75,8 +86,7 @@ def _read(name: str, entry: dict[str, Any], run: Run, tally: Counter, column: st
         yield from _nltk(spelling, tally)
     for path in entry.get("files", ()):
         if run.settings.speaker and run.track.reads_conversations:
-            raise UserError("a conversation needs all its speakers; leave the speaker setting out.")
-        reading = Reading(column, format=run.settings.format if run.track.reads_conversations else "", quiet=True)
+            raise UserError("a conversation needs all its speakers; clear the setting with --set speaker=.")
         found = transcripts.read(path, tally, reading=reading)
         if first := next(found, None):
             notice(f"{reading.taken_for(name)}.")  # by its number, as an export's name tells whom it is with
@@ -86,17 +96,23 @@ def _read(name: str, entry: dict[str, Any], run: Run, tally: Counter, column: st
             yield [Turn(speaker, _molweni(said)) for speaker, said in turns] if name == "molweni" else turns
 
 
-def read(selection: Selection, run: Run, tally: Counter[str]) -> dict[str, list[Conversation]]:
-    """The conversations of each source. `run` keeps the revision of each Hub dataset."""
+def read(selection: Selection, run: Run, tally: Counter[str]) -> Found:
+    """Read every source. `run` keeps the revision of each Hub dataset."""
     sources, found, chars = selection.sources(), dict[str, list[Conversation]](), 0
     most = -(-selection.most // len(sources))
+    format = run.settings.format if run.track.reads_conversations else ""
+    names: list[str] = []
     for name, entry in sources.items():
         found[name] = []
-        for turns in islice(filter(None, _read(name, entry, run, tally, selection.column, most)), most or None):
+        reading = Reading(selection.column, format=format, quiet=True)
+        for turns in islice(filter(None, _read(name, entry, run, tally, reading, most)), most or None):
             found[name].append(turns)
             if (chars := chars + sum(len(turn.text) for turn in turns)) > MOST_CHARS:
                 raise UserError(f"the conversations pass {MOST_CHARS:,} characters; give fewer, or set documents=N.")
         if not found[name]:
             name = Path(entry["files"][0]).name if "files" in entry else name
             raise UserError(f"{name} holds no conversation; give lines such as `Name: text`, or see docs/dialogue.md.")
-    return found
+        if selection.paths:
+            names += reading.names
+            names += (turn.speaker for turns in found[name] for turn in turns)
+    return Found(found, Names(dict.fromkeys(names)))

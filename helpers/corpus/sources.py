@@ -1,7 +1,7 @@
 """What a run reads: the user's data or a source list, cut into parts that can be read anywhere, in any order."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import astuple, dataclass, field, replace
 from functools import partial
 from itertools import accumulate, islice, pairwise
 from pathlib import Path
@@ -13,12 +13,14 @@ from ..reading import hub
 from ..reading.corpora import PARSERS
 from ..reading.downloads import nltk_files, pinned
 from ..reading.messages import Reading
-from ..reading.readers import data_files, parse_files, read_files
-from ..reading.records import Row, UnclearColumn, rows_of
+from ..reading.names import without_names
+from ..reading.readers import counted, data_files, parse_files, read_files
+from ..reading.records import Row, UnclearColumn, as_rows, rows_of
 from ..reading.streams import decoded
 from ..run.folder import Run
 from . import conversations
 from .markers import DATA, table
+from .roster import Roster, roster_of
 
 _Files = Callable[[], list[tuple[Any, str]]]  # a call, since a file in a zip cannot be sent to a worker
 _USERS_CREDIT = "given with --data"
@@ -45,6 +47,7 @@ class Source:
     licence: str
     credit: str
     _pieces: Callable[[], list[_Piece]] = field(default=list, compare=False, repr=False)
+    may_be_empty: bool = field(default=False, compare=False)  # it lists members, or only one person's text is wanted
 
 
 @dataclass(frozen=True)
@@ -60,8 +63,13 @@ class Part:
         return islice(self._rows(), self._limit)
 
 
-def sources_for(run: Run) -> list[Source]:
-    """One source for each `--data` argument, or else the list that the `sources` setting names."""
+def sources_for(run: Run, roster: Roster | None = None) -> list[Source]:
+    """One source for each `--data` argument, or else the list that the `sources` setting names.
+
+    A piece hides its own speakers' names, and those in `roster`.
+    """
+    if roster is None:
+        roster = roster_of(run) if run.settings.speaker else Roster()  # one file may tell the speaker's id in another
     if run.data:
         asked: dict[str, Any] = {"format": run.settings.format, "speaker": run.settings.speaker}
         entries = [_users_entry(name, run.column) | asked for name in dict.fromkeys(run.data)]
@@ -72,14 +80,24 @@ def sources_for(run: Run) -> list[Source]:
         listed, chosen = table("sources"), run.settings.sources
         entries = [{"name": name, **entry, **entry[chosen]} for name, entry in listed.items() if chosen in entry]
     facts = ("name", "stage", "weight", "years", "licence", "credit")
-    pieces = partial(_pieces, max_chars=run.settings.max_chars, record=run / "hub_revisions.json")
-    return [Source(**{fact: entry[fact] for fact in facts}, _pieces=partial(pieces, entry)) for entry in entries]
+    pieces = partial(_pieces, max_chars=run.settings.max_chars, record=run / "hub_revisions.json", roster=roster)
+    return [
+        Source(
+            **{fact: entry[fact] for fact in facts},
+            _pieces=partial(pieces, entry),
+            may_be_empty=bool(entry.get("speaker")) or entry["name"] == "users.json",
+        )
+        for entry in entries
+    ]
 
 
 def credits(run: Run) -> list[str]:
     """A line for all that a run's Llama has learned from."""
-    lines = [f"{one.name} ({one.years}): {one.credit.rstrip('.')}. Licence: {one.licence}" for one in sources_for(run)]
-    lines = ["The owner's own text, given with `--data`."] if run.data else lines
+    if run.data:
+        lines = ["The owner's own text, given with `--data`."]
+    else:
+        listed = sources_for(run)
+        lines = [f"{one.name} ({one.years}): {one.credit.rstrip('.')}. Licence: {one.licence}" for one in listed]
     if run.base:
         name = Path(run.base).name if Path(run.base).is_absolute() else run.base
         lines.insert(0, f"The pretrained model `{name}`, whose own licence and training text also apply.")
@@ -97,6 +115,8 @@ def check(sources: Iterable[Source]) -> None:
             cure = "mend its entry in helpers/corpus/data/sources.toml, or use --data"
             raise UserError(f"{error.cause}; {cure}. Its columns are {error.listed}.") from None
         if not any(starts):
+            if source.may_be_empty:
+                continue
             raise UserError(f"{source.name} holds no text; give a file with at least one document.")
         rows = [row for start in starts for row in start]
         if all(row.problem in ("not text", "no text field") for row in rows):
@@ -106,7 +126,7 @@ def check(sources: Iterable[Source]) -> None:
 def parts(run: Run) -> list[Part]:
     """The run's units of work, in a fixed order. With a `documents` limit, each reads only its share."""
     claims: list[tuple[Source, _Piece, float]] = []
-    for source in sources_for(run):
+    for source in sources_for(run, roster_of(run)):
         pieces = source._pieces()
         size, bare = max(sum(piece.size for piece in pieces), 1), replace(source, _pieces=list)  # parts travel light
         claims += [(bare, piece, source.weight * piece.size / size) for piece in pieces]
@@ -130,19 +150,19 @@ def _users_entry(name: str, column: str) -> dict[str, Any]:
     return facts | {"name": Path(name).name, "files": files, "column": column, "weight": size}
 
 
-def _pieces(entry: dict[str, Any], max_chars: int, record: Path) -> list[_Piece]:
+def _pieces(entry: dict[str, Any], max_chars: int, record: Path, roster: Roster) -> list[_Piece]:
     column, found = entry.get("column", ""), []
     format, speaker = entry.get("format", ""), entry.get("speaker", "")
-    recipe = digest([column, max_chars, entry.get("parser"), entry.get("every"), *filter(None, (format, speaker))])
-    reading = partial(Reading, column, max_chars, format, speaker, quiet="files" not in entry)
+    recipe = digest([column, max_chars, entry.get("parser"), entry.get("every"), format, speaker, astuple(roster)])
+    reading = partial(Reading, column, max_chars, format, speaker, quiet="files" not in entry, aliases=roster.aliases)
     for spelling in entry.get("datasets", ()):
         dataset = hub.pin(hub.Dataset.spelled(spelling), record)
         for index in range(count := hub.count_pieces(dataset)):
-            rows = partial(hub.piece_rows, dataset, index, column, max_chars)
+            rows = partial(_hub_rows, dataset, index, reading, roster)
             found.append(_Piece(f"{spelling} {index}", partial(digest, [recipe, dataset, count]), 1, rows, index == 0))
 
     def add(name: str, size: int, files: _Files) -> None:
-        rows = partial(_rows, files, reading, entry.get("parser"), entry.get("every", 1))
+        rows = partial(_rows, files, reading, roster, entry.get("parser"), entry.get("every", 1))
         found.append(_Piece(name, partial(_content, recipe, files), size, rows))
 
     for file, name in entry.get("files", []) + [(DATA / name, name) for name in entry.get("packaged", ())]:
@@ -158,7 +178,15 @@ def _content(recipe: str, files: _Files) -> list[str]:
     return [recipe, *(sha256(file) for file, _ in files())]
 
 
-def _rows(files: _Files, new_reading: Callable[[], Reading], parser: str | None, every: int) -> Iterator[Row]:
+def _hub_rows(dataset: hub.Dataset, index: int, new_reading: Callable[[], Reading], roster: Roster) -> Iterator[Row]:
+    reading = new_reading()
+    messages = counted(hub.piece_messages(dataset, index, reading), reading)
+    return roster.hide_in(as_rows(without_names(messages, reading)))
+
+
+def _rows(
+    files: _Files, new_reading: Callable[[], Reading], roster: Roster, parser: str | None, every: int
+) -> Iterator[Row]:
     """A corpus with a parser of its own gives every `every`-th document of each file."""
     reading = new_reading()
 
@@ -170,4 +198,6 @@ def _rows(files: _Files, new_reading: Callable[[], Reading], parser: str | None,
         except (ValueError, KeyError, SyntaxError):
             raise UserError(f"{name} is damaged; delete its corpus and install it again.") from None
 
-    return parse_files(files(), parse) if parser else read_files(files(), reading.column, reading.max_chars, reading)
+    if parser:
+        return parse_files(files(), parse)
+    return roster.hide_in(read_files(files(), reading.column, reading.max_chars, reading))

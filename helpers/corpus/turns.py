@@ -14,12 +14,21 @@ from ..run.settings import Settings
 from .filters import unsafe_rows
 
 _ADDRESS = re.compile(r"@?([^\s:,]{2,40})[:,] +(?=\S)")
+_HIDDEN = "<|name|>"  # which `Names` passes over, unlike a word
 
 
 def wanted_turns(
-    conversations: Sequence[Conversation], settings: Settings, tally: Counter[str], stand_in: str = "someone"
+    conversations: Sequence[Conversation],
+    settings: Settings,
+    tally: Counter[str],
+    stand_in: str = "someone",
+    people: Names | None = None,
 ) -> list[Conversation]:
-    """Without system prompts, bots, and turns that are too long or unsafe; and without the speakers' names."""
+    """Without system prompts, bots, and turns that are too long or unsafe.
+
+    `stand_in` replaces the names of each conversation's speakers, and those of `people` from elsewhere in the data.
+    """
+    people = people or Names()
     said = (turn.text[: settings.max_chars] for turns in conversations for turn in turns)
     texts = [text.encode(errors="replace").decode() for text in said]
     checked = settings.safety and texts
@@ -43,7 +52,8 @@ def wanted_turns(
             if (address := _ADDRESS.match(text)) and address[1].casefold() in names:
                 tally["turn: opening name removed"] += 1
                 text = text[address.end() :]
-            if (hidden := known.hidden(text, stand_in)) != text:
+            hidden = known.hidden(people.hidden(text, _HIDDEN), _HIDDEN).replace(_HIDDEN, stand_in)
+            if hidden != text:
                 tally["turn: a speaker's name hidden"] += 1
                 text = hidden
             kept[-1].append(Turn(speaker, text))

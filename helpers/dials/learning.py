@@ -31,6 +31,7 @@ _PENALTIES = (0.25, 1.0, 2.5, 8.0)
 # How freely a phrase's weight may grow, by its number of words. These and the constants of `_ridge` were chosen by
 # cross-validation on the training part of the politeness ratings.
 _FREEDOM, _GAP_FREEDOM = (1.0, 0.7, 0.5), 0.5
+HIDDEN_NAME = "<name>"  # where a speaker was named: no phrase holds it, and no example
 _PLACEHOLDER = re.compile(r"<[a-z]+>|\[[A-Z]+\]")  # other people's, such as <url>, which no user types
 _ASIDE = re.compile(r"(?:^|(?<=[.!?] ))([A-Za-z]{2,}(?: [a-z]+){0,2})[,.!] ")
 _MOST_ASIDES = 10  # for each direction
@@ -199,7 +200,8 @@ def _described(dial: Dial, rated: pl.DataFrame) -> tuple[Dial, list[float], list
     rank, text = (pl.col("score").rank("dense") - 0.5) / pl.col("score").n_unique(), pl.col("text")
     odd = (rank - (pl.col("level") + 0.5) / dial.levels).abs() + (text.str.len_chars() / _EXAMPLE_CHARS).clip(1)
     odd += text.str.contains(r"[<>\[\]{}@#|\n]|\d{3}|://") + 0.2 * text.str.count_matches(r"[a-z,] [A-Z][a-z]")
-    some = rated.sort(odd, maintain_order=True).group_by("level", maintain_order=True).head(40)
+    anonymous = rated.filter(~text.str.contains(HIDDEN_NAME, literal=True))
+    some = anonymous.sort(odd, maintain_order=True).group_by("level", maintain_order=True).head(40)
     some = some.filter(~unsafe_rows(some["text"]), scrub(some["text"]) == some["text"], text.str.len_chars() <= 400)
     some = some.sort(pl.lit(unsafe_rows(some["text"], profanity=False)), maintain_order=True)  # swearing comes last
     examples = [some.filter(level=level)["text"].head(_EXAMPLES).to_list() for level in range(dial.levels)]

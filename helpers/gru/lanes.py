@@ -14,7 +14,6 @@ from ..corpus import conversations
 from ..dials.lexicon import SHIPPED
 from ..errors import UserError
 from ..files import aside, read_json, sha256, write_json
-from ..reading.records import Conversation
 from ..run.folder import Run
 from ..tokens.loader import Batch
 from . import preparation
@@ -41,14 +40,10 @@ def credits(run: Run) -> list[str]:
     return _selection(run).credits()
 
 
-def read_all(run: Run, tally: Counter[str]) -> dict[str, list[Conversation]]:
-    return conversations.read(_selection(run), run, tally)
-
-
 def _write_records(run: Run) -> None:
     tally: Counter[str] = Counter()
-    read = read_all(run, tally)
-    records = preparation.prepare(read, run.settings, tally)
+    read, people = conversations.read(_selection(run), run, tally)
+    records = preparation.prepare(read, run.settings, tally, people)
     sources = []
     for name, found in read.items():
         own = [record for record in records if record.source == name]

@@ -14,6 +14,7 @@ from ..corpus.scrubbing import PLACEHOLDERS, scrub
 from ..corpus.turns import merged, wanted_turns
 from ..dials.annotator import Annotator
 from ..errors import UserError
+from ..reading.names import Names
 from ..reading.records import Conversation, Turn
 from ..run.settings import Settings
 from .alphabet import LOST, SLOTS, encode, transliterate
@@ -107,10 +108,13 @@ def _splits(count: int, share: float, random: np.random.RandomState) -> np.ndarr
     return random.permutation(["held_out"] * held + ["validation"] * watched + ["train"] * (count - held - watched))
 
 
-def prepare(read: Mapping[str, Sequence[Conversation]], settings: Settings, tally: Counter[str]) -> list[Record]:
+def prepare(
+    read: Mapping[str, Sequence[Conversation]], settings: Settings, tally: Counter[str], people: Names | None = None
+) -> list[Record]:
     """Clean, merge, cut, sift, split by source, take out placeholders, add copies for the dials, and order."""
     clean = {
-        name: tidy(wanted_turns(found, settings, tally, "[name]"), tally, words=False) for name, found in read.items()
+        name: tidy(wanted_turns(found, settings, tally, "[name]", people), tally, words=False)
+        for name, found in read.items()
     }
     everything = [turn for found in clean.values() for turns in found for turn in turns]
     chars, lost = _size(everything), sum(turn.text.count(LOST) for turn in everything)

@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -15,11 +16,13 @@ from ..errors import UserError, notice
 from ..files import content_digest, read_json, write_json
 from .corpora import unmarked
 from .downloads import Unavailable
-from .records import Row, rows_of
+from .messages import Message, Reading
+from .records import finished, record_messages
 
 _MAX_PIECES = 64  # of one dataset: each costs requests, and a free account has 1,000 in five minutes
 _BATCH_ROWS = 1000
-_PAUSES = (1, 4, 15, 60, 240)  # seconds before each new try; together they outlast the Hub's five-minute rate limit
+_WINDOW_SECONDS = 300  # of the Hub's rate limit
+_PAUSES = (1, 4, 15, 60, 240)  # seconds before each new try; together they outlast one window
 _T = TypeVar("_T")
 
 
@@ -38,29 +41,63 @@ class Dataset(NamedTuple):
         return cls(found[1], found[2] or "", found[3] or "train", found[4] or "")
 
 
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    """`error` and all that led to it, even where `raise ... from None` has hidden that."""
+    while error is not None:
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def _replies(error: Exception) -> list[Any]:
+    """The Hub's replies behind `error`. The clients' errors share no class across their versions."""
+    return [reply for cause in _causes(error) if (reply := getattr(cause, "response", None)) is not None]
+
+
+def _is_lasting(error: Exception) -> bool:
+    """Whether the name or the data is wrong. `datasets` 4.0 reports an outage as a missing file, so ask the causes."""
+    from huggingface_hub.errors import LocalEntryNotFoundError
+
+    statuses = [reply.status_code for reply in _replies(error)]
+    if any(status in (408, 429) or status >= 500 for status in statuses):
+        return False
+    if any(isinstance(cause, LocalEntryNotFoundError) for cause in _causes(error)):  # the Hub was not reached
+        return False
+    refused = getattr(error, "response", None) is not None and statuses[0] >= 400
+    return refused or isinstance(error, ValueError | TypeError | FileNotFoundError | ImportError)
+
+
+def _rate_limit_seconds(error: Exception) -> int:
+    """How long until the rate limit's window is over, if the Hub said so."""
+    for reply in _replies(error):
+        if reply.status_code == 429 and (left := re.search(r"\bt=(\d+)", reply.headers.get("RateLimit", ""))):
+            return min(int(left[1]), _WINDOW_SECONDS) + 1
+    return 0
+
+
 def _pause_or_refuse(repo: str, error: Exception, pauses: Iterator[float]) -> None:
-    """Wait if another try may work, or else raise one line. The client's errors share no class across its versions."""
+    """Wait if another try may work, or else raise one line."""
     if isinstance(error, UserError | MemoryError):
         raise error
-    status = getattr(getattr(error, "response", None), "status_code", None) or 500
-    refused = 400 <= status < 500 and status not in (408, 429)
-    lasting = refused or isinstance(error, ValueError | TypeError | FileNotFoundError)  # the name or the data is wrong
+    lasting = _is_lasting(error)
     if lasting or (pause := next(pauses, None)) is None:
         cause = f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
         cure = "check the name, the connection and HF_TOKEN, then run again"
         raise (UserError if lasting else Unavailable)(f"hf:{repo} cannot be read ({cause}); {cure}.") from None
+    pause = max(pause, _rate_limit_seconds(error))
     notice(f"hf:{repo} broke off ({type(error).__name__}); trying again in {pause} s.")
     time.sleep(pause)
 
 
-def _asked(repo: str, call: Callable[[], _T]) -> _T:
-    """Neither client retries a dropped connection. Someone may be waiting for this one, so it gives up sooner."""
-    pauses = iter(_PAUSES[:3])
+def _asked(repo: str, call: Callable[[], _T], first_contact: bool = False) -> _T:
+    """Neither client retries every request. At `first_contact`, no reply at all is likely to mean no internet."""
+    pauses = iter(_PAUSES)
+    short_pauses = iter(_PAUSES[:3])
     while True:
         try:
             return call()
         except Exception as error:
-            _pause_or_refuse(repo, error, pauses)
+            offline = first_contact and not _replies(error)
+            _pause_or_refuse(repo, error, short_pauses if offline else pauses)
 
 
 def pin(dataset: Dataset, record: Path) -> Dataset:
@@ -72,7 +109,7 @@ def pin(dataset: Dataset, record: Path) -> Dataset:
     known, asked = read_json(record) if record.exists() else {}, f"{dataset.repo}@{dataset.revision or 'main'}"
     if asked not in known:
         facts = partial(HfApi().dataset_info, dataset.repo, revision=dataset.revision or None, timeout=30)
-        known[asked] = _asked(dataset.repo, facts).sha
+        known[asked] = _asked(dataset.repo, facts, first_contact=True).sha
         write_json(record, known)
     return dataset._replace(revision=known[asked])
 
@@ -129,8 +166,9 @@ def piece_records(dataset: Dataset, index: int) -> Iterator[tuple[str, Any]]:
             _pause_or_refuse(dataset.repo, error, pauses)
 
 
-def piece_rows(dataset: Dataset, index: int, column: str, max_chars: int) -> Iterator[Row]:
-    """The rows of one piece. A conversation gives a row for each turn."""
-    for row in rows_of(piece_records(dataset, index), column, max_chars, f"hf:{dataset.repo}"):
-        for text in unmarked(row.text):
-            yield row if text is row.text else row._replace(text=text)
+def piece_messages(dataset: Dataset, index: int, reading: Reading) -> Iterator[Message]:
+    """The messages of one piece. A conversation gives one for each turn."""
+    messages = record_messages(piece_records(dataset, index), reading, f"hf:{dataset.repo}", "records")
+    for message in finished(messages, reading, stored=False):
+        for text in unmarked(message.text):
+            yield message if text is message.text else replace(message, text=text)

@@ -49,6 +49,17 @@ def _folded(text: str) -> str:
     return "".join(sign for sign in unicodedata.normalize("NFKD", text.casefold()) if not unicodedata.combining(sign))
 
 
+def _bare(name: str) -> str:
+    """What follows a bracket or a bar is pronouns or an employer."""
+    return re.split(r"\s[-–|/]\s|\s?[(\[]|#\d{4}$|(?<=\w)@", name, maxsplit=1)[0].strip()
+
+
+def is_person(speaker: str) -> bool:
+    """Whether a speaker's label may be somebody's name, unlike a role, a number or a bot."""
+    name = _bare(speaker)
+    return not (_ROLE.fullmatch(name) or is_bot(name))
+
+
 class Names:
     """The names to hide. The cost of a text does not grow with their number."""
 
@@ -60,10 +71,10 @@ class Names:
             self.add(name)
 
     def add(self, name: str) -> None:
-        """A full name, and each part of it. What follows a bracket or a bar is pronouns or an employer."""
-        name = re.split(r"\s[-–|/]\s|\s?[(\[]|#\d{4}$|(?<=\w)@", name, maxsplit=1)[0].strip()
-        if _ROLE.fullmatch(name) or is_bot(name):
+        """A full name, and each part of it."""
+        if not is_person(name):
             return
+        name = _bare(name)
         self._count += 1
         typed = _WORD.findall(unicodedata.normalize("NFC", name))[:_MOST_WORDS]
         words, common = tuple(map(_folded, typed)), ordinary_words()

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import NewerFormat, UserError, notice
-from ..files import aside, read_json, remove, sha256, write_json
+from ..files import aside, content_digest, files_under, read_json, remove, sha256, write_json
 from ..run.folder import Run
 from .progress import WATCH_STEPS
 
@@ -117,8 +117,12 @@ def set_aside_stale(run: Run) -> None:
     with run.lock("training", LOCK_SECONDS):
         newest, key = newest_whole(run / "checkpoints"), run.key("06")
         record = newest / "state.json" if newest else run / "results/training.json"
-        trained = newest or (run / "model").exists() and record.exists()
-        if trained and (old := read_json(record)["key"]) != key:
+        old = key
+        if record.exists() and (newest or (run / "model").exists()):
+            old = read_json(record)["key"]
+        elif files_under(run / "model"):
+            old = content_digest(run / "model")  # nothing says what it was trained on
+        if old != key:
             move(run.folder, run / f"superseded/{old[:12]}")
             notice(f"The data or settings changed, so the earlier training is now in superseded/{old[:12]}.")
         if not listed(run / "checkpoints"):
