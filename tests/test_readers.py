@@ -76,6 +76,7 @@ SAME_DOCUMENTS = {
     "semicolons.csv": SEMICOLONS,
     "sep.csv": "sep=;\n" + SEMICOLONS,
     "title.csv": "Messages\nExported today\n\n" + CSV,
+    "long-preamble.csv": "".join(f"Note {n} on this report\n" for n in range(40)) + CSV,
     "padded-title.csv": "Messages,\nExported by:,Sam\n,\n" + CSV + ",\n,\n",
     "joined.csv": "id,text\n" + "\ufeffid,text\n" + ROWS,
     "headerless.csv": ROWS,

@@ -31,6 +31,7 @@ def read(tmp_path):
         "notes.odt (archivo adjunto)",
         "< Media omitted >\u200f",
         "immagine omessa",
+        "Audio nicht enthalten.",
         "ubicación en tiempo real compartida",
         "Position en direct partagée",
         "live locatie gedeeld",
@@ -80,6 +81,7 @@ def test_a_mark_of_direction_costs_no_typed_word(read, line, text):
     "stamp",
     [
         "14/2024/03, 09:10 -",
+        "14/03/24,  9:10 -",
         "[03-2024-14 09:10:03]",
         "[14.03.24,\ufeff 09:10:03]",
         f"[{MARK}14{MARK}/{MARK}03{MARK}/{MARK}2024, {MARK}09:10:03{MARK}]",

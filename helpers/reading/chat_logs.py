@@ -14,7 +14,9 @@ _NAMED_DAY = r"\d\d?[ -][A-Za-z]{3,9}\.?,?[ -]\d{2,4}|[A-Za-z]{3,9}\.? \d\d?,? \
 _YEAR_IN_MIDDLE = r"\d\d?[./-] ?\d{4}[./-] ?\d\d?"
 _DAY = rf"(?:\d{{1,4}}[./-] ?\d{{1,2}}(?:[./-] ?\d{{1,4}})?\.?|{_YEAR_IN_MIDDLE}|{_NAMED_DAY})"
 _TIME = r"(?:[^\W\d]{2} ?)?\d{1,2}[:.]\d\d(?:[:.]\d\d)?(?:\s?[apAP]\.?\s?[mM]\.?)?"
-_STAMP = rf"(?:{_DAY}(?: г\.)?[,،]?\s(?:(?:at|um|kl[o.]|[^ -~]{{1,10}})\s)?(?:{_TIME}|\d\d? h \d\d)|{_TIME},?\s{_DAY})"
+_STAMP = (
+    rf"(?:{_DAY}(?: г\.)?[,،]?\s\s?(?:(?:at|um|kl[o.]|[^ -~]{{1,10}})\s)?(?:{_TIME}|\d\d? h \d\d)|{_TIME},?\s{_DAY})"
+)
 _PART_OF_DAY = r"(?:\s[^\s\d:\]–-]{1,20}){0,3}"  # `nachm.` or `in the evening`, in any script
 _WHEN = (
     rf"(?:(?:{_DAY}|[A-Z][a-z]{{2}} +\d\d?|Today|Yesterday),?(?:T|\s(?:at )?))?{_TIME}(?:\.\d+)?"

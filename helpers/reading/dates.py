@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from datetime import date, timedelta
 from functools import lru_cache
+from itertools import groupby
 from typing import Any
 
 _MONTHS = (  # how each begins in the languages of western Europe; `mardi` is a Tuesday, and `marraskuu` November
@@ -46,6 +47,7 @@ def _with_year_last(text: str) -> str:
     return f"{found[1]}/{found[4]}/{found[3]}" if found else text
 
 
+@lru_cache(4096)
 def _day(year: str, month: int | str, day: str) -> str:
     whole = int(year) + 2000 * (len(year) == 2)
     try:
@@ -67,7 +69,8 @@ def day_comes_first(values: Iterable[Any]) -> bool | None:
 
 def short_year_comes_first(stamps: Iterable[str]) -> bool:
     """Whether a log writes 24/03/14 for 2024: its dates are in order when read so, and in no other way."""
-    matches = filter(None, (_YEAR_LAST.match(_spelling(stamp)) for stamp in stamps))
+    days = (stamp[:8] for stamp in stamps if not stamp[8:9].isdigit())
+    matches = filter(None, (_YEAR_LAST.match(_spelling(day)) for day, _ in groupby(days)))
     numbers = [(int(found[1]), int(found[3]), int(found[4])) for found in matches]
     if any(month > 12 or day > 31 for _, month, day in numbers):
         return False

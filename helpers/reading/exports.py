@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
 from . import markup, notices
-from .columns import plain_name
+from .columns import names_speaker, plain_name
 from .dates import iso_date
 from .dialogues import joined_parts
 from .messages import BOT, DELETED, FORWARDED, NOTICE, Message, Reading
@@ -76,7 +76,8 @@ def _discord_table(record: dict, message: Message, reading: Reading) -> None:
 @_reads("discord", "Discord's data package", "Contents ID Timestamp Attachments")
 def _discord_package(record: dict, message: Message, reading: Reading) -> None:
     """The package holds only what its owner sent, with a folder for each channel."""
-    message.speaker = _ACCOUNT_OWNER
+    named = (cell for key, cell in record.items() if names_speaker(key))  # a column that the user added
+    message.speaker = next(named, _ACCOUNT_OWNER)
     message.date = iso_date(record.get("Timestamp"))
     message.channel = PurePosixPath(message.channel).parent.name or message.channel
     message.text = markup.resolved(record["Contents"] or "", markup.DISCORD, reading.resolved)
@@ -84,7 +85,7 @@ def _discord_package(record: dict, message: Message, reading: Reading) -> None:
 
 @_reads("discord", "Discord's data package", "contents id timestamp attachments", table=True)
 def _discord_package_table(record: dict, message: Message, reading: Reading) -> None:
-    _discord_package({"Timestamp": record.get("timestamp"), "Contents": record["contents"]}, message, reading)
+    _discord_package({key.capitalize(): cell for key, cell in record.items()}, message, reading)
 
 
 def learn_discord_account(account: dict, reading: Reading) -> None:

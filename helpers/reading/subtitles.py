@@ -32,6 +32,7 @@ _STYLE = re.compile(
     re.IGNORECASE | re.DOTALL,
 )
 _LINE_BREAK = re.compile(r"\\N|(?i:< *br */? *>|\[br\])")
+_MARKUP_SIGN = re.compile(r"[<{&\[\\\u200e\u200f\u202a-\u202e]")  # one is in every style and line break
 _TIMED_WORD = re.compile(r"<[\d:.]{9,12}><c")
 _SOUND = re.compile(r"\[[^\[\]]{1,60}\]|^\s*\([^()]{1,60}\)\s*$|^\s*♪[^\n]*$")
 _LABEL = re.compile(r"([^\s:.!?][^:!?]{0,60}): (.*)", re.DOTALL)
@@ -69,8 +70,10 @@ def _cues(text: str) -> list[str]:
 
 def _shown_lines(cue: str) -> list[str]:
     """The lines of a cue without their styles. Tags that name a voice stay."""
-    text = _LINE_BREAK.sub("\n", cue).replace("\\h", " ")
-    text = _STYLE.sub("", text)
+    text = cue
+    if _MARKUP_SIGN.search(cue):
+        text = _LINE_BREAK.sub("\n", cue).replace("\\h", " ")
+        text = _STYLE.sub("", text)
     return [line.strip() for line in text.split("\n") if line.strip()]
 
 

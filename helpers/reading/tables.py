@@ -96,7 +96,11 @@ def _layout(start: str, delimiter: str, column: str) -> tuple[float, Layout]:
     share = count / max(len(rows), 1)
     prose = start.count(f"{delimiter} ") > 0.9 * start.count(delimiter)  # "yes, please" is not two cells
     evident = share >= 0.5 and not prose
-    if headers := [end for end in islice(ends, _MAX_TITLE_ROWS) if _is_header(ends[end], rows, column)]:
+    candidates = list(islice(ends, _MAX_TITLE_ROWS))
+    first_full_row = next((end for end, row in ends.items() if sum(map(bool, row)) >= width), None)
+    if first_full_row and first_full_row not in candidates:  # under a long preamble
+        candidates.append(first_full_row)
+    if headers := [end for end in candidates if _is_header(ends[end], rows, column)]:
         cells = {end: sum(map(bool, ends[end])) for end in headers}  # a title such as "Messages" fills one
         end = headers[0] if prose else max(headers, key=lambda end: (cells[end] > 1) + (cells[end] >= width))
         if len(ends[end]) > 1:

@@ -28,6 +28,11 @@ _MEDIUM = (
     r"(?:image[nm]?|immagine|bild|afbeelding|v[ií]deo(?: note|notiz|nachricht)?|vidéo|[aá]udio|sticker|figurinha|gif"
     r"|do[ck]umento?|contact card|kontaktkarte|tarjeta de contacto|view once (?:photo|video|voice message|message))"
 )
+_LIVE_LOCATION = (
+    r"(?:live location|live-standort(?: wird)?|ubicación en tiempo real|(?:position|localisation) en direct"
+    r"|localização (?:em tempo real|atual)|posizione (?:in tempo reale|attuale)|live[ -]?locatie)"
+)
+_SHARED = r"(?:shared|geteilt|compartida|partagée|(?:com)?partilhada|condivisa|gedeeld)"
 _MAP = r"https?://(?:maps\.google\.com/|maps\.apple\.com/|foursquare\.com/v/)\S*"
 _MEDIA = re.compile(
     "|".join(
@@ -43,15 +48,13 @@ _MEDIA = re.compile(
             rf"{_FILE}{_PAGES} {_OMITTED}",
             r".{1,200} document omitted|null",
             rf"(?:\w{{1,20}}|.{{1,100}} \(.{{1,200}}\)) ?: {_MAP}",  # `location: ...`, or a place with its address
-            r"(?:live location shared|live-standort (?:wird )?geteilt|ubicación en tiempo real compartida"
-            r"|(?:position|localisation) en direct partagée|localização (?:em tempo real|atual) (?:com)?partilhada"
-            r"|posizione (?:in tempo reale|attuale) condivisa|live[ -]?locatie gedeeld)\.?",
+            rf"{_LIVE_LOCATION} {_SHARED}\.?",
         )
     ),
     re.IGNORECASE,
 )
-# A quick test that every kind of `_MEDIA` passes, and most typed lines do not.
-_MAY_BE_MEDIA = re.compile(rf"[>)]$|://|null$|{_OMITTED}$|(?:shared|geteilt|[dé][ae]|condivisa|gedeeld)\.?$")
+# The last word of every kind of `_MEDIA`. Most typed lines end otherwise, which spares them the slow pattern.
+_MEDIA_ENDING = re.compile(rf"(?:.*[>)]|.*://.*|null|enthalten\.?|{_OMITTED}|{_SHARED}\.?)", re.IGNORECASE)
 _MEDIA_AFTER_CAPTION = re.compile(rf"\s(?:{_ATTACHED})\s*$")
 _DELETED = re.compile(
     r"(?:this message was deleted(?: by (?:an )?admin.{0,60})?|you deleted this message(?: as admin)?"
@@ -75,18 +78,20 @@ _EDITED = re.compile(r"\u200e?<[^<>\n]{0,40}(?:edit|bearbeitet|modifi|bewerkt|и
 
 
 def _unmarked(text: str) -> str:
-    return text if text.isascii() else _DIRECTION_MARKS.sub("", text)
+    """`text` without marks of direction or spaces around it."""
+    return (text if text.isascii() else _DIRECTION_MARKS.sub("", text)).strip()
 
 
 def _is_media(line: str) -> bool:
-    line = _unmarked(line).strip()
-    return bool(_MAY_BE_MEDIA.search(line.lower()) and _MEDIA.fullmatch(line))
+    """Whether a trimmed line without marks of direction stands for an attachment or a place."""
+    last_word = line.rpartition(" ")[2]
+    return bool(_MEDIA_ENDING.fullmatch(last_word) and _MEDIA.fullmatch(line))
 
 
 def _without_attachment(text: str, has_attachment: bool) -> str:
     """A caption without the words that an iPhone puts after it."""
     caption, mark, ending = text.rpartition(_MARK)
-    if mark and "\n" not in ending and (has_attachment or _is_media(ending)):
+    if mark and "\n" not in ending and (has_attachment or _is_media(_unmarked(ending))):
         return caption
     return _MEDIA_AFTER_CAPTION.sub("", text) if ">" in text else text
 
@@ -96,21 +101,24 @@ def typed(text: str, heading: str) -> tuple[str, str | None]:
     if ">" in text:
         text = _EDITED.sub("", text)
     first, _, rest = text.partition("\n")
-    bare = _unmarked(first).strip()
+    bare = _unmarked(first)
     if _DELETED.fullmatch(bare):
         return "", DELETED
     if _is_media(bare):
         file_name = bare.rpartition(" (")[0]  # Android repeats a document's name where a caption would be
-        if not rest.strip() or (file_name and rest.startswith(file_name)) or _is_media(rest):
+        if not rest.strip() or (file_name and rest.startswith(file_name)) or _is_media(_unmarked(rest)):
             return "", MEDIA
         return _unmarked(rest), None
-    if not text.strip():
+    unmarked = _unmarked(text) if rest else bare
+    if not unmarked:
         return "", MEDIA
-    if _NOTICE.match(_unmarked(text)):
+    if _NOTICE.match(unmarked):
         return "", NOTICE
-    if _MARK in text and _ANDROID_HEADING.match(heading):
-        return _unmarked(text), None  # there the marks come from keyboards and from pasted text
+    if _MARK not in text and ">" not in text:
+        return unmarked, None
+    if _ANDROID_HEADING.match(heading):
+        return unmarked, None  # there the marks come from keyboards and from pasted text
     if first.startswith(_MARK):
-        return "", NOTICE if bare else MEDIA
+        return "", NOTICE
     caption = _without_attachment(text, has_attachment=heading.startswith(_MARK))
     return _unmarked(caption), None
