@@ -18,6 +18,7 @@ from filelock import FileLock, Timeout
 from ..errors import UserError, notice
 from ..files import digest, remove
 from ..run.folder import Run
+from ..run.redaction import redact
 from ..run.settings import Settings
 from ..training.progress import Progress
 from .bundles import Damaged, receive, restore, send_outputs
@@ -153,7 +154,7 @@ def _hold_lease(relay: Relay, platform: Platform, session: str, seconds: float, 
         state = lease.release(outcome)
     except BaseException as error:
         with suppress(UserError):
-            lease.release(f"failed: {error!s:.300}", str(error) if isinstance(error, StoreFull) else None)
+            lease.release(f"failed: {redact(str(error)):.300}", str(error) if isinstance(error, StoreFull) else None)
         if any((scratch / "outbox").glob("*")) and not isinstance(error, LeaseRefused):
             notice(f"The checkpoint that could not be published is kept in {scratch / 'run/checkpoints'}.")
         else:

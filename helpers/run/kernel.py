@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 import sys
 import tempfile
 import threading
@@ -16,10 +17,13 @@ from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import AsyncKernelManager
 from nbclient.exceptions import DeadKernelError
 
-from ..errors import UserError
+from ..errors import UserError, printable
 from ..files import write_text
 from .places import notebook_path
+from .redaction import redact
 from .status import STATUS_FILE, StatusLine, clock
+
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 
 def _own_kernel(home: Path) -> type[AsyncKernelManager]:
@@ -85,7 +89,8 @@ def _tidy(executed: Any) -> None:
 def execute(name: str, folder: Path, parameters: dict[str, Any]) -> None:
     """Run one notebook with `folder` as its working directory, leaving the executed copy in `folder/notebooks`.
 
-    A notebook that refuses its input leaves the earlier copy as it was.
+    A notebook that refuses its input leaves the earlier copy as it was. One that crashes prints its traceback, since
+    a log may be all that is kept of the machine.
     """
     copy = (folder / "notebooks" / f"{name}.ipynb").resolve()
     folder.mkdir(parents=True, exist_ok=True)
@@ -105,9 +110,13 @@ def execute(name: str, folder: Path, parameters: dict[str, Any]) -> None:
             )
         except papermill.PapermillExecutionError as error:
             if error.ename == "UserError":
-                raise UserError(error.evalue) from None
-            write_text(copy, scratch.read_text(encoding="utf-8"))
-            raise UserError(f"{name} stopped: {error.ename}: {error.evalue} (the traceback is in {copy})") from None
+                raise UserError(redact(error.evalue)) from None
+            traceback = _COLOUR.sub("", "\n".join(error.traceback))
+            print(printable(redact(traceback)), file=watcher, flush=True)
+            write_text(copy, redact(scratch.read_text(encoding="utf-8")))
+            raise UserError(
+                redact(f"{name} stopped: {error.ename}: {error.evalue} (see the traceback above)")
+            ) from None
         except DeadKernelError:
             raise UserError(f"the kernel of {name} died, perhaps out of memory; the same command resumes.") from None
     _tidy(executed)

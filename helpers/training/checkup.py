@@ -17,6 +17,7 @@ from typing import Any, Literal
 
 from ..errors import UserError, notice
 from ..files import read_json, write_json
+from ..run.redaction import redact
 from ..run.settings import Settings
 
 SECONDS = 290.0  # for all checks together; what one leaves over goes to those after it
@@ -27,6 +28,7 @@ class Finding:
     status: Literal["ok", "failed", "skipped"]
     says: str
     facts: dict[str, Any] = field(default_factory=dict)  # for --json
+    log: str = field(default="", compare=False)  # what the check's process printed, such as a traceback
 
 
 @dataclass(frozen=True)
@@ -88,11 +90,12 @@ def _run_apart(check: Check, settings: Settings, seconds: float) -> Finding:
                     with suppress(psutil.NoSuchProcess):
                         process.kill()
                 child.wait()
+        printed = redact((folder / "log").read_text(encoding="utf-8", errors="replace").strip())
         if (folder / "finding.json").exists():
             found = read_json(folder / "finding.json")
-            return Finding(found["status"], found["says"], found["facts"])
-        last = (folder / "log").read_text(encoding="utf-8", errors="replace").strip().splitlines()[-1:]
-        return Finding("failed", " ".join([f"its process crashed with exit code {code}.", *last]))
+            return Finding(found["status"], found["says"], found["facts"], printed)
+        last = printed.splitlines()[-1:]
+        return Finding("failed", " ".join([f"its process crashed with exit code {code}.", *last]), log=printed)
 
 
 def run_checks(
@@ -115,4 +118,6 @@ def require(settings: Settings) -> None:
     for name, finding in run_checks(settings, [name for name, check in CHECKS.items() if check.vital]):
         notice(line(name, finding))
         if finding.status == "failed":
+            if finding.log:
+                notice(finding.log)
             raise UserError(f"this machine fails the {name} check, so no training was started: {finding.says}")
