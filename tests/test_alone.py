@@ -6,16 +6,17 @@ import shlex
 import shutil
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import nbformat
 import pytest
 from fake_services import bare_python
-from relay_parts import released
 from IPython import InteractiveShell
+from relay_parts import released
 
 from helpers.errors import UserError
-from helpers.files import content_digest, write_json
+from helpers.files import content_digest, files_under, write_json
 from helpers.install import install_missing
 from helpers.run import alone
 from helpers.run.folder import Run
@@ -111,12 +112,14 @@ def test_the_furthest_attached_run_is_copied_once_and_nothing_is_built(smoke, wo
     assert [line.split()[0] for line in capsys.readouterr().err.splitlines()] == ["Copying"]
 
 
+@pytest.mark.kaggle_image
 @pytest.mark.parametrize("inside", ["outputs/smoke", "."])
 def test_the_furthest_run_is_found_in_an_output_that_is_mounted_as_one_zip(working, tmp_path, inside):
     earlier = released("stopped", tmp_path / "stored")
-    shutil.copytree(earlier, tmp_path / "output" / inside)
     Run.open("smoke", f"{MOUNT}/begun")
-    shutil.make_archive("../input/notebooks/someone/zipped/_output_", "zip", tmp_path / "output")
+    with zipfile.ZipFile("../input/notebooks/someone/earlier/_output_.zip", "w", strict_timestamps=False) as archive:
+        for file in files_under(earlier):
+            archive.write(file, inside / file.relative_to(earlier))
     run = alone.open_run()
     assert content_digest(run.folder) == content_digest(earlier)
 

@@ -63,6 +63,7 @@ def test_the_uploaded_notebook_trains_for_one_sitting_and_the_next_goes_on_from_
     assert 0 < steps[0] < steps[1]
 
 
+@pytest.mark.kaggle_image
 @pytest.mark.parametrize("zipped", [False, True])
 def test_a_run_packed_again_goes_on_and_one_with_other_settings_stops(unpacked, monkeypatch, capsys, tmp_path, zipped):
     monkeypatch.setattr(remote, "run_session", lambda *args: None)

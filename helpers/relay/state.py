@@ -183,6 +183,20 @@ def named_blobs(state: State) -> Iterator[Blob]:
         yield state["uploading"]
 
 
+def parse_state(text: str, store_name: str) -> State:
+    try:
+        state = json.loads(text)
+        later = state["format"] > FORMAT
+        whole = state.keys() >= State.__required_keys__ and re.fullmatch(r"[0-9a-f]+", state["run"])
+    except (ValueError, KeyError, TypeError):
+        later = whole = False
+    if later:
+        raise NewerFormat(f"{STATE_FILE} in {store_name} is from a later release; upgrade regdial.")
+    if not whole:
+        raise UserError(f"{STATE_FILE} in {store_name} is damaged; restore it from the repo's history or a backup.")
+    return state
+
+
 @dataclass
 class Relay:
     """A store, with the clock, the sleep and the dice that everything here is handed."""
@@ -205,20 +219,9 @@ class Relay:
         return call()
 
     def _parse(self, snapshot: StoredState) -> State:
-        name = self.store.name
         if snapshot.text is None:
-            raise UserError(f"{name} holds no run; begin one with `regdial relay start`.")
-        try:
-            state = json.loads(snapshot.text)
-            later = state["format"] > FORMAT
-            whole = state.keys() >= State.__required_keys__ and re.fullmatch(r"[0-9a-f]+", state["run"])
-        except (ValueError, KeyError, TypeError):
-            later = whole = False
-        if later:
-            raise NewerFormat(f"{STATE_FILE} in {name} is from a later release; upgrade regdial.")
-        if not whole:
-            raise UserError(f"{STATE_FILE} in {name} is damaged; restore it from the repo's history or a backup.")
-        return state
+            raise UserError(f"{self.store.name} holds no run; begin one with `regdial relay start`.")
+        return parse_state(snapshot.text, self.store.name)
 
     def read(self) -> State:
         return self._parse(self.patiently(self.store.read))
