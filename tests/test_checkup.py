@@ -44,6 +44,15 @@ def test_a_crash_or_an_error_is_reported_and_the_rest_go_on(table, command):
 
 
 @pytest.mark.slow
+def test_a_session_logs_the_traceback_of_a_check_that_it_fails(table, capsys):
+    table("raising")
+    with pytest.raises(UserError, match="no such kernel"):
+        checkup.require(PROFILES["quick"])
+    log = capsys.readouterr().err
+    assert "in raising" in log and "and a page of details" in log
+
+
+@pytest.mark.slow
 def test_a_hang_is_reported_and_leaves_no_process(table, tmp_path, monkeypatch):
     def until_it_hangs(self, timeout=None, wait=subprocess.Popen.wait):
         while timeout and not (tmp_path / "pid").exists():
@@ -88,6 +97,28 @@ def test_a_wrong_kernel_fails_its_check(monkeypatch):
 
     monkeypatch.setattr(attention, "packed", lambda starts, device: attention.causal)  # blind to document borders
     assert probes.attention(PROFILES["quick"], 60).status == "failed"
+
+
+@pytest.mark.kaggle_image
+@pytest.mark.parametrize("product", ["normed_product", "gated_product"])
+def test_a_backward_pass_that_is_wrong_in_low_precision_fails_the_precision_check(monkeypatch, product):
+    import torch
+
+    from helpers.llama import model
+    from helpers.training import probes
+
+    right = getattr(model, product)
+
+    def wrong(x, *others):
+        if torch.is_autocast_enabled("cpu"):
+            x = 2 * x.detach() - x  # the same value, and the opposite gradient
+        return right(x, *others)
+
+    settings = replace(PROFILES["30m"], device="cpu", precision="bf16")
+    assert probes.precision(settings, 60).status == "ok"
+    monkeypatch.setattr(model, product, wrong)
+    found = probes.precision(settings, 60)
+    assert found.status == "failed" and "gradient" in found.says
 
 
 def test_the_forecast_times_what_it_can_scales_the_rest_and_names_what_does_not_fit(monkeypatch):

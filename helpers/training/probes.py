@@ -40,8 +40,17 @@ def _losses(learner: Learner, steps: range, windows: int = 4) -> Tensor:
     return torch.tensor([learner.learn(random_batch(_SHAPE, windows, step), _RATE)[0] for step in steps])
 
 
+def _fill_zero_matrices(learner: Learner) -> None:
+    """The scaled recipe starts each block's last matrices at zero, and no gradient passes back through those."""
+    generator = torch.Generator().manual_seed(0)
+    for weight in learner.model.parameters():
+        if weight.ndim == 2 and not weight.any():
+            weight.data.copy_(0.01 * torch.randn(weight.shape, generator=generator))
+
+
 def _gradient(learner: Learner) -> Tensor:
     """Of length 1, which takes out the loss scale."""
+    _fill_zero_matrices(learner)
     learner.backward(random_batch(_SHAPE, 4))
     gradient = torch.cat([p.grad.flatten().cpu() for p in learner.model.parameters() if p.grad is not None])
     learner.model.zero_grad()
