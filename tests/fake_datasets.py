@@ -15,11 +15,15 @@ from fake_services import FakeHub, _error, _git_oid
 
 
 class DatasetHub(FakeHub):
-    """`drops()` is asked at each request. A dropped file is cut off halfway, and any other request gets no reply."""
+    """`drops()` is asked at each request. A dropped file is cut off halfway, and any other request gets no reply.
+
+    `refusal()` is asked too, and may give a reply in place of the true one.
+    """
 
     def reset(self):
         super().reset()
         self.heads, self.commits, self.drops, self.dropped = {}, {}, lambda: False, 0
+        self.refusal = lambda: None
 
     def publish(self, repo, files):
         """Make `files`, as bytes by path, the head of the dataset `repo`."""
@@ -27,6 +31,8 @@ class DatasetHub(FakeHub):
         self.commits[sha] = files
 
     def answer(self, method, path, body, headers):
+        if refusal := self.refusal():
+            return refusal
         found = re.fullmatch(r"(?:/api)?/datasets/([^/]+/[^/]+)(?:/([\w-]+)/([^/]+)/?(.*))?", path)
         reply = self._dataset(*found.groups(), body, headers) if found else super().answer(method, path, body, headers)
         if not self.drops():
