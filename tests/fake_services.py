@@ -182,7 +182,8 @@ class FakeHub(Service):
     def _xet_write_token(self, rest, body):
         if self.stored_bytes >= self.capacity:
             return _error(403, "Private repository storage limit reached, please upgrade your plan")
-        url, expires = f"{self.url}/cas", int(time.time()) + 3600
+        url = f"{self.url}/cas"
+        expires = int(time.time()) + 55  # too soon for a client to keep it for its next upload
         headers = {"X-Xet-Cas-Url": url, "X-Xet-Access-Token": XET_TOKEN, "X-Xet-Token-Expiration": expires}
         return 200, {"casUrl": url, "accessToken": XET_TOKEN, "exp": expires}, headers
 

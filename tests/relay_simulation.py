@@ -58,6 +58,9 @@ class Store:
     def purge(self, blobs):
         self._call("purge", lambda: self.world.purge(blobs))
 
+    def history_takes_storage(self):
+        return False
+
     def squash(self):
         self._call("squash", self.world.squash)
 

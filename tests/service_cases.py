@@ -57,6 +57,12 @@ def ticks(relay):
     return lambda: tick(relay, [open_platform(name) for name in relay.read()["platforms"]])
 
 
+@pytest.fixture
+def xet(monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_XET", False)
+    HUB.xet = True
+
+
 def stored_step(relay, folder):
     receive(relay, relay.read()["checkpoints"][0]["blob"], folder)
     return int((folder / "weights.safetensors").read_bytes()[:8])
@@ -168,6 +174,59 @@ def test_a_refused_upload_means_full_storage_whatever_its_words(relay):
         publish(lease, 1)
 
 
+@pytest.mark.parametrize("route", ["xet-write-token", "POST /cas/"])
+@pytest.mark.parametrize("status, meaning", [(400, StoreFull), (403, StoreFull), (503, Unavailable)])
+def test_a_refused_xet_upload_is_told_from_an_outage(xet, relay, route, status, meaning):
+    lease = holder(relay)
+    HUB.fail(route, status, times=1000)
+    with pytest.raises(meaning):
+        publish(lease, 1)
+
+
+def test_a_xet_upload_into_full_storage_prunes_and_goes_through(xet, relay):
+    lease = holder(relay)
+    HUB.fail("lfs-files", 503, times=1000)
+    for step in (1, 2, 3):
+        publish(lease, step)
+    HUB.faults = []
+    HUB.capacity = HUB.stored_bytes
+    assert len(HUB.objects) == 3
+    assert current_step(publish(lease, 4)) == 4 and len(HUB.objects) == 2
+
+
+@pytest.mark.parametrize("listing", ["names", "nothing", "404"])
+def test_storage_stays_bounded_in_a_xet_v2_repo_whatever_it_lists(xet, relay, listing):
+    HUB.v2 = listing
+    lease = holder(relay)
+    for step in range(1, 7):
+        publish(lease, step, plateau=step == 2)
+    assert HUB.objects.keys() == {entry for path, entry in HUB.tree.items() if path.endswith(".zip")}
+    assert len(HUB.objects) == 3
+
+
+def test_a_shared_xet_v2_repo_keeps_its_history_and_what_a_branch_uses(xet, relay, capsys):
+    HUB.v2 = "names"
+    HUB.commit(HUB.tree | {"notes.txt": b"theirs"})
+    lease = holder(relay)
+    kept = publish(lease, 1)["checkpoints"][0]["blob"]["path"]
+    kept = HUB.tree[kept]
+    HUB.commit(HUB.tree, branch="keep-this")
+    for step in (2, 3, 4, 5):
+        publish(lease, step)
+    assert kept in HUB.objects and len(HUB.objects) == 3 and HUB.history > 10
+    assert "Move the other files" in capsys.readouterr().err
+
+
+def test_a_store_name_means_the_hub_beside_a_folder_of_the_owners_name(relay, capsys):
+    Path("someone").mkdir()
+    assert main(["relay", "finish", "--store", REPO]) == 0
+    assert HUB.state["decay"] and not list(Path("someone").iterdir())
+    Path(REPO).mkdir()
+    assert main(["relay", "status", "--store", REPO]) == 2
+    assert f"write hf:{REPO} for the Hub, or ./{REPO} for the folder" in capsys.readouterr().err
+    assert main(["relay", "status", "--store", f"hf:{REPO}"]) == 0
+
+
 def test_a_stage_of_many_files_goes_up_and_leaves_in_commits_that_the_hub_takes(relay, tmp_path):
     def files(folder, count):
         return {f"{folder}/{n}": send(relay, "abc123", folder, tmp_path, [], f"{folder} {n}") for n in range(count)}
@@ -225,20 +284,24 @@ def test_the_token_goes_to_a_private_dataset_and_never_into_the_notebook(relay, 
     assert TOKEN not in json.dumps(push) + json.dumps(HUB.state)
 
 
-def test_a_browser_login_that_would_expire_on_kaggle_is_refused_before_anything_is_made(monkeypatch, capsys):
-    from huggingface_hub import constants
-
-    start = ["relay", "start", "--store", REPO, "--profile", "30m"]
-    with monkeypatch.context() as logged_in:  # as `hf auth login` leaves it; the Hub honours the token for 30 days
-        logged_in.delenv("HF_TOKEN")
-        logged_in.setattr("fake_services.TOKEN", "hf_oauth_dummy")
-        logged_in.setattr(constants, "HF_TOKEN_PATH", str(Path("token").resolve()))
-        Path("token").write_bytes(b"hf_oauth_dummy")
-        assert main(start) == 2 and not HUB.exists and not KAGGLE.datasets
+@pytest.mark.parametrize("platform", ["kaggle-gpu", "colab", "lightning"])
+@pytest.mark.parametrize("token", [TOKEN, "hf_oauth_dummy"])
+def test_a_token_from_hf_auth_login_is_copied_nowhere(monkeypatch, capsys, platform, token):
+    monkeypatch.delenv("HF_TOKEN")
+    monkeypatch.setattr("fake_services.TOKEN", token)
+    monkeypatch.setattr("huggingface_hub.constants.HF_TOKEN_PATH", str(Path("token").resolve()))
+    Path("token").write_text(token, encoding="utf-8")
+    assert main(["relay", "start", "--store", REPO, "--profile", "30m", "--platform", platform]) == 2
     (line,) = capsys.readouterr().err.splitlines()
-    assert "expire within 30 days" in line and "hf_oauth_dummy" not in line
-    assert main(start) == 0  # a month on, when the Hub knows only the lasting token
-    assert [list(dataset["files"].values()) for dataset in KAGGLE.datasets.values()] == [[TOKEN.encode()]]
+    assert "set HF_TOKEN" in line and token not in line
+    assert not HUB.exists and not KAGGLE.blobs
+
+
+def test_a_browser_login_in_hf_token_would_expire_on_kaggle_and_is_refused(monkeypatch, capsys):
+    monkeypatch.setenv("HF_TOKEN", "hf_oauth_dummy")
+    monkeypatch.setattr("fake_services.TOKEN", "hf_oauth_dummy")
+    assert main(["relay", "start", "--store", REPO, "--profile", "30m"]) == 2
+    assert "expires within 30 days" in capsys.readouterr().err and not KAGGLE.blobs
 
 
 def test_nothing_more_is_dispatched_while_a_session_is_queued_or_at_work(relay, ticks, clock):

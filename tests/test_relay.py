@@ -159,7 +159,7 @@ def test_a_dispatch_run_twice_gives_one_holder(relay):
         twins[1].claim(["train"])
 
 
-@pytest.mark.parametrize("name", ["store", "./a/b", "here/store", "a/b/c"])
+@pytest.mark.parametrize("name", ["store", "./a/b", "./here/store", "a/b/c"])
 def test_these_names_are_folders(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "here").mkdir()

@@ -8,11 +8,14 @@ from .stores import FREE_HUB_GIGABYTES, FolderStore, Store
 
 
 def open_store(name: str, hub_gigabytes: int = FREE_HUB_GIGABYTES) -> Store:
-    """`OWNER/NAME` is a Hub repo unless a folder OWNER exists here; `hf:OWNER/NAME` always is. Else, a folder."""
+    """`OWNER/NAME` and `hf:OWNER/NAME` are a Hub repo wherever they are typed. Any other name is a folder."""
     if not name.strip() or "://" in name:
         raise UserError(f"--store '{name}' is neither a folder nor a Hub repo; write ./FOLDER or OWNER/NAME.")
-    looks_like_repo = re.fullmatch(r"(\w[\w-]*)/[\w.-]+", name)
-    if name.startswith("hf:") or (looks_like_repo and not Path(looks_like_repo[1]).is_dir()):
+    looks_like_repo = re.fullmatch(r"\w[\w-]*/[\w.-]+", name)
+    if looks_like_repo and Path(name).is_dir():
+        cure = f"write hf:{name} for the Hub, or ./{name} for the folder"
+        raise UserError(f"--store {name} could be a Hub repo or the folder of that name; {cure}.")
+    if looks_like_repo or name.startswith("hf:"):
         from .hub import HubStore
 
         return HubStore(name.removeprefix("hf:"), hub_gigabytes * 10**9)

@@ -9,12 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, get_session, get_token
+from huggingface_hub.hf_api import RepoFile
 from huggingface_hub.utils import HfHubHTTPError, disable_progress_bars
 
 from ..errors import UserError
 from .stores import STATE_FILE, Blob, NoStore, StoredState, StoreFull, Unavailable
 
 _TIMEOUT_SECONDS = 120.0
+_XET_STATUS = re.compile(r"HTTP status \w+ error \(((\d{3})[^)]*)\)")  # hf_xet gives a status only in its error's text
 
 
 def hub_failure(repo: str, status: int | None, text: str, rate_limit: str = "", uploading: bool = False) -> UserError:
@@ -60,6 +62,8 @@ class HubStore:
             while getattr(cause, "response", None) is None and cause.__cause__:
                 cause = cause.__cause__
             reply = getattr(cause, "response", None)
+            if reply is None and (status := _XET_STATUS.search(str(cause))):
+                raise hub_failure(self._repo, int(status[2]), status[1], uploading=uploading) from None
             if reply is None:
                 text = f"{type(cause).__name__}: {cause}".replace(self._token, "***")[:200]
                 raise hub_failure(self._repo, None, text) from None
@@ -118,20 +122,40 @@ class HubStore:
         with tempfile.TemporaryDirectory(dir=file.parent, prefix=".") as empty, self._calling():
             shutil.move(self._api.hf_hub_download(self._repo, path, local_dir=empty), file)
 
+    def _files(self, revision: str) -> list[RepoFile]:
+        tree = self._api.list_repo_tree(self._repo, revision=revision, recursive=True)
+        return [entry for entry in tree if isinstance(entry, RepoFile)]
+
+    def _delete_objects(self, blobs: Sequence[Blob]) -> None:
+        """A Xet V2 repo knows no SHA-256, so an object is also found by its path, which no other content ever has."""
+        hashes = {blob["sha256"] for blob in blobs}
+        paths = {blob["path"] for blob in blobs}
+        objects = self._api.list_lfs_files(self._repo)
+        doomed = [stored for stored in objects if stored.file_oid in hashes or stored.filename in paths]
+        if not doomed:
+            return
+        refs = self._api.list_repo_refs(self._repo)
+        for ref in (*refs.branches, *refs.tags):
+            files = self._files(ref.name)
+            used_hashes = {file.lfs.sha256 if file.lfs else file.xet_hash for file in files}
+            used_paths = {file.path for file in files}
+            doomed = [one for one in doomed if one.file_oid not in used_hashes and one.filename not in used_paths]
+        # Rewriting history would move the head with no parent check. The next squash drops the dead pointers.
+        self._api.permanently_delete_lfs_files(self._repo, doomed, rewrite_history=False)
+
     def purge(self, blobs: Sequence[Blob]) -> None:
         """Deleting a path frees nothing, so delete the objects, except those that a branch or tag still uses."""
-        hashes = {blob["sha256"] for blob in blobs}
+        try:
+            with self._calling():
+                self._delete_objects(blobs)
+        except UserError:
+            if not self.history_takes_storage():  # a Xet V2 repo may refuse the routes for LFS objects
+                raise
+
+    def history_takes_storage(self) -> bool:
+        """True of a Xet V2 repo, whose large files have no LFS object that a purge is sure to find."""
         with self._calling():
-            doomed = [file for file in self._api.list_lfs_files(self._repo) if file.file_oid in hashes]
-            if not doomed:
-                return
-            refs = self._api.list_repo_refs(self._repo)
-            for ref in (*refs.branches, *refs.tags):
-                tree = self._api.list_repo_tree(self._repo, revision=ref.name, recursive=True)
-                used = {lfs.sha256 for entry in tree if (lfs := getattr(entry, "lfs", None))}
-                doomed = [file for file in doomed if file.file_oid not in used]
-            # Rewriting history would move the head with no parent check. The next squash drops the dead pointers.
-            self._api.permanently_delete_lfs_files(self._repo, doomed, rewrite_history=False)
+            return any(file.xet_hash and not file.lfs for file in self._files("main"))
 
     def squash(self) -> None:
         with self._calling():

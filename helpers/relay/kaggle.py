@@ -14,7 +14,7 @@ from typing import Any
 
 from ..errors import UserError, notice
 from ..files import write_text
-from .launching import Busy, Platform, Refused, lasting_hub_token
+from .launching import Busy, Platform, Refused, token_to_copy
 from .ledger import Quota
 from .packing import SESSION_NOTEBOOK, TOKEN_FILE, pack_session
 from .state import Relay, State
@@ -104,7 +104,7 @@ class Kaggle(Platform):
         return None
 
     def check(self) -> None:
-        lasting_hub_token()
+        token_to_copy()
         if (quota := self._quota()) and not quota.allowed:
             raise UserError(f"your account has no {self.name} hours; verify your phone at kaggle.com/settings.")
 
@@ -116,7 +116,7 @@ class Kaggle(Platform):
         with tempfile.TemporaryDirectory() as folder:
             about = {"id": dataset, "title": dataset.split("/")[1], "licenses": [{"name": "other"}]}
             write_text(Path(folder, "dataset-metadata.json"), json.dumps(about))
-            write_text(Path(folder, TOKEN_FILE), lasting_hub_token())
+            write_text(Path(folder, TOKEN_FILE), token_to_copy())
             if _dataset_status(dataset):
                 reply = _ask(lambda api: api.dataset_create_version(folder, "token", True, delete_old_versions=True))
             else:

@@ -1,6 +1,7 @@
 """What the tick needs to know of a place where sessions run."""
 
 import math
+import os
 from collections.abc import Sequence
 
 from ..errors import UserError
@@ -50,17 +51,12 @@ class Platform:
         raise NotImplementedError
 
 
-def hub_token() -> str:
-    from huggingface_hub import get_token
-
-    return get_token() or ""
-
-
-def lasting_hub_token() -> str:
-    """The token for a copy that serves a whole run."""
-    if (token := hub_token()).startswith("hf_oauth_"):
-        raise Refused(
-            "a browser login by `hf auth login` gives a token for your whole account, and its copy would expire within "
-            "30 days; make a fine-grained one at huggingface.co/settings/tokens, and set HF_TOKEN to it."
-        )
+def token_to_copy() -> str:
+    """The Hub token that another machine may be given: HF_TOKEN, and never one that `hf auth login` has stored."""
+    token = os.environ.get("HF_TOKEN", "").strip()
+    cure = "make one for the store alone at huggingface.co/settings/tokens, and set HF_TOKEN to it"
+    if not token:
+        raise Refused(f"sessions need a copy of a Hub token, and your `hf auth login` is never copied; {cure}.")
+    if token.startswith("hf_oauth_"):
+        raise Refused(f"a browser login's token covers your whole account and expires within 30 days; {cure}.")
     return token

@@ -3,11 +3,11 @@
 Safety rests on that check alone. Clocks only decide how soon a silent holder is replaced.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from ..errors import UserError
+from ..errors import UserError, notice
 from .state import (
     Checkpoint,
     Job,
@@ -142,8 +142,20 @@ class Lease:
         with suppress(Unavailable):
             self.relay.prune(state)
             self._purged = {blob["path"] for blob in state["retired"]}
-            own = (f"relay/{state['run']}/", STATE_FILE, ".gitattributes", "README.md")
-            if state["commits"] >= self.squash_commits and all(path.startswith(own) for path in paths):
-                state = self._write(lambda state: state.update({"commits": 0}))  # a squash has no parent check
-                self.relay.store.squash()
+            state = self._squash_if_due(state, paths)
+        return state
+
+    def _squash_if_due(self, state: State, paths: Collection[str]) -> State:
+        """Squash a history that is long or takes storage, unless the store holds anything but this run."""
+        store = self.relay.store
+        takes_storage = bool(state["retired"]) and store.history_takes_storage()
+        if not takes_storage and state["commits"] < self.squash_commits:
+            return state
+        own = (f"relay/{state['run']}/", STATE_FILE, ".gitattributes", "README.md")
+        if all(path.startswith(own) for path in paths):
+            state = self._write(lambda state: state.update({"commits": 0}))  # a squash has no parent check
+            store.squash()
+        elif takes_storage:
+            cure = "Move the other files out of it, so that its history can be squashed."
+            notice(f"Old checkpoints may be filling {store.name}, which holds more than this run. {cure}")
         return state

@@ -15,7 +15,7 @@ from typing import Any
 from ..errors import UserError, notice
 from ..files import write_text
 from .kaggle import Kaggle
-from .launching import Busy, Platform, Refused, hub_token
+from .launching import Busy, Platform, Refused, token_to_copy
 from .packing import SESSION_NOTEBOOK, TOKEN_FILE, pack_session
 from .state import State
 from .stores import Unavailable
@@ -61,6 +61,7 @@ class _Colab(Platform):
         self._threads: dict[str, threading.Thread] = {}
 
     def check(self) -> None:
+        token_to_copy()
         if not shutil.which("colab"):
             raise Refused("the `colab` command is missing; install google-colab-cli and log in once.")
 
@@ -78,7 +79,7 @@ class _Colab(Platform):
             try:
                 with tempfile.TemporaryDirectory() as scratch:
                     token, notebook = Path(scratch, TOKEN_FILE), Path(scratch, SESSION_NOTEBOOK)
-                    write_text(token, hub_token())  # as a file: `--env` would put it in the client's history
+                    write_text(token, token_to_copy())  # as a file: `--env` would put it in the client's history
                     write_text(notebook, pack_session(store, self.name, session, seconds))
                     if self._call("upload", session, str(token), f"/content/{TOKEN_FILE}") == 0:
                         limit = seconds + 600  # the default is 30 s
@@ -121,10 +122,12 @@ class _Lightning(Platform):
         return lightning_sdk
 
     def check(self) -> None:
+        token_to_copy()
         self._sdk()
 
     def launch(self, store: str, state: State, session: str, seconds: float) -> None:
         sdk, packed = self._sdk(), state["assets"][SESSION_NOTEBOOK]
+        token = token_to_copy()
         parameters = ["-r", "PLATFORM", self.name, "-r", "SESSION", session, "-p", "SECONDS", f"{seconds:.0f}"]
         steps = (
             ["python", "-m", "pip", "install", "--quiet", "huggingface_hub", "papermill", "ipykernel"],
@@ -139,7 +142,7 @@ class _Lightning(Platform):
                 image=self._IMAGE,
                 command=" && ".join(map(shlex.join, steps)),
                 teamspace=os.environ["LIGHTNING_TEAMSPACE"],
-                env={"HF_TOKEN": hub_token()},
+                env={"HF_TOKEN": token},
             )
         except Exception as error:  # its text may quote the request, token and all
             raise Unavailable(f"Lightning raised {type(error).__name__}; check the teamspace's credits.") from None

@@ -71,6 +71,9 @@ class Store(Protocol):
     def purge(self, blobs: Sequence[Blob]) -> None:
         """Free the bytes of files that no state will name again."""
 
+    def history_takes_storage(self) -> bool:
+        """Whether purged files may keep their bytes until the next squash."""
+
     def squash(self) -> None:
         """Forget the history of commits."""
 
@@ -131,6 +134,9 @@ class FolderStore:
             for file in folder.glob("*"):
                 if any(name in file.name for name in names):  # also the half-written copy that a kill left
                     file.unlink(missing_ok=True)
+
+    def history_takes_storage(self) -> bool:
+        return False
 
     def squash(self) -> None:
         """A folder keeps no history."""
