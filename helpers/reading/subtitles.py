@@ -59,7 +59,7 @@ def _cues(text: str) -> list[str]:
         import webvtt
 
         plain = "WEBVTT\n\n" + _CUE_HEADING.sub(f"\n{_PLAIN_TIMING}", text)
-        return [caption.raw_text for caption in webvtt.from_string(plain)]
+        return [caption.raw_text for caption in webvtt.from_string(plain).captions]
 
     import pysubs2
 
