@@ -7,6 +7,7 @@ import pytest
 from fake_services import Service
 from huggingface_hub import constants
 
+from helpers import rewrite
 from helpers.llama.downloading import NotDownloaded, download
 
 COMMIT, FILES = "c" * 40, {"config.json": b"{}", "model.safetensors": bytes(range(256)) * 16}
@@ -45,6 +46,31 @@ def hub(tmp_path, monkeypatch):
 
 def fetched():
     return download("some/model", COMMIT, list(FILES)) / "model.safetensors"
+
+
+@pytest.mark.parametrize(
+    "words, offer",
+    [
+        (["rewrite", "see u", "--to", "formal"], "--quick"),
+        (["rewrite", "--file", "-", "--to", "formal", "--json"], "--quick"),
+        (["say"], "--model reference"),
+        (["say", "--plain"], "--model reference"),
+        (["chat"], "--model dialogue"),
+        (["serve", "--port", "0"], "--model reference"),
+        (["serve", "--port", "0", "--model", "reference"], "--quick"),
+    ],
+)
+def test_a_command_whose_download_fails_says_why_and_offers_another_way(hub, command, words, offer):
+    hub.gone = True
+    done = command(*words, stdin="see u\n")
+    assert (done.returncode, done.stdout) == (2, "")
+    assert "the Hub answered 403" in done.stderr and offer in done.stderr.splitlines()[-1]
+
+
+def test_a_failed_download_raises_in_python(hub):
+    hub.gone = True
+    with pytest.raises(ValueError, match="the Hub answered 403.*quick=True"):
+        rewrite("see u", "formal")
 
 
 def test_a_download_that_is_cut_off_goes_on_from_there_and_happens_once(hub, capsys):

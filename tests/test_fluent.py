@@ -9,7 +9,6 @@ import pytest
 
 from helpers import Register, measure
 from helpers.dials.register import PRESETS
-from helpers.llama.downloading import NotDownloaded
 from helpers.llama.finding import find_llama
 from helpers.rewriting import loading
 from helpers.serving.drafts import Draft, next_batch
@@ -120,16 +119,6 @@ def test_a_chat_remembers_its_answers_as_they_were_before_rewriting(small):
     for line in ("I think that", "and then we"):
         assert free.reply(line) != styled.reply(line, Register(emoji=3), plain=True)
     assert styled.messages == free.messages
-
-
-def test_offline_the_small_models_stand_in_with_one_line(command, monkeypatch):
-    def offline(*_):
-        raise NotDownloaded("no model.")
-
-    monkeypatch.setattr(loading, "download", offline)
-    for words, small in ((("say", "--plain"), "reference"), (("chat",), "dialogue")):
-        done, named = (command(*words, "--seed", 0, *more, stdin="hi\n") for more in ((), ("--model", small)))
-        assert done.stdout == named.stdout != "" and done.stderr.count("\n") == 1 and "small" in done.stderr
 
 
 @pytest.mark.slow

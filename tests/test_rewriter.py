@@ -203,10 +203,12 @@ def test_a_users_text_stays_text_in_the_widget():
 
 
 @pytest.mark.slow
-def test_offline_it_falls_back_on_safe_edits_without_torch(regdial, tmp_path):
-    env = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path), "PYTHONPROFILEIMPORTTIME": "1"}
-    done = regdial("rewrite", "see u tmrw", "--to", "neutral", env=env)
-    assert done.stdout == "See you tomorrow.\n" and "safe edits only" in done.stderr
+def test_offline_it_fails_and_quick_works_without_torch(regdial, tmp_path):
+    env = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path)}
+    failed = regdial("rewrite", "see u tmrw", "--to", "neutral", env=env)
+    assert failed.returncode == 2 and "HF_HUB_OFFLINE is set" in failed.stderr
+    done = regdial("rewrite", "see u tmrw", "--to", "neutral", "--quick", env=env | {"PYTHONPROFILEIMPORTTIME": "1"})
+    assert done.stdout == "See you tomorrow.\n"
     assert " torch\n" not in done.stderr and " numpy\n" in done.stderr
 
 

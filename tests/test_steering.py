@@ -87,11 +87,11 @@ def test_the_text_is_what_the_model_drew_with_nothing_edited(writer, monkeypatch
 
 
 @pytest.mark.slow
-def test_placeholders_and_the_safety_list_stay_out_where_plain_sampling_writes_them(writer):
+def test_placeholders_and_the_safety_list_stay_out_where_the_bare_model_writes_them(writer):
     requests = [("what the", Register(formal=0)), ("", Register(emoji=2)), ("this is so fuck", Register())] * 4
 
     def faults(steering):
-        texts = writer.write_all(requests, Sampling(16), 0, steering)
+        texts = writer.write_all(requests, Sampling(16, guarded=False), 0, steering)
         return [
             any(mark in text for text in texts for mark in PLACEHOLDERS),
             any(filters.unsafe(text, profanity=False) for text in texts),

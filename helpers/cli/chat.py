@@ -116,8 +116,6 @@ def _with_gru(args: argparse.Namespace, register: Register) -> Callable[[str], N
     talk = begin()
     if args.state and args.state.exists():
         talk.restore(args.state)
-    if not (args.model or _gru_options(args)):  # it stands in for the fluent model, and does what it can
-        register = talker.annotator.narrowed(register) if talker.shape.dials else Register()
     if register != Register():
         talk.set_register("model", register)
 
@@ -178,7 +176,6 @@ def _llama_chat(args: argparse.Namespace, register: Register) -> "Chat | None":
     """The chat that the options ask for, or None if it is the GRU's."""
     from .. import load
     from ..dials.annotator import Annotator
-    from ..llama.downloading import NotDownloaded
     from ..llama.finding import find_model, is_gru
     from ..serving.fluent import Fluent, FluentChat
     from ..writing.chat import Chat
@@ -192,14 +189,11 @@ def _llama_chat(args: argparse.Namespace, register: Register) -> "Chat | None":
         return None
     if set(gru_options) - {"torch"}:
         raise UserError("--state, --backend, --half and the --no options are for the dialogue GRU; leave them out.")
-    try:
-        if args.model:
-            return Chat(load(args.model, dials=args.dial), args.seed)
-        (annotator := Annotator.shipped().with_dials(args.dial)).check(register)  # before anything is downloaded
-        return FluentChat(Fluent.load().with_dials(annotator.dials), args.seed, args.system)
-    except NotDownloaded as error:
-        notice(f"{error} Until then the small dialogue model replies, with no emoji and no system prompt.")
-        return None
+    if args.model:
+        return Chat(load(args.model, dials=args.dial), args.seed)
+    annotator = Annotator.shipped().with_dials(args.dial)
+    annotator.check(register)  # before anything is downloaded
+    return FluentChat(Fluent.load().with_dials(annotator.dials), args.seed, args.system)
 
 
 def _chat(args: argparse.Namespace) -> None:

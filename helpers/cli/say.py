@@ -80,7 +80,7 @@ def _say(args: argparse.Namespace) -> None:
 
     from .. import load
     from ..dials.annotator import Annotator
-    from ..serving.fluent import Fluent, default_writer
+    from ..serving.fluent import Fluent
     from ..writing.sampling import Sampling
     from ..writing.steering import Steering
 
@@ -94,7 +94,7 @@ def _say(args: argparse.Namespace) -> None:
         like = register_like(args, annotator)
         registers = [Register.of([*like.items(), *register.items()]) for register in registers]
     # Only now, so that a mistake is named before anything is downloaded.
-    writer = (named or default_writer()).with_dials(args.dial)
+    writer = (named or Fluent.load()).with_dials(args.dial)
     annotator, fluent = writer.annotator, isinstance(writer, Fluent)
     has_dials = fluent or writer.tokenizer.has_dials
     begun = args.prompt.rstrip(" ") if has_dials else args.prompt

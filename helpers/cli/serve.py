@@ -20,7 +20,7 @@ def add_commands(commands: Commands) -> None:
 def _serve(args: argparse.Namespace) -> None:
     from ..dials.annotator import Annotator
     from ..llama.finding import find_llama
-    from ..rewriting.loading import load_rewriter
+    from ..rewriting.loading import download_rewriter, load_rewriter
     from ..rewriting.upstream import Upstream
     from ..serving.answering import Local, Relayed, Restyler
     from ..serving.fluent import Fluent
@@ -34,6 +34,8 @@ def _serve(args: argparse.Namespace) -> None:
             app = application(Relayed(Upstream(args.upstream, args.model), restyler), key)
         else:
             app = application(Local(Fluent.load(args.model and find_llama(args.model)), restyler), key)
+        if not args.quick:
+            download_rewriter()
         host = f"[{args.host}]" if ":" in args.host else args.host
         notice(f"Serving at http://{host}:{listener.getsockname()[1]}/v1 until Ctrl+C.")
         server_of(app).run([listener])

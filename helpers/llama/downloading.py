@@ -2,8 +2,8 @@
 
 import hashlib
 import re
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from fnmatch import fnmatch
 from pathlib import Path
 
@@ -15,6 +15,30 @@ _HASH = re.compile("[0-9a-f]{40}|[0-9a-f]{64}")  # git's of a commit or a small 
 
 class NotDownloaded(UserError):
     """A model is not on this machine, and the Hub did not give it."""
+
+    def __init__(self, problem: str, way_round: str = "") -> None:
+        super().__init__(f"{problem} To do without it, {way_round}." if way_round else problem)
+        self.problem = problem
+
+
+@contextmanager
+def offering(way_round: str) -> Iterator[None]:
+    """Let a failed download say how to do without the model. The outermost caller knows the user's options best."""
+    try:
+        yield
+    except NotDownloaded as error:
+        raise NotDownloaded(error.problem, way_round) from error
+
+
+def cause_of(error: BaseException) -> str:
+    """Why a download failed. The client wraps the first cause in its own errors, whose text may hold a signed link."""
+    if status := getattr(getattr(error, "response", None), "status_code", None):
+        return f"the Hub answered {status}"
+    if type(error).__name__ == "OfflineModeIsEnabled":
+        return "HF_HUB_OFFLINE is set"
+    if earlier := error.__cause__ or error.__context__:
+        return cause_of(earlier)
+    return getattr(error, "strerror", None) or type(error).__name__
 
 
 def _damaged(file: Path) -> bool:
@@ -59,7 +83,6 @@ def download(repo: str, revision: str | None, files: Sequence[str], optional: Se
                 notice(f"{file} is damaged, so it is downloaded again.")
                 hf_hub_download(repo, file.relative_to(folder).as_posix(), revision=folder.name, force_download=True)
     except Exception as error:  # the client's errors share no base class across its versions
-        raise NotDownloaded(
-            f"{repo} could not be downloaded ({type(error).__name__}); check the connection."
-        ) from error
+        cure = "check the connection and the free disk space"
+        raise NotDownloaded(f"{repo} could not be downloaded ({cause_of(error)}); {cure}.") from error
     return folder

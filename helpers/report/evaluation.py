@@ -15,7 +15,7 @@ from ..dials.register import DIALS, PRESETS, Register
 from ..errors import UserError
 from ..run.status import counted
 from ..tokens.tokenizer import END, Message
-from ..writing.sampling import PLAIN_TOKENS, Sampling
+from ..writing.sampling import PLAIN_TOKENS, UNGUARDED, Sampling
 from ..writing.writer import Writer
 from .metrics import by_dial, floor_errors, interval, ratio, request_resamples, shuffled_errors
 
@@ -91,7 +91,7 @@ def generation(
     annotator = writer.annotator
     asked, documents = _levels(annotator, requests), requests["document"].to_numpy()
     prompts = [("", register) for register in annotator.registers(requests)]
-    texts = texts or [writer.write_all(prompts, seed=seed, steering=None) for seed in seeds]
+    texts = texts or [writer.write_all(prompts, UNGUARDED, seed, steering=None) for seed in seeds]
     written = list(map(annotator.annotate, texts))
     errors = np.mean([np.abs(asked - _levels(annotator, one)) for one in written], axis=0)
     shuffled = np.mean([shuffled_errors(asked, _levels(annotator, one), documents) for one in written], axis=0)
@@ -118,7 +118,7 @@ def sweep(writer: Writer, samples: int, seed: int) -> dict[str, list[dict[str, A
 
     @cache  # every dial's level 0 is the same request
     def written(register: Register) -> pl.DataFrame:
-        return annotator.annotate(writer.write_all([("", register)] * samples, seed=seed, steering=None))
+        return annotator.annotate(writer.write_all([("", register)] * samples, UNGUARDED, seed, steering=None))
 
     def point(dial: str, level: int) -> dict[str, Any]:
         return interval(written(Register.of(dict.fromkeys(annotator.names, 0) | {dial: level}))[dial].to_numpy())

@@ -24,7 +24,7 @@ from ..dials.annotator import Annotator
 from ..dials.dial import SHIPPED_DIALS, Dial
 from ..dials.register import DIALS, MIN_TOKENS, Register
 from ..run.status import counted
-from ..writing.sampling import Sampling
+from ..writing.sampling import UNGUARDED
 from ..writing.steering import Steering
 from ..writing.writer import Writer
 from . import quality
@@ -111,7 +111,7 @@ def stuffed(annotator: Annotator, register: Register) -> str:
 def _timed_texts(writer: Writer, task: _Task) -> list[tuple[str, float]]:
     registers, seed, steering = task
     timed, started = [], time.perf_counter()
-    for text in writer.write_each([("", register) for register in registers], Sampling(), seed, steering):
+    for text in writer.write_each([("", register) for register in registers], UNGUARDED, seed, steering):
         timed.append((text, time.perf_counter() - started))
         started = time.perf_counter()
     return timed

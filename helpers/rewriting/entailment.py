@@ -78,9 +78,14 @@ class Deberta:
         return self._dense(pooled * ndtr(pooled), "classifier")
 
 
+def entailment_folder() -> Path:
+    """Downloaded on first use."""
+    return download(ENTAILMENT_MODEL, _REVISION, _FILES)
+
+
 class Entailment:
     def __init__(self) -> None:
-        self.folder = download(ENTAILMENT_MODEL, _REVISION, _FILES)
+        self.folder = entailment_folder()
         self._model, stored = Deberta(self.folder), (self.folder / "tokenizer.json").read_text("utf-8")
         self._tokenizer = tokenizers.Tokenizer.from_str(stored)
         self._tokenizer.encode_special_tokens = True  # a typed [SEP] stays text

@@ -4,14 +4,14 @@ from functools import cache, lru_cache
 from pathlib import Path
 
 from ..dials.annotator import Annotator
-from ..errors import UserError, notice
+from ..errors import UserError
 from ..files import read_json
 from ..llama.config import read_config
-from ..llama.downloading import NotDownloaded, download
+from ..llama.downloading import download, offering
 from ..llama.finding import find_llama
 from ..run.places import local_model, shipped_folder
 from ..writing.engines import open_decoder
-from .entailment import Entailment
+from .entailment import Entailment, entailment_folder
 from .meaning import MeaningCheck
 from .prompts import ADAPTER, MODEL_TYPE
 from .proposing import AdapterProposer
@@ -20,6 +20,7 @@ from .upstream import Upstream
 from .vetting import Vetter
 
 _BASE_FILES = ("config.json", "generation_config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json")
+_QUICK = "add --quick (in Python, quick=True), which makes safe edits only"
 
 
 def find_adapter(name: str | Path | None) -> Path:
@@ -51,16 +52,21 @@ def _with_adapter(folder: Path, base: Path, written: int) -> Rewriter:
 
 
 def load_rewriter(model: str | Path | None = None, quick: bool = False, upstream: str | None = None) -> Rewriter:
-    """With `upstream`, `model` is a name on that server. If a download fails, safe edits stand in, with a notice."""
+    """With `upstream`, `model` is a name on that server."""
     if quick and (model or upstream):
         raise UserError("--quick uses no model; leave out --model and --upstream, or --quick.")
-    try:
+    if quick:
+        return Rewriter(Annotator.shipped())
+    with offering(_QUICK):
         if upstream:
             server = Upstream(upstream, str(model or ""))
             return Rewriter(Annotator.shipped(), Vetter(server, meaning_check(), Annotator.shipped()))
-        if not quick:
-            folder = find_adapter(model).resolve()
-            return _with_adapter(folder, base_of(model), folder.stat().st_mtime_ns)
-    except NotDownloaded as error:
-        notice(f"{error} Until then, rewriting makes safe edits only, as with --quick.")
-    return Rewriter(Annotator.shipped())
+        folder = find_adapter(model).resolve()
+        return _with_adapter(folder, base_of(model), folder.stat().st_mtime_ns)
+
+
+def download_rewriter() -> None:
+    """Fetch the shipped rewriter's models without loading them, so that a server fails at its start or not at all."""
+    with offering(_QUICK):
+        base_of(None)
+        entailment_folder()

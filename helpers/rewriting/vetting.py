@@ -17,6 +17,7 @@ from ..dials import reach
 from ..dials.annotator import Annotator
 from ..dials.register import Register
 from ..dials.words import emoji_pattern
+from ..writing.guard import barred
 from . import facts
 from .edits import edited, mood_of, plain
 from .meaning import MeaningCheck
@@ -79,9 +80,11 @@ def stutters(text: str, source: str) -> bool:
 
 
 def _offends(text: str, source: str) -> bool:
-    """Whether it swears, or cheers at bad news, where the source does not."""
+    """Whether it cheers at bad news, or has what the guard bars, where the source does not."""
     cheers = _CHEER.search(text) and not _CHEER.search(source) and mood_of(source) in ("grave", "bad")
-    return bool(cheers) or (filters.unsafe(text, profanity=False) and not filters.unsafe(source, profanity=False))
+    text_barred, source_barred = barred([text, source])
+    worse_than_swearing = source_barred and filters.unsafe(text) and not filters.unsafe(source)
+    return bool(cheers or (text_barred and not source_barred) or worse_than_swearing)
 
 
 @dataclass(frozen=True)

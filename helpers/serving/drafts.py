@@ -9,6 +9,7 @@ import numpy as np
 
 from ..tokens.tokenizer import Tokenizer
 from ..writing.decoder import Decoder
+from ..writing.guard import draw_guarded
 from ..writing.sampling import Sampling, draw
 
 BATCH_ROWS, _BATCH_TOKENS = 32, 20_000  # the default model's cache takes 80 kB for each token that is written
@@ -30,6 +31,7 @@ class Draft:
     enough: int  # tokens, after which it ends with its sentence
     stops: Sequence[str] = ()
     not_first: Sequence[int] = ()  # ids that it may not begin with
+    lead_in: str = ""  # the end of the text that it continues, for the guard
     ids: list[int] = field(default_factory=list)
     text: str = ""
     finish: str = ""  # stop or length, in OpenAI's words; anyone may set it to end the work
@@ -83,11 +85,23 @@ class Batch:
             self._rows.keep(np.array([*range(before), *(before + prompts.index(tuple(d.prompt)) for d in drafts)]))
 
     def draw(self) -> None:
-        for draft, logits in zip(self.drafts, self._rows.logits() + self._bias, strict=True):
+        going = [row for row, draft in enumerate(self.drafts) if not draft.finish]
+        drafts = [self.drafts[row] for row in going]
+        logits = self._rows.logits()[going] + self._bias
+        for draft, own in zip(drafts, logits, strict=True):
             if not draft.ids:
-                logits[list(draft.not_first)] = -np.inf
-            if not draft.finish:
-                draft.add(int(draw(logits[None], draft.sampling, draft.random)[0]), self._tokenizer)
+                own[list(draft.not_first)] = -np.inf
+
+        def draw_rows(rows: np.ndarray, their_logits: np.ndarray) -> np.ndarray:
+            pairs = zip(rows, their_logits, strict=True)
+            return np.concatenate([draw(own[None], drafts[row].sampling, drafts[row].random) for row, own in pairs])
+
+        def text_with(row: int, id_: int) -> str:
+            return drafts[row].lead_in + self._tokenizer.readable([*drafts[row].ids, id_])
+
+        for draft, id_ in zip(drafts, draw_guarded(logits, draw_rows, text_with).tolist(), strict=True):
+            if not draft.finish:  # its client may have left meanwhile
+                draft.add(id_, self._tokenizer)
 
     def feed(self) -> None:
         """Those that have ended leave, and the model reads what the others drew."""

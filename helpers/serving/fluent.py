@@ -18,12 +18,11 @@ import numpy as np
 from ..dials import reach
 from ..dials.annotator import Annotator
 from ..dials.register import Register
-from ..errors import notice
-from ..llama.downloading import NotDownloaded
-from ..llama.finding import find_llama
+from ..llama.downloading import offering
 from ..rewriting import loading
 from ..rewriting.rewriter import Rewriter
 from ..tokens.tokenizer import Message, Prompt
+from ..writing import guard
 from ..writing.chat import Chat
 from ..writing.engines import open_decoder
 from ..writing.sampling import Sampling
@@ -112,12 +111,14 @@ class Fluent(Writer):
     @classmethod
     def load(cls, folder: str | Path | None = None, device: str | None = None) -> Self:
         """With no `folder`, the rewriter's own base, which is downloaded on first use."""
-        folder = Path(folder) if folder else loading.base_of(None)
+        with offering("`say` and `serve` take --model reference, and `chat` takes --model dialogue"):
+            folder = Path(folder) if folder else loading.base_of(None)
         return cls(open_decoder(folder, device=device), ChatTokenizer(folder), Annotator.shipped(), chats=True)
 
     @cached_property
     def rewriter(self) -> Rewriter:
-        return loading.load_rewriter().with_dials(self.annotator.dials)
+        with offering("add --plain, or use --model reference with `say` and --model dialogue with `chat`"):
+            return loading.load_rewriter().with_dials(self.annotator.dials)
 
     def draft(
         self, turns: Sequence[Turn], sampling: Sampling, seed: int | None, stops: Sequence[str] = (), begun: str = ""
@@ -140,6 +141,7 @@ class Fluent(Writer):
         about = "" if prompt.strip() else f" about {_TOPICS[seed % len(_TOPICS)]}"
         asked = [_WRITER, {"role": "user", "content": (_NOTICE if register.formal == 3 else _POST).format(about=about)}]
         draft = self.draft(asked, sampling, seed, ['"', "\n"], f'"{prompt.rstrip(" ")}')
+        draft.lead_in = guard.lead_in(prompt)
         draft.enough = sampling.max_tokens or max(_POST_TOKENS, reach.shortest_length(register, self.annotator.dials))
         draft.not_first = self.tokenizer.word_endings if prompt.rstrip(" ")[-1:].isalpha() else ()
         return draft
@@ -148,9 +150,14 @@ class Fluent(Writer):
         return (draft.text for _ in write_together(self.decoder, self.tokenizer, [draft]))
 
     def restyled(self, text: str, register: Register, seed: int, plain: bool = False, prompt: Prompt = "") -> str:
-        """`text` in `register`. One that finishes its prompt's sentence is rewritten with it, so that it still does."""
+        """`text` in `register`; or as it is, should the rewrite bring in a term that the guard bars."""
         if register == _FREE:
             return text
+        rewritten = self._rewritten(text, register, seed, plain, prompt)
+        return text if guard.barred([rewritten])[0] else rewritten
+
+    def _rewritten(self, text: str, register: Register, seed: int, plain: bool, prompt: Prompt) -> str:
+        """A text that finishes its prompt's sentence is rewritten with it, so that it still does."""
         edits = Rewriter(self.annotator)
         rewriter = edits if plain else self.rewriter
         begun = re.split(r"[.!?](?:\s|$)|\n", prompt)[-1].strip() if isinstance(prompt, str) else ""
@@ -221,12 +228,3 @@ class FluentChat(Chat):
             reply = self.writer.restyled(draft.text, register, seed, plain)
         yield reply
         self.messages += [Message(text), Message(draft.text, _FREE)]
-
-
-def default_writer() -> Writer:
-    """The fluent model; or, if it cannot be downloaded, the small one that ships."""
-    try:
-        return Fluent.load()
-    except NotDownloaded as error:
-        notice(f"{error} Until then the small model writes, as with --model reference.")
-        return Writer.load(find_llama())

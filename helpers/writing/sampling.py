@@ -1,7 +1,7 @@
 """Draw continuations for a batch of prompts, a token at a time."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -10,24 +10,29 @@ import numpy as np
 from ..errors import UserError
 from ..llama.config import TEMPERATURE, TOP_K, TOP_P
 from .decoder import Decoder, Ids, log_softmax
+from .guard import draw_guarded
 
 PLAIN_TOKENS = 48
 
 
 @dataclass(frozen=True)
 class Sampling:
-    """The defaults are the published protocol. Temperature 0 is greedy."""
+    """But for the guard, the defaults are the published protocol. Temperature 0 is greedy."""
 
     max_tokens: int | None = None  # None is 48, or under steering as many as the request needs
     temperature: float = TEMPERATURE
     top_k: int = TOP_K
     top_p: float = TOP_P
+    guarded: bool = True  # False lets plain sampling write placeholders and listed terms, to measure the bare model
 
     def __post_init__(self) -> None:
         if self.max_tokens is not None and self.max_tokens < 1:
             raise UserError(f"max_tokens={self.max_tokens} leaves nothing to write; choose 1 or more.")
         if not 0 <= self.temperature < math.inf:
             raise UserError(f"temperature={self.temperature} is out of range; choose 0 or more.")
+
+
+UNGUARDED = Sampling(guarded=False)  # the published protocol, which evaluation measures
 
 
 class Draws(Protocol):
@@ -47,7 +52,7 @@ def best_ids(logits: np.ndarray, count: int) -> np.ndarray:
 
 def draw(logits: np.ndarray, sampling: Sampling, draws: Draws) -> np.ndarray:
     """One id for each row of (rows, vocabulary)."""
-    if sampling.temperature == 0:
+    if sampling.temperature == 0 or sampling.top_p == 0:
         return logits.argmax(-1)
     ids = best_ids(logits, sampling.top_k)
     top = np.take_along_axis(logits, ids, 1)
@@ -58,13 +63,25 @@ def draw(logits: np.ndarray, sampling: Sampling, draws: Draws) -> np.ndarray:
 
 
 def grow(
-    decoder: Decoder, prompts: Sequence[Ids], sampling: Sampling, draws: Draws, banned: Ids
+    decoder: Decoder,
+    prompts: Sequence[Ids],
+    sampling: Sampling,
+    draws: Draws,
+    banned: Ids,
+    text_with: Callable[[int, int], str] | None = None,
 ) -> Iterator[list[int]]:
-    """Yield the next id of every prompt, until `max_tokens` or the end of the model's context."""
+    """Yield the next id of every prompt, until `max_tokens` or the end of the model's context.
+
+    With `text_with`, as `draw_guarded` takes it, the ids are guarded.
+    """
     rows, bias = decoder.start(prompts, sampling.max_tokens or PLAIN_TOKENS), np.zeros(decoder.vocab_size, np.float32)
     bias[list(banned)] = -math.inf
     for step in range(1, rows.room + 1):
-        ids = draw(rows.logits() + bias, sampling, draws)
+        logits = rows.logits() + bias
+        if text_with:
+            ids = draw_guarded(logits, lambda _, some: draw(some, sampling, draws), text_with)
+        else:
+            ids = draw(logits, sampling, draws)
         yield ids.tolist()
         if step < rows.room:
             rows.feed(ids)

@@ -11,13 +11,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from ..corpus import filters
 from ..dials import reach
 from ..dials.annotator import Annotator
 from ..dials.dial import Dial
 from ..dials.register import MIN_TOKENS, Register
 from ..dials.words import repeated_pairs
 from ..tokens.tokenizer import Prompt, Tokenizer
+from . import guard
 from .decoder import Decoder, log_softmax
 from .nudging import nudge_for
 from .sampling import PLAIN_TOKENS, Draws, Sampling, best_ids, draw
@@ -162,8 +162,7 @@ def steer(
         wanted = draws.integers(wanted - 7, wanted + 7)
     least = max(planned.shortest, min(wanted, planned.room // 2))
     begun = prompt.rstrip(" ") if isinstance(prompt, str) else ""
-    tail = begun[-40:].encode(errors="replace").decode()  # a listed term may span the border
-    lead_in = "" if filters.unsafe(tail, profanity=False) else tail
+    lead_in = guard.lead_in(begun)
 
     rows.keep(np.arange(len(prefixes)).repeat(count))
     written, nats = np.zeros((count, 0), int), np.zeros(count)
@@ -192,7 +191,7 @@ def steer(
                 ended += [(row, total / step - 2) for row, total in zip(written, nats, strict=True)]
             texts = [tokenizer.readable(row.tolist()) for row in (*written, *(row for row, _ in ended))]
             measured = annotator.annotate_few(texts)
-            barred = filters.unsafe_rows(pl.Series([lead_in + text for text in texts]), profanity=False).to_numpy()
+            barred = guard.barred([lead_in + text for text in texts])
             faults = np.where(barred, np.inf, [_padding(text) for text in texts])
             levels = annotator.registers(measured[count:])
             for row, (_, likelihood) in enumerate(ended, count):
