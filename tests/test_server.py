@@ -157,6 +157,23 @@ def test_models_measure_and_rewrite(url):
     assert found == rewrite(text, "formal", quick=True).as_dict()
 
 
+def test_one_model_can_be_looked_up(url):
+    models = openai.OpenAI(base_url=f"{url}/v1", api_key="-").models
+    assert [models.retrieve(one.id) for one in models.list()] == models.list().data
+    with pytest.raises(openai.NotFoundError, match="not a model"):
+        models.retrieve("some/other")
+
+
+def test_top_p_0_is_greedy(ask):
+    assert text_of(ask(top_p=0)) == text_of(ask(temperature=0)) != text_of(ask())
+
+
+def test_too_long_a_context_is_a_bad_request(ask):
+    with pytest.raises(openai.BadRequestError) as refusal:
+        ask(messages=[{"role": "user", "content": "word " * 300}])
+    assert (refusal.value.code, refusal.value.param) == ("context_length_exceeded", "messages")
+
+
 def test_a_mistake_gets_its_status_in_openais_shape(url):
     chat, picture = "/v1/chat/completions", [{"role": "user", "content": [{"type": "image_url", "image_url": {}}]}]
     bad_fields = [{"messages": []}, {"messages": picture}, {"messages": [{"role": []}]}, {"n": 0}, {"stop": ""}]
@@ -168,7 +185,7 @@ def test_a_mistake_gets_its_status_in_openais_shape(url):
         (403, chat, {"json": ASKED, "headers": {"Host": "localhost.example.org"}}),
         (404, chat, {"json": ASKED | {"model": "regdial:loud", "stream": True}}),
         (404, "/v1/embeddings", {"json": {}}),
-        (413, chat, {"json": ASKED | {"messages": [{"role": "user", "content": "word " * 300}], "stream": True}}),
+        (400, chat, {"json": ASKED | {"messages": [{"role": "user", "content": "word " * 300}], "stream": True}}),
         (413, chat, {"json": ASKED | {"user": "x" * server.MOST_BYTES}}),
         (413, "/measure", {"json": {"text": "x" * 20_001}}),
         (415, chat, {"data": json.dumps(ASKED), "headers": {"Content-Type": "text/plain"}}),
@@ -259,8 +276,7 @@ def test_a_failed_batch_is_an_error_and_the_server_goes_on(ask, decoder, monkeyp
 
 
 def test_an_upstreams_prose_is_restyled_and_the_rest_passes(monkeypatch):
-    for name in upstream.KEY_VARIABLES:
-        monkeypatch.delenv(name, raising=False)
+    monkeypatch.delenv(upstream.KEY_VARIABLE, raising=False)
     code, seen = "```sh\necho u r late tmrw\n```", []
     call = {"id": "1", "type": "function", "function": {"name": "note", "arguments": '{"text": "see u tmrw"}'}}
     message = {"role": "assistant", "content": f"<think>ok u go</think>see u tmrw\n{code}", "tool_calls": [call]}

@@ -95,6 +95,16 @@ def test_a_modelfile_frames_a_prompt_as_we_do(export, tmp_path, task):
     assert 'FROM "./m.gguf"' in head and (tmp_path / "m.gguf").exists()
 
 
+def test_a_bases_own_template_is_left_out_where_ollama_would_prefer_it_to_the_modelfile(export, tmp_path):
+    contract = {CONTRACT_KEY: declare_contract(load(export).tokenizer, export / "annotator", chats=False)}
+    (export / "config.json").write_text(json.dumps(read_config(export) | contract), encoding="utf-8")
+    config = read_config(export, "tokenizer_config.json") | {"chat_template": "{{ tools }}{{ messages }}"}
+    (export / "tokenizer_config.json").write_text(json.dumps(config), encoding="utf-8")
+    for name, options, has_template in (("bare.gguf", [], True), ("casual.gguf", ["--to", "casual"], False)):
+        assert main(["gguf", str(tmp_path / name), "--model", str(export), *options]) == 0
+        assert ("tokenizer.chat_template" in gguf.GGUFReader(tmp_path / name).fields) == has_template
+
+
 def test_the_fluent_model_has_its_adapter_merged_and_its_register_in_both_templates(tmp_path, monkeypatch):
     model = Lora(load().model, 2, 0)  # the small model stands in for the base
     learned = {name: torch.full_like(one, 0.5) for name, one in model.named_parameters() if one.requires_grad}

@@ -16,18 +16,19 @@ from ..dials.annotator import Annotator
 from ..dials.register import Register
 from ..errors import UserError
 from ..rewriting.rewriter import MAX_CHARS, Rewrite, Rewriter
-from ..rewriting.upstream import Upstream
+from ..rewriting.upstream import Refused, Upstream, split_thinking
 from ..rewriting.vetting import Vetted, Vetter
+from ..writing.guard import barred
 from ..writing.sampling import Sampling
 from ..writing.writer import whole_seed
-from .api import ChatRequest, Json, Refusal, chunk
+from .api import ChatRequest, Json, Refusal, chunk, passed_on
 from .drafts import Batch, Draft, next_batch
 from .fluent import NUCLEUS, Fluent
 
 MOST_REQUESTS = 64  # waiting or being answered
 _REMEMBERED_REPLIES = 1000
 _TEMPERATURE = 0.7  # as in `regdial chat`
-_NOT_PROSE = re.compile(r"""\s*(?:<think>.*?(?:</think>|\Z)|(?:\{\s*"|\[\s*[{"\d]).*[}\]]\s*\Z)""", re.S)  # or JSON
+_JSON = re.compile(r"""\s*(?:\{\s*"|\[\s*[{"\d]).*[}\]]\s*""", re.S)
 
 
 @dataclass(frozen=True)
@@ -62,10 +63,16 @@ class Restyler:
     async def restyle(self, choice: Json, register: Register, seed: int) -> None:
         """Set the register of a choice's prose. Its tool calls, and thinking or JSON in its content, stay."""
         content = choice["message"].get("content")
-        if register != Register() and isinstance(content, str) and len(content) <= MAX_CHARS:
-            start = kept.end() if (kept := _NOT_PROSE.match(content)) else 0
-            result = await self.rewrite(content[start:], register, seed)
-            choice["message"]["content"], choice["regdial"] = content[:start] + result, result.as_dict()
+        if register == Register() or not isinstance(content, str):
+            return
+        thinking, answer = split_thinking(content)
+        if len(answer) > MAX_CHARS or _JSON.fullmatch(answer):
+            return
+        result = await self.rewrite(answer, register, seed)
+        if barred([result])[0] and not barred([answer])[0]:
+            return
+        choice["message"]["content"] = thinking + result
+        choice["regdial"] = result.as_dict()
 
 
 class Relayed:
@@ -77,15 +84,13 @@ class Relayed:
     async def reply(self, asked: ChatRequest, body: Json) -> Json:
         register = asked.wanted(self.restyler.annotator)
         body = {key: value for key, value in body.items() if key not in ("register", "stream", "stream_options")}
-        call = self._threads.submit(self._upstream.call, "chat/completions", body | {"model": self._upstream.model})
         try:
-            reply = await asyncio.wrap_future(call)
+            reply = await asyncio.wrap_future(self._threads.submit(self._upstream.complete, body))
+        except Refused as error:
+            raise passed_on(error) from None
         except UserError as error:
             raise Refusal(502, "upstream_error", str(error)) from None
-        choices = reply.get("choices") if isinstance(reply, dict) else None
-        if not choices or not all(isinstance(one, dict) and isinstance(one.get("message"), dict) for one in choices):
-            raise Refusal(502, "upstream_error", f"{self._upstream.url} sent no message; check the address.")
-        for choice in choices if asked.wants_prose else ():
+        for choice in reply["choices"] if asked.wants_prose else ():
             await self.restyler.restyle(choice, register, whole_seed(asked.seed))
         return reply
 
@@ -105,7 +110,8 @@ class Local:
             if turn["role"] == "assistant":
                 turn["content"] = self._sources.get(turn["content"], turn["content"])
         temperature = _TEMPERATURE if asked.temperature is None else asked.temperature
-        sampling = Sampling(asked.max_completion_tokens or asked.max_tokens, temperature, top_p=asked.top_p or NUCLEUS)
+        top_p = NUCLEUS if asked.top_p is None else asked.top_p
+        sampling = Sampling(asked.max_completion_tokens or asked.max_tokens, temperature, top_p=top_p)
         seed, stops = whole_seed(asked.seed), [asked.stop] if isinstance(asked.stop, str) else asked.stop or []
         first = self._fluent.draft(turns, sampling, seed, stops)
         return [replace(first, ids=[], random=np.random.default_rng(seed + at)) for at in range(asked.n or 1)]

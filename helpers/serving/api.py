@@ -12,10 +12,12 @@ from ..dials.annotator import Annotator
 from ..dials.register import PRESETS, Register
 from ..errors import UserError
 from ..rewriting.rewriter import register_of
+from ..rewriting.upstream import Refused
 from .template import TooLong, Turn
 
 Json = dict[str, Any]
 MODELS = {"regdial": Register()} | {f"regdial:{name}": preset for name, preset in PRESETS.items()}
+_CLIENTS_TO_MEND = (400, 413, 422, 429)
 _ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
 _Levels = Annotated[str | dict[str, StrictInt | None] | None, Field(alias="register")]
 _Stop = Annotated[str, Field(min_length=1, max_length=200)]
@@ -24,9 +26,36 @@ _Stop = Annotated[str, Field(min_length=1, max_length=200)]
 class Refusal(UserError):
     """A mistake with its own HTTP status. Any other `UserError` is a 400."""
 
-    def __init__(self, status: int, code: str, message: str) -> None:
+    def __init__(
+        self, status: int, code: str, message: str, param: str | None = None, retry_after: str | None = None
+    ) -> None:
         super().__init__(message)
-        self.status, self.code = status, code
+        self.status = status
+        self.code = code
+        self.param = param
+        self.retry_after = retry_after  # the header's value
+
+
+class _Fault(BaseModel):
+    message: str
+    code: Any = None
+    param: str | None = None
+
+
+class _ErrorBody(BaseModel):
+    error: _Fault
+
+
+def passed_on(refused: Refused) -> Refusal:
+    """An upstream's error for our client. One that the client can mend keeps its status: clients send a 502 again."""
+    if refused.status not in _CLIENTS_TO_MEND:
+        return Refusal(502, "upstream_error", str(refused))
+    try:
+        fault = _ErrorBody.model_validate_json(refused.said).error
+    except ValidationError:  # it is not in OpenAI's shape
+        fault = _Fault(message=refused.said[:1000])
+    code = fault.code if isinstance(fault.code, str) else "upstream_error"
+    return Refusal(refused.status, code, fault.message, fault.param, refused.retry_after)
 
 
 def error_reply(error: Exception) -> tuple[int, Json]:
@@ -36,11 +65,23 @@ def error_reply(error: Exception) -> tuple[int, Json]:
         param = str(fault["loc"][0]) if fault["loc"] else None
         error = UserError(f"{param or 'the body'}: {fault['msg']}.")
     elif isinstance(error, TooLong):
-        status, code = 413, "context_length_exceeded"
+        param = "messages"
+        code = "context_length_exceeded"
     elif isinstance(error, Refusal):
         status, code = error.status, error.code
+        param = error.param
     kind = "server_error" if status >= 500 else "rate_limit_error" if status == 429 else "invalid_request_error"
     return status, {"error": {"message": str(error), "type": kind, "param": param, "code": code}}
+
+
+def check_model(name: str) -> None:
+    if name not in MODELS:
+        raise Refusal(404, "model_not_found", f"{name[:80]} is not a model; choose from {', '.join(MODELS)}.")
+
+
+def model_card(name: str) -> Json:
+    check_model(name)
+    return {"id": name, "object": "model", "created": 0, "owned_by": "regdial"}
 
 
 def _register(annotator: Annotator, *asked: str | Register | dict[str, int | None] | None) -> Register:
@@ -74,13 +115,12 @@ class ChatRequest(BaseModel):
     max_tokens: int | None = Field(None, ge=1)
     max_completion_tokens: int | None = Field(None, ge=1)
     temperature: float | None = Field(None, ge=0, le=2)
-    top_p: float | None = Field(None, gt=0, le=1)
+    top_p: float | None = Field(None, ge=0, le=1)
     tools: list[Any] | None = None
     response_format: Json | None = None
 
     def wanted(self, annotator: Annotator) -> Register:
-        if self.model not in MODELS:
-            raise Refusal(404, "model_not_found", f"{self.model[:80]} is not a model; choose from {', '.join(MODELS)}.")
+        check_model(self.model)
         return _register(annotator, MODELS[self.model], self.levels)
 
     @property

@@ -24,7 +24,6 @@ from ..rewriting.rewriter import MAX_CHARS
 from . import api
 from .answering import MOST_REQUESTS, Local, Relayed
 from .api import Refusal
-from .template import TooLong
 
 KEY_VARIABLE = "REGDIAL_API_KEY"
 MOST_BYTES = 2**20  # of a request
@@ -32,7 +31,7 @@ _UPLOAD_SECONDS = 30
 
 
 def _json(content: api.Json, status: int = 200) -> Response:
-    return Response(json.dumps(content), status, {"Retry-After": "1"} if status == 429 else {}, "application/json")
+    return Response(json.dumps(content), status, media_type="application/json")
 
 
 async def _refused(request: Request, error: Exception) -> Response:
@@ -41,7 +40,10 @@ async def _refused(request: Request, error: Exception) -> Response:
     elif not isinstance(error, UserError | ValidationError):  # Starlette raises it again, for the log
         error = Refusal(500, "server_failed", "the server failed; its log says why.")
     status, content = api.error_reply(error)
-    return _json(content, status)
+    response = _json(content, status)
+    if isinstance(error, Refusal) and error.retry_after:
+        response.headers["Retry-After"] = error.retry_after
+    return response
 
 
 def _is_loopback(host: str) -> bool:
@@ -68,7 +70,7 @@ class _Gate:
         if request.method == "POST" and kind != "application/json":
             raise Refusal(415, "not_json", "the body must be JSON; send the header Content-Type: application/json.")
         if self._open > MOST_REQUESTS:
-            raise Refusal(429, "queue_full", f"{MOST_REQUESTS} requests are waiting; try again soon.")
+            raise Refusal(429, "queue_full", f"{MOST_REQUESTS} requests are waiting; try again soon.", retry_after="1")
         body = bytearray()
         async for piece in request.stream():
             if len(body := body + piece) > MOST_BYTES:
@@ -96,7 +98,8 @@ class _Gate:
 
 def _text_request(request: Request) -> api.TextRequest:
     if len((asked := api.TextRequest.model_validate_json(request.scope["body"])).text) > MAX_CHARS:
-        raise TooLong(f"that text has {len(asked.text):,} characters; send at most {MAX_CHARS:,} at a time.")
+        message = f"that text has {len(asked.text):,} characters; send at most {MAX_CHARS:,} at a time."
+        raise Refusal(413, "context_length_exceeded", message)
     return asked
 
 
@@ -104,8 +107,10 @@ def application(source: Local | Relayed, key: str = "") -> ASGIApp:
     annotator = source.restyler.annotator
 
     async def models(request: Request) -> Response:
-        listed = [{"id": name, "object": "model", "created": 0, "owned_by": "regdial"} for name in api.MODELS]
-        return _json({"object": "list", "data": listed})
+        return _json({"object": "list", "data": [api.model_card(name) for name in api.MODELS]})
+
+    async def model(request: Request) -> Response:
+        return _json(api.model_card(request.path_params["name"]))
 
     async def complete(request: Request) -> Response:
         asked = api.ChatRequest.model_validate_json(body := request.scope["body"])
@@ -127,7 +132,8 @@ def application(source: Local | Relayed, key: str = "") -> ASGIApp:
         return _json((await source.restyler.rewrite(asked.text, asked.wanted(annotator), asked.seed)).as_dict())
 
     posts = {"/v1/chat/completions": complete, "/measure": measure, "/rewrite": rewrite}
-    routes = [Route("/v1/models", models), *(Route(path, call, methods=["POST"]) for path, call in posts.items())]
+    routes = [Route("/v1/models", models), Route("/v1/models/{name:path}", model)]
+    routes += [Route(path, call, methods=["POST"]) for path, call in posts.items()]
     errors = dict.fromkeys((UserError, ValidationError, HTTPException, Exception), _refused)
     return _Gate(Starlette(routes=routes, exception_handlers=errors), key)
 
