@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -63,9 +64,11 @@ def _audience(file: str, reading: Reading, annotator: "Annotator") -> tuple[list
 
 
 def _rewriter(args: argparse.Namespace, annotator: "Annotator") -> "Rewriter":
+    from ..llama.downloading import offering
     from ..rewriting.loading import load_rewriter
 
-    return load_rewriter(quick=not args.fluent).with_dials(dial for dial in annotator.dials if dial.ruler)
+    with offering("leave out --fluent"):
+        return load_rewriter(quick=not args.fluent).with_dials(dial for dial in annotator.dials if dial.ruler)
 
 
 def _check_one_stdin(args: argparse.Namespace) -> None:
@@ -108,7 +111,8 @@ def _cringe(args: argparse.Namespace) -> None:
     annotator = annotator_of(args)
     messages, setting = _audience(args.like, reading_of(args, MAX_CHARS, "like-"), annotator)
     rewriter = _rewriter(args, annotator)
-    for row in told_rows(args.file, reading_of(args, MAX_CHARS)):
+    reading = replace(reading_of(args, MAX_CHARS), drafts=True, every_record=args.json)
+    for row in told_rows(args.file, reading):
         review = setting.review(row.text)
         suggestion = None if row.problem else suggest(row.text, review, setting, rewriter)
         if args.json:
@@ -135,6 +139,7 @@ def _report(args: argparse.Namespace) -> None:
     tone.check_place(out := args.out.expanduser())
     annotator, of_drafts, drafts = annotator_of(args), reading_of(args, _LONGEST_CARD), []
     if args.like:
+        of_drafts.drafts = True
         every = read_messages(args.file, of_drafts)
         drafts = [message.text for message in islice(every, _MOST_CARDS)]
         if more := sum(1 for _ in every):

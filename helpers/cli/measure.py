@@ -82,7 +82,10 @@ def print_json(row: "Row", found: dict[str, Any]) -> None:
 
 
 def _measure(args: argparse.Namespace) -> None:
-    annotator, rows = annotator_of(args), told_rows(args.file, reading_of(args, MAX_CHARS))
+    annotator = annotator_of(args)
+    reading = reading_of(args, MAX_CHARS)
+    reading.every_record = args.json
+    rows = told_rows(args.file, reading)
     width, scores = max(map(len, annotator.names)), {dial.name for dial in annotator.dials if not dial.rate_edges}
     while args.json and (batch := list(islice(rows, 5000))):
         for row, values in zip(batch, annotator.annotate([row.text for row in batch]).to_dicts(), strict=True):

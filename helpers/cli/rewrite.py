@@ -2,18 +2,21 @@
 
 import argparse
 import json
+import sys
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from typing import TYPE_CHECKING
 
 from ..dials.register import PRESETS, Register
 from ..errors import UserError, notice, printable
 from ..run.status import StatusLine
-from .inputs import add_reading_options, reading_of, typed_rows
+from .drafts import Draft, read_drafts
+from .inputs import add_reading_options, reading_of
 from .options import Commands, add_dials, asked_register, spelt
 from .say import register_like
 
 if TYPE_CHECKING:
-    from ..rewriting.rewriter import Rewriter
+    from ..rewriting.rewriter import Rewrite, Rewriter
 
 _MOST_VERSIONS = 20
 
@@ -50,22 +53,78 @@ def _request(args: argparse.Namespace) -> Register:
     return Register.of(levels)
 
 
-def _print(rewriter: "Rewriter", text: str, request: Register, args: argparse.Namespace, problem: str = "") -> str:
-    """Print the rewrites of one message. Returns what the user should be told of the last."""
-    given: list[str] = []
-    for seed in range(args.seed, args.seed + args.n):
-        result = rewriter.declined(text, request, problem) if problem else rewriter.rewrite(text, request, seed, given)
-        given.append(result)
-        print(json.dumps(result.as_dict()) if args.json else printable(result), flush=True)
+def _remark(result: "Rewrite") -> str:
+    """What the user should be told of a rewrite, if anything."""
     if result.kept.unchanged:
         return f"unchanged: {result.kept.reason}"
-    missed = [(dial, level) for dial, level in result.levels.items() if request.get(dial) not in (None, level)]
+    missed = [(dial, level) for dial, level in result.levels.items() if result.request.get(dial) not in (None, level)]
     return result.kept.reason + (f": {spelt(missed)}" if missed else "")
+
+
+def _versions(rewriter: "Rewriter", draft: Draft, request: Register, args: argparse.Namespace) -> Iterator["Rewrite"]:
+    given: list[str] = []
+    for seed in range(args.seed, args.seed + args.n):
+        if draft.problem:
+            result = rewriter.declined(draft.text, request, draft.problem)
+        elif draft.is_layout:
+            result = rewriter.kept_as_layout(draft.text, request)
+        else:
+            result = rewriter.rewrite(draft.text, request, seed, given)
+        given.append(result)
+        yield result
+
+
+def _write_exactly(text: str) -> None:
+    """Past the text stream, which on Windows would change the line endings. Only a terminal is spared controls."""
+    sys.stdout.flush()
+    sys.stdout.buffer.write((printable(text) if sys.stdout.isatty() else text).encode(errors="replace"))
+    sys.stdout.buffer.flush()
+
+
+def _print(rewriter: "Rewriter", draft: Draft, request: Register, args: argparse.Namespace) -> str:
+    """Print the rewrites of one draft. Returns what the user should be told of the last."""
+    if draft.in_place and draft.is_layout:
+        _write_exactly(draft.text)
+        return ""
+    for result in _versions(rewriter, draft, request, args):
+        if draft.in_place:
+            _write_exactly("\r\n".join(map(printable, result.split("\r\n"))))
+        else:
+            print(json.dumps(result.as_dict()) if args.json else printable(result), flush=True)
+    return _remark(result)
+
+
+def _rewrite_file(load: Callable[[], "Rewriter"], request: Register, args: argparse.Namespace) -> None:
+    from ..rewriting.rewriter import MAX_CHARS
+
+    rewriter = None
+    remarks = []
+    done = 0
+    in_place = args.n == 1 and not args.json
+    with closing(StatusLine()) as status:
+        for draft in read_drafts(args.file, reading_of(args, MAX_CHARS), in_place):
+            rewriter = rewriter or load()  # once the file has opened
+            status.close()
+            remark = _print(rewriter, draft, request, args)
+            if remark and (draft.problem or not args.json):
+                remarks.append(f"({draft.where}: {remark})")
+            done += not draft.is_layout
+            if not draft.in_place or draft.text.endswith("\n"):  # a terminal's line must not be written into
+                _tell(remarks)
+                status.show(f"{done:,} rewritten")
+    if sys.stdout.isatty() and draft.in_place and not draft.text.endswith("\n"):
+        print()
+    _tell(remarks)
+
+
+def _tell(remarks: list[str]) -> None:
+    while remarks:
+        notice(remarks.pop(0))
 
 
 def _rewrite(args: argparse.Namespace) -> None:
     from ..rewriting.loading import load_rewriter
-    from ..rewriting.rewriter import MAX_CHARS, check_length
+    from ..rewriting.rewriter import check_length
 
     if (args.text is None) == (args.file is None):
         raise UserError('give one message, as in `regdial rewrite "see you at 8" --to formal`, or --file FILE.')
@@ -80,16 +139,6 @@ def _rewrite(args: argparse.Namespace) -> None:
 
     if args.file is None:
         check_length(args.text)
-        remark = _print(load(), args.text, request, args)
+        remark = _print(load(), Draft(args.text), request, args)
         return notice(f"({remark})") if remark and not args.json else None
-
-    rewriter, reading = None, reading_of(args, MAX_CHARS)
-    reading.progress = False  # the count of rewrites is shown instead
-    with closing(StatusLine()) as status:
-        for number, row in enumerate(typed_rows(args.file, reading), 1):
-            rewriter = rewriter or load()  # once the file has opened
-            remark = _print(rewriter, row.text, request, args, row.problem or "")
-            status.close()
-            if remark and (row.problem or not args.json):
-                notice(f"({row.where or f'message {number}'}: {remark})")
-            status.show(f"{number:,} rewritten")
+    _rewrite_file(load, request, args)

@@ -9,8 +9,9 @@ _BRACKETED = r"\([^\s()]*\)"
 OPAQUE = re.compile(
     "|".join(
         (
-            r"`+[^`\n]+`+",
-            r"\[[^\]\n]{1,200}\]\([^\s)]+\)",  # a Markdown link
+            r"``[^\n]+?``+|`+[^`\n]+`+",
+            r"""!?\[[^\]\n]{0,200}\]\([^\s)]+(?: "[^"\n]*")?\)""",  # a Markdown link or picture
+            r"\[[^\]\n]{1,200}\]\[[^\]\n]{0,80}\]|\[\^\w+\]",  # a link by reference, or a footnote's mark
             rf"(?:\b[a-zA-Z]{{2,9}}://|\bwww\.)(?:[^\s<>\"()]|{_BRACKETED})*(?:[^({_NOT_LAST}]|{_BRACKETED})",
             r"(?<![\w.+-])[\w.+-]+@[\w-]+(?:\.[\w-]+)+",
             rf"(?<![\w.-])(?:[\w-]+\.)+[a-z]{{2,}}(?:/|:\d|\?\w+=)(?:\S*[^{_NOT_LAST}])?",

@@ -128,6 +128,10 @@ class Rewriter:
         """What stands for a row that could not be read, so that a file's results line up with it."""
         return self._result(text, text, request, Register(), False, problem)
 
+    def kept_as_layout(self, text: str, request: Register) -> Rewrite:
+        """What stands for a line of a file that is not prose."""
+        return self._result(text, text, request, measured(self.annotator, text).levels, True, "it is code or layout")
+
     def _result(
         self,
         source: str,
