@@ -34,7 +34,7 @@ train(restore(relay, relay.read(), Path("straight"), shards=True))"""
 @pytest.mark.parametrize(
     "version, first",
     [
-        pytest.param(metadata.version("huggingface_hub"), "", id="installed"),
+        pytest.param(metadata.version("huggingface_hub"), "", marks=pytest.mark.kaggle_image, id="installed"),
         pytest.param("1.", HUB1, marks=NO_HUB1, id="hub1"),
     ],
 )
