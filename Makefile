@@ -31,8 +31,9 @@ kaggle-image: .venv-kaggle/.ready
 	$(KAGGLE) -m pip install --quiet --no-build-isolation --force-reinstall --no-deps .
 	$(KAGGLE) -P -c "from regdial.install import install_requirements; install_requirements()"
 
+# conda-forge's torch needs its own C++ library, even where a wheel from pip is loaded first.
 test-kaggle: kaggle-image
-	OMP_NUM_THREADS=1 $(KAGGLE) -P -m pytest -n 2 -m kaggle_image $(ARGS)
+	LD_LIBRARY_PATH="$(CURDIR)/.venv-kaggle/lib" OMP_NUM_THREADS=1 $(KAGGLE) -P -m pytest -n 2 -m kaggle_image $(ARGS)
 
 # A marker is written last, so a build that was interrupted is finished by the next call.
 .venv/.ready: environment.yml pyproject.toml

@@ -357,8 +357,8 @@ def execute(notebook, machine, env):
     return subprocess.run([python, "-m", "papermill", "--log-output", "../in.ipynb", "out.ipynb"], **options)
 
 
-def client_environment(root, hub, kaggle=None, first=""):
-    """Variables under which both real clients can reach nothing but the fakes. `first` is put ahead on the path."""
+def client_environment(root, hub, kaggle=None):
+    """Variables under which both real clients can reach nothing but the fakes."""
     (root / "home").mkdir(parents=True)
     (root / "tmp").mkdir()
     redirect = (
@@ -379,7 +379,7 @@ def client_environment(root, hub, kaggle=None, first=""):
         **dict.fromkeys(("NO_PROXY", "no_proxy"), "127.0.0.1"),
         **dict.fromkeys(("HTTPS_PROXY", "https_proxy"), hub.url),  # which refuses, so that no public file is fetched
         "TMPDIR": str(root / "tmp"),
-        "PYTHONPATH": os.pathsep.join(filter(None, (str(root / "site"), first))),
+        "PYTHONPATH": str(root / "site"),
         "HF_ENDPOINT": hub.url,
         "HF_TOKEN": TOKEN,
         "HF_HUB_DISABLE_XET": "1",

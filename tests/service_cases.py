@@ -68,12 +68,6 @@ def stored_step(relay, folder):
     return int((folder / "weights.safetensors").read_bytes()[:8])
 
 
-def test_the_client_is_the_version_asked_for():
-    import huggingface_hub
-
-    assert huggingface_hub.__version__.startswith(os.environ["EXPECTED_HUB"])
-
-
 def test_an_unchanged_write_skips_the_parent_check_so_every_update_differs(relay):
     stale = relay.store.read()
     HUB.commit(dict(HUB.tree))

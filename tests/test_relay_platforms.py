@@ -13,7 +13,7 @@ from relay_parts import Clock, begin
 
 from helpers import install
 from helpers.errors import UserError
-from helpers.relay import remote
+from helpers.relay import packing, remote
 from helpers.relay.bundles import receive, send
 from helpers.relay.packing import PACKAGE
 from helpers.relay.platforms import open_platform
@@ -137,7 +137,16 @@ def test_a_packed_notebook_leaves_a_folder_named_run_alone(relay, tmp_path, monk
     assert list(mine.parent.iterdir()) == [mine]
 
 
-def test_only_missing_packages_are_installed_and_the_images_own_versions_are_pinned(relay, monkeypatch):
+def test_a_notebook_packed_with_other_data_files_than_the_stores_is_refused(relay, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", "")
+    monkeypatch.setattr(remote, "receive", lambda *_: None)  # which would write over this very package
+    relay.update(lambda state: state["assets"].update(data={}))
+    assert remote.arrive(relay.store.name, packing.data_digest()).read()["run"] == relay.read()["run"]
+    with pytest.raises(UserError, match="pack` again"):
+        remote.arrive(relay.store.name, "another")
+
+
+def test_only_missing_packages_are_installed_and_the_images_own_versions_are_pinned(monkeypatch):
     class Installing(Exception):
         pass
 
@@ -147,9 +156,7 @@ def test_only_missing_packages_are_installed_and_the_images_own_versions_are_pin
 
     monkeypatch.setattr(install.subprocess, "run", pip)
     with pytest.raises(Installing) as caught:
-        remote.arrive(
-            relay.store.name, ["torch>=99", "not-on-this-image>=1", "huggingface-hub>=99", "tqdm>=1", "polars>=99"]
-        )
+        install.install_missing(["torch>=99", "not-on-this-image>=1", "huggingface-hub>=99", "tqdm>=1", "polars>=99"])
     wanted, pins = caught.value.args
     assert wanted == ["not-on-this-image>=1", "polars>=99"]
     assert {f"{name}=={metadata.version(name)}" for name in ("torch", "huggingface-hub", "tqdm")} <= set(pins)

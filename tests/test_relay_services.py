@@ -1,10 +1,8 @@
-"""The relay on the real Hub and Kaggle clients. REGDIAL_HUB1 names a folder that holds huggingface_hub 1.x."""
+"""The relay on the real Hub and Kaggle clients. `make test-kaggle` runs them on huggingface_hub 1.x."""
 
 import json
-import os
 import time
 from contextlib import closing
-from importlib import metadata
 from pathlib import Path
 
 import pytest
@@ -16,9 +14,7 @@ from helpers.relay.packing import pack_notebook, pack_session
 from helpers.run.folder import Run
 from helpers.run.places import notebook_path
 
-HUB1 = os.environ.get("REGDIAL_HUB1", "") and str(Path(os.environ["REGDIAL_HUB1"]).resolve())
 TINY = "vocab_size=400 width=16 layers=1 heads=2 kv_heads=1 ffn=32 steps=60 device=cpu".split()
-NO_HUB1 = pytest.mark.skipif(not HUB1, reason="pip install --target DIR huggingface_hub==1.11.0; set REGDIAL_HUB1=DIR")
 _STRAIGHT = f"""
 from pathlib import Path
 from helpers.relay.address import open_store
@@ -31,17 +27,11 @@ train(restore(relay, relay.read(), Path("straight"), shards=True))"""
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "version, first",
-    [
-        pytest.param(metadata.version("huggingface_hub"), "", marks=pytest.mark.kaggle_image, id="installed"),
-        pytest.param("1.", HUB1, marks=NO_HUB1, id="hub1"),
-    ],
-)
-def test_the_real_clients_get_past_every_trap_of_the_fakes(tmp_path, version, first):
+@pytest.mark.kaggle_image
+def test_the_real_clients_get_past_every_trap_of_the_fakes(tmp_path):
     with closing(FakeHub()) as unused:
-        env = client_environment(tmp_path, unused, first=first)
-        env |= {"EXPECTED_HUB": version, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}  # a plugin would import the client
+        env = client_environment(tmp_path, unused)
+        env |= {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}  # a plugin would import the client
         options = ("-q", "--tb=short", "--noconftest", "-p", "no:cacheprovider")
         done = call(env, "-m", "pytest", *options, Path(__file__).with_name("service_cases.py"))
     assert "passed" in done.stdout and unused.requests == []
@@ -62,7 +52,7 @@ def test_every_notebook_packs_well_under_900_kb_with_its_cells_unchanged():
 def test_a_run_is_prepared_trained_and_exported_on_kaggle_bit_for_bit_beside_a_users_helpers_py(tmp_path):
     with closing(FakeHub()) as hub, closing(FakeKaggle(tmp_path)) as kaggle:
         env = client_environment(tmp_path / "user", hub, kaggle)
-        gpu_image = client_environment(tmp_path / "image", hub, kaggle, first=HUB1)
+        gpu_image = client_environment(tmp_path / "image", hub, kaggle)
 
         def relay(*args):
             return call(env, "-m", "helpers", "relay", *args, "--store", REPO, cwd=tmp_path).stdout

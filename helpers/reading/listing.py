@@ -10,7 +10,7 @@ from ..errors import notice
 PACKED = {".gz", ".bz2", ".xz", ".zst", ".zstd", ".zip", ".tar", ".tgz"}
 _DATA = {
     *(".txt", ".text", ".md", ".log", ".csv", ".tsv", ".tab", ".json", ".jsonl", ".ndjson", ".jl"),
-    *(".parquet", ".xlsx", ".vtt", ".srt"),
+    *(".parquet", ".xlsx", ".vtt", ".srt", ".sbv"),
 }
 _X_MESSAGES = re.compile(r"(tweets?|community-tweet|direct-messages?(-group)?)(-part\d+)?\.js")
 _PAPERWORK = re.compile(r"(readme|licen[cs]e|dataset_(infos?|dict))(\.|$)", re.IGNORECASE)

@@ -55,6 +55,11 @@ def _code() -> str:
     return base64.b85encode(outer.getvalue()).decode()
 
 
+def data_digest() -> str:
+    """Changes with the package's large data files, which a packed notebook takes from the store."""
+    return digest(sorted(map(sha256, package_files(large=True))))[:12]
+
+
 def requirements() -> list[str]:
     if PACKAGE in notebook_path("any").parents:  # an installed package; a checkout has its notebooks beside it
         return [line for line in metadata.requires("regdial") or [] if "extra ==" not in line]
@@ -73,7 +78,8 @@ def notebook_text(cells: list[dict[str, Any]]) -> str:
 
 def _assemble(store: str, cells: list[dict[str, Any]]) -> str:
     unpack = Path(__file__).with_name("first_cell.txt").read_text(encoding="utf-8")
-    text = notebook_text([code_cell(unpack.format(code=_code(), store=store, requirements=requirements())), *cells])
+    first = unpack.format(code=_code(), store=store, requirements=requirements(), data_digest=data_digest())
+    text = notebook_text([code_cell(first), *cells])
     if len(text) > _LIMIT_BYTES:
         raise UserError(f"the packed notebook has {len(text):,} bytes, over {_LIMIT_BYTES:,}; clear notebook outputs.")
     return text

@@ -3,19 +3,17 @@
 import os
 import sys
 import time
-from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from subprocess import PIPE, STDOUT, Popen
 
 from ..errors import UserError
 from ..files import read_json
-from ..install import install_missing
 from ..run.redaction import redact
 from ..run.tracks import STAGES
 from .address import open_store
 from .bundles import receive, restore
-from .packing import PACKAGE, TOKEN_FILE
+from .packing import PACKAGE, TOKEN_FILE, data_digest
 from .state import Relay
 
 _HOME = PACKAGE.parent  # holds regdial.py
@@ -35,14 +33,15 @@ def _find_token() -> str:
     return ""
 
 
-def arrive(store: str, requirements: Sequence[str]) -> Relay:
-    """Install what the image lacks, find the Hub token, and complete the unpacked package from the store."""
-    install_missing(requirements)
+def arrive(store: str, packed_data_digest: str) -> Relay:
+    """Find the Hub token, and complete the unpacked package from the store."""
     if not os.environ.get("HF_TOKEN") and (token := _find_token()):
         os.environ["HF_TOKEN"] = token
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, (str(_HOME), os.environ.get("PYTHONPATH"))))
     relay = Relay(open_store(store))
     receive(relay, relay.read()["assets"]["data"], _HOME)
+    if data_digest() != packed_data_digest:
+        raise UserError("this notebook was packed by another release than the store's; run `regdial relay pack` again.")
     return relay
 
 
