@@ -140,7 +140,7 @@ def test_a_packed_notebook_leaves_a_folder_named_run_alone(relay, tmp_path, monk
 def test_a_notebook_packed_with_other_data_files_than_the_stores_is_refused(relay, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", "")
     monkeypatch.setattr(remote, "receive", lambda *_: None)  # which would write over this very package
-    relay.update(lambda state: state["assets"].update(data={}))
+    packing.share_package(relay, relay.read())
     assert remote.arrive(relay.store.name, packing.data_digest()).read()["run"] == relay.read()["run"]
     with pytest.raises(UserError, match="pack` again"):
         remote.arrive(relay.store.name, "another")
