@@ -88,7 +88,8 @@ def test_the_session_of_04_downloads_only_what_it_reads(preparing, tmp_path, mon
     bundles.restore(preparing, state, tmp_path / "second")
     arrived = {path.name for path in (tmp_path / "second").iterdir()}
     assert (
-        arrived == {"annotated", "annotator", "lot", "stamps", "run.json"} and "made again" in capsys.readouterr().err
+        arrived == {".sealed", "annotated", "annotator", "lot", "stamps", "run.json"}
+        and "made again" in capsys.readouterr().err
     )
 
 

@@ -67,8 +67,9 @@ def run_series(run: Run, only: Sequence[str] = ()) -> None:
 
     `run` may be a draft: it is saved once all that can be checked beforehand has passed.
     """
-    if own := [number for number in only or run.stages if number in (*run.stages, *run.track.notebooks)]:
-        run.notice_edits(max(own), remade=only)
+    asked = [number for number in only or run.stages if number in (*run.stages, *run.track.notebooks)]
+    if asked:
+        run.notice_edits(max(asked), remade=only)
     if min(run.stages) not in only:
         run.mention_kept_stages()
     if "base_check" in run.track.code and not run.done("04"):
