@@ -18,15 +18,15 @@ import numpy as np
 import polars as pl
 from plain_annotator import PlainAnnotator
 
-from helpers.dials import fitting
-from helpers.dials.annotator import Annotator
-from helpers.dials.cringe import sample
-from helpers.dials.register import DIALS
-from helpers.dials.usage import CHAT, pinned_text, pinned_texts
-from helpers.files import write_json
-from helpers.reading.downloads import pinned
-from helpers.reading.readers import read
-from helpers.run.folder import software
+from regdial.dials import fitting
+from regdial.dials.annotator import Annotator
+from regdial.dials.register import DIALS
+from regdial.dials.usage import CHAT, pinned_text, pinned_texts
+from regdial.files import write_json
+from regdial.reading.downloads import pinned
+from regdial.reading.readers import read
+from regdial.runs.folder import software
+from regdial.tone.cringe import sample
 
 HERE = Path(__file__).parent
 NOT_SLANG = (  # swearing and everyday reductions

@@ -15,10 +15,10 @@ from pathlib import Path
 
 import psutil
 
-from helpers.corpus.markers import DATA
-from helpers.files import write_json
-from helpers.reading.readers import read
-from helpers.run.folder import software
+from regdial.corpus.markers import DATA
+from regdial.files import write_json
+from regdial.reading.readers import read
+from regdial.runs.folder import software
 
 BLOCK = 2000  # messages, written again and again
 

@@ -11,13 +11,13 @@ from pathlib import Path
 import polars as pl
 import py3langid
 
-from helpers.corpus.repair import repair
-from helpers.corpus.scrubbing import scrub
-from helpers.corpus.sieve import preview
-from helpers.files import write_json
-from helpers.reading.downloads import pinned
-from helpers.reading.readers import open_binary, read
-from helpers.run.folder import software
+from regdial.corpus.repair import repair
+from regdial.corpus.scrubbing import scrub
+from regdial.corpus.sieve import preview
+from regdial.files import write_json
+from regdial.reading.downloads import pinned
+from regdial.reading.readers import open_binary, read
+from regdial.runs.folder import software
 
 FOREIGN = ("arabic", "french", "german", "italian", "portuguese", "spanish")
 PRIVATE = ("EMAIL_ADDRESS", "PHONE_NUMBER", "CREDIT_CARD", "IBAN_CODE")

@@ -17,13 +17,13 @@ from pathlib import Path
 
 import psutil
 
-from helpers.files import write_json
-from helpers.reading.downloads import pinned
-from helpers.reading.readers import read
-from helpers.run.folder import software
+from regdial.files import write_json
+from regdial.reading.downloads import pinned
+from regdial.reading.readers import read
+from regdial.runs.folder import software
 
 EMOJI = ("eyes", "face_with_tears_of_joy", "fire", "loudly_crying_face", "melting_face", "skull", "thinking_face")
-BUILD = """import sys; from helpers.corpus.build import build; from helpers.run.folder import Run
+BUILD = """import sys; from regdial.corpus.build import build; from regdial.runs.folder import Run
 build(Run.open(out=sys.argv[2], data=sys.argv[1]))"""
 CORES = os.cpu_count() or 1
 

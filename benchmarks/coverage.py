@@ -14,13 +14,14 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from helpers import load
-from helpers.dials.register import DIALS
-from helpers.files import write_json
-from helpers.report import evaluation, scorecard
-from helpers.report.metrics import interval
-from helpers.run.folder import Run, software
-from helpers.run.series import run_series
+from regdial import load
+from regdial.dials.register import DIALS
+from regdial.evaluation import calibration as evaluation
+from regdial.evaluation import scorecard
+from regdial.evaluation.metrics import interval
+from regdial.files import write_json
+from regdial.runs.folder import Run, software
+from regdial.series.runner import run_series
 
 SMALL = {
     "documents": 100_000,

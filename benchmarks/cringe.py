@@ -20,15 +20,15 @@ from typing import Any
 
 from scipy.stats import binomtest
 
-from helpers.dials.annotator import Annotator
-from helpers.dials.cringe import Setting
-from helpers.dials.usage import CHAT, pinned_text, pinned_texts
-from helpers.files import write_json
-from helpers.reading.downloads import pinned
-from helpers.reading.messages import Reading
-from helpers.reading.readers import read_messages
-from helpers.rewriting.rewriter import Rewriter
-from helpers.rewriting.suggesting import suggest
+from regdial.dials.annotator import Annotator
+from regdial.dials.usage import CHAT, pinned_text, pinned_texts
+from regdial.files import write_json
+from regdial.reading.downloads import pinned
+from regdial.reading.messages import Reading
+from regdial.reading.readers import read_messages
+from regdial.rewriting.rewriter import Rewriter
+from regdial.tone.cringe import Setting
+from regdial.tone.suggesting import suggest
 
 HELD_OUT, FORCED = 600, 200
 # Model-written, by the part that a term can play in a sentence.

@@ -19,16 +19,16 @@ import numpy as np
 import torch
 from tokenizers import Tokenizer
 
-import helpers
-from helpers.llama.finding import find_llama
-from helpers.writing.engines import open_decoder
+import regdial
+from regdial.decoding.engines import open_decoder
+from regdial.llama.finding import find_llama
 
 ROWS, STEPS, PAIRS, LENGTH = 12, 35, 6, 30
 
 torch.set_num_threads(1)
 folder = find_llama(*sys.argv[1:3])
 tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-files = sorted(Path(helpers.__file__).parent.glob("*/parallel/*.jsonl"))
+files = sorted(Path(regdial.__file__).parent.glob("*/parallel/*.jsonl"))
 sets = [json.loads(line) for file in files for line in file.read_text(encoding="utf-8").splitlines()]
 text = "\n".join(one["versions"][number % 5] for number, one in enumerate(sets[:: len(sets) // 150]))
 windows = np.reshape(tokenizer.encode(text).ids[: 3 * PAIRS * 2 * LENGTH], (3, PAIRS, 2 * LENGTH)).tolist()

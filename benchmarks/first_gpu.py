@@ -18,7 +18,7 @@ from typing import Any
 
 from regdial.files import write_json
 from regdial.llama.config import Shape
-from regdial.run.folder import Run
+from regdial.runs.folder import Run
 from regdial.tokens.loader import Loader
 from regdial.tokens.tokenizer import Tokenizer
 from regdial.training import devices
@@ -26,7 +26,7 @@ from regdial.training.learner import Learner
 from regdial.training.plan import make_plan
 from regdial.training.warm_start import token_vectors
 
-ROOT = Path(__file__).parents[1]
+CUDA_TESTS = Path(__file__).parents[1] / "tests/training/test_devices.py"
 PEER_SECONDS = 60
 MODEL = {"width": 256, "layers": 6, "ffn": 704, "scaled_rate": 0, "compile": "off"}
 PEER = {"batch": 8, "learning_rate": 1.5e-3, "steps": 4067, "warmup_steps": 150, "decay_share": 936 / 4067}
@@ -35,7 +35,7 @@ OUR_SHARE = 0.34  # of the peer's time, over which our schedule is laid out
 
 
 def short_race(run: Run) -> dict[str, Any]:
-    from regdial.report.speed import Peer, race
+    from regdial.evaluation.speed import Peer, race
 
     tokenizer = Tokenizer.load(run / "tokenizer.json")
     settings = replace(run.settings, **MODEL)
@@ -97,7 +97,7 @@ def main() -> int:
 
     parts = {  # the arguments of each, and its limit in seconds
         "checks": (["-m", "regdial", "check", "--json"], 300),
-        "tests": (["-m", "pytest", "-q", "--tb=short", "--noconftest", str(ROOT / "tests/test_devices.py")], 120),
+        "tests": (["-m", "pytest", "-q", "--tb=short", "--noconftest", str(CUDA_TESTS)], 120),
         "race": ([__file__, str(args.folder), "--race-only"], 170),
     }
     result_file = args.folder / "results/first_gpu.json"

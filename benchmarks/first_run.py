@@ -13,14 +13,14 @@ from pathlib import Path
 
 import psutil
 
-from helpers.files import read_json, write_json
-from helpers.run.folder import software
+from regdial.files import read_json, write_json
+from regdial.runs.folder import software
 
 REFERENCE = Path(__file__).parents[1] / "outputs/reference"
 
 with tempfile.TemporaryDirectory() as folder:
     started, peak = time.monotonic(), 0
-    process = psutil.Popen([sys.executable, "-m", "helpers", "run"], cwd=folder)
+    process = psutil.Popen([sys.executable, "-m", "regdial", "run"], cwd=folder)
     while process.poll() is None:
         with suppress(psutil.Error):
             peak = max(peak, sum(one.memory_info().rss for one in (process, *process.children(recursive=True))))

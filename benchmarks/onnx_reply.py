@@ -14,12 +14,12 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
-from helpers import load_dialogue
-from helpers.corpus.conversations import SAMPLE
-from helpers.gru.alphabet import BOS, Turn, encode, log_chances
-from helpers.gru.onnx_step import write_onnx
-from helpers.llama.finding import find_gru
-from helpers.reading import transcripts
+from regdial import load_dialogue
+from regdial.corpus.conversations import SAMPLE
+from regdial.gru.alphabet import BOS, Turn, encode, log_chances
+from regdial.gru.onnx_step import write_onnx
+from regdial.llama.finding import find_gru
+from regdial.reading import transcripts
 
 manual = (Path(__file__).parents[1] / "docs/dialogue.md").read_text(encoding="utf-8")
 talks, options = list(transcripts.read(SAMPLE, Counter()))[:40], onnxruntime.SessionOptions()

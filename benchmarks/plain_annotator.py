@@ -8,10 +8,10 @@ import math
 from bisect import bisect_right
 from collections import Counter
 
-from helpers.dials.annotator import Annotator
-from helpers.dials.register import MIN_TOKENS, RATE_EDGES
-from helpers.dials.tally import role_of
-from helpers.dials.words import WORD_SHAPES, look, token_pattern, unstretched
+from regdial.dials.annotator import Annotator
+from regdial.dials.register import MIN_TOKENS, RATE_EDGES
+from regdial.dials.tally import role_of
+from regdial.dials.words import WORD_SHAPES, look, token_pattern, unstretched
 
 
 class PlainAnnotator:

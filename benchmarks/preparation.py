@@ -23,18 +23,18 @@ import polars as pl
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from fake_datasets import DatasetHub, hub_list, point_clients_at, reddit
 
-from helpers.corpus import build, sources
-from helpers.dials.annotator import Annotator
-from helpers.dials.labelling import label_corpus
-from helpers.dials.usage import CHAT, pinned_texts
-from helpers.files import files_under, write_json
-from helpers.reading import hub
-from helpers.reading.downloads import pinned
-from helpers.reading.messages import Reading
-from helpers.run.folder import Run, software
-from helpers.run.settings import PROFILES
-from helpers.tokens import copies, mixture, shards
-from helpers.tokens.tokenizer import Tokenizer
+from regdial.corpus import build, sources
+from regdial.dials.annotator import Annotator
+from regdial.dials.labelling import label_corpus
+from regdial.dials.usage import CHAT, pinned_texts
+from regdial.files import files_under, write_json
+from regdial.reading import hub
+from regdial.reading.downloads import pinned
+from regdial.reading.messages import Reading
+from regdial.runs.folder import Run, software
+from regdial.settings import PROFILES
+from regdial.tokens import copies, mixture, shards
+from regdial.tokens.tokenizer import Tokenizer
 
 DOCUMENTS, PAGE_CHARS, CORES = 25_000, 4000, 4
 FULL = PROFILES["125m"].documents

@@ -3,24 +3,24 @@
     regdial run --profile reference --only 04
     python benchmarks/race_tuning.py outputs/reference peer 3e6 batch=8 learning_rate=1.5e-3
 
-The peer's trials use our model with AdamW, which learns the same (tests/test_speed.py) in half the time. A trial is
-scored on training windows that it has not reached, so the held-out text stays unseen.
+The peer's trials use our model with AdamW, which learns the same (tests/evaluation/test_speed.py)
+in half the time. A trial is scored on training windows that it has not reached, so the held-out text stays unseen.
 """
 
 import argparse
 from dataclasses import replace
 from typing import Any
 
-from helpers.llama.model import Shape
-from helpers.run.folder import Run
-from helpers.run.settings import requested_settings
-from helpers.tokens.loader import Loader
-from helpers.tokens.tokenizer import Tokenizer
-from helpers.training import devices
-from helpers.training.learner import Learner
-from helpers.training.plan import make_plan
-from helpers.training.progress import learning_rate, plateau_steps
-from helpers.training.warm_start import token_vectors
+from regdial.llama.model import Shape
+from regdial.runs.folder import Run
+from regdial.settings import requested_settings
+from regdial.tokens.loader import Loader
+from regdial.tokens.tokenizer import Tokenizer
+from regdial.training import devices
+from regdial.training.learner import Learner
+from regdial.training.plan import make_plan
+from regdial.training.progress import learning_rate, plateau_steps
+from regdial.training.warm_start import token_vectors
 
 RECIPES = {"peer": ("adamw", 0.037, 0.23), "ours": ("muon", 0.02, 0.6)}  # optimizer, warmup share, decay share
 SCORED_WINDOWS = 128

@@ -14,8 +14,8 @@ from pathlib import Path
 
 from race_tuning import trial
 
-from helpers.files import read_json, write_json
-from helpers.run.folder import Run, software
+from regdial.files import read_json, write_json
+from regdial.runs.folder import Run, software
 
 RESULT = Path("outputs/reference/results/rate_transfer.json")
 

@@ -10,11 +10,11 @@ from pathlib import Path
 
 import polars as pl
 
-from helpers.corpus.sources import parts
-from helpers.errors import UserError, notice
-from helpers.files import write_json
-from helpers.reading.readers import read
-from helpers.run.folder import Run, software
+from regdial.corpus.sources import parts
+from regdial.errors import UserError, notice
+from regdial.files import write_json
+from regdial.reading.readers import read
+from regdial.runs.folder import Run, software
 
 ROWS = 200_000
 

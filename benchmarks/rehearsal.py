@@ -15,8 +15,8 @@ from fake_datasets import DatasetHub
 from fake_services import REPO, call
 from relay_machines import begin, holds, machine, publish_sources, session
 
-from helpers.files import sha256, write_json, write_text
-from helpers.run.folder import Run, software
+from regdial.files import sha256, write_json, write_text
+from regdial.runs.folder import Run, software
 
 SMALLER = {"documents": 8000, "held_out": 0.02, "steps": 4, "warmup_steps": 1, "batch": 1, "compile": "off"}
 SMALLER |= {"requests": 10, "sweep_samples": 2, "grid": 2, "judge": "", "workers": 2}
@@ -38,7 +38,7 @@ def new_machine(folder: Path, hub: DatasetHub) -> dict[str, str]:
 def main(home: Path, hub: DatasetHub) -> None:
     publish_sources(hub, SMALLER["documents"], shards=2)
     straight = Run.open("30m", home / "straight", overrides=SMALLER)
-    call(new_machine(home / "own", hub), "-m", "helpers", "run", "--out", straight.folder, "--only", "06")
+    call(new_machine(home / "own", hub), "-m", "regdial", "run", "--out", straight.folder, "--only", "06")
 
     relayed = Run.draft("30m", home / "unused", overrides=SMALLER | {"checkpoint_seconds": 0, "lease_seconds": 60})
     begin(hub, home / "user", json.dumps(relayed.request), drop_every=40)
@@ -46,7 +46,7 @@ def main(home: Path, hub: DatasetHub) -> None:
         print(session(hub, new_machine(home / f"killed{number}", hub), killed_when=killed_when), f"Killed {moment}.")
     print(session(hub, new_machine(home / "trainer", hub)))
     print(session(hub, new_machine(home / "exporter", hub), "kaggle-cpu"))
-    call(new_machine(home / "home", hub), "-m", "helpers", "relay", "fetch", "--store", REPO, "--out", home / "fetched")
+    call(new_machine(home / "home", hub), "-m", "regdial", "relay", "fetch", "--store", REPO, "--out", home / "fetched")
 
     weights = [sha256(home / name / "model/model.safetensors") for name in ("straight", "fetched")]
     result = {"same_weights": len(set(weights)) == 1, "exported": Run.open(out=home / "fetched").done("08")}

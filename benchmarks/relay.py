@@ -11,15 +11,16 @@ from pathlib import Path
 from statistics import median
 from unittest.mock import patch
 
-from helpers.files import write_json
-from helpers.relay import actions
-from helpers.relay.packing import pack_notebook
-from helpers.relay.platforms import open_platform
-from helpers.relay.session import work
-from helpers.relay.state import Relay
-from helpers.relay.stores import FolderStore
-from helpers.run.folder import Run, notebook_path, software
-from helpers.training import loop
+from regdial.files import write_json
+from regdial.places import notebook_path
+from regdial.relay import actions
+from regdial.relay.packing import pack_notebook
+from regdial.relay.platforms import open_platform
+from regdial.relay.session import work
+from regdial.relay.state import Relay
+from regdial.relay.stores import FolderStore
+from regdial.runs.folder import Run, software
+from regdial.training import loop
 
 ROOT = Path(__file__).parents[1]
 sys.path.append(str(ROOT / "tests"))
@@ -32,8 +33,8 @@ ON_THE_HUB = f"""
 import sys
 sys.path.append({str(ROOT / "tests")!r})
 from relay_parts import Relay, begin, holder, publish
-from helpers.relay.platforms import open_platform
-from helpers.relay.address import open_store
+from regdial.relay.platforms import open_platform
+from regdial.relay.address import open_store
 
 relay = Relay(open_store({REPO!r}))
 open_platform("kaggle-cpu").set_up(relay, begin(relay, ["kaggle-gpu"]))
@@ -94,7 +95,7 @@ def on_the_fakes(folder: Path) -> dict:
         for _ in range(5):
             hub.commit(idle)
             began = time.perf_counter()
-            assert "Dispatched" in call(env, "-m", "helpers", "relay", "tick", "--store", REPO, cwd=folder).stdout
+            assert "Dispatched" in call(env, "-m", "regdial", "relay", "tick", "--store", REPO, cwd=folder).stdout
             seconds.append(time.perf_counter() - began)
     return {
         "most_checkpoints_stored_of_200": max(sizes) / CHECKPOINT_BYTES,

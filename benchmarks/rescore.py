@@ -9,11 +9,11 @@ A hash of its words decides whether a document is held out, so the model has not
 import shutil
 import sys
 
-from helpers.files import sha256
-from helpers.run.folder import Run
-from helpers.run.kernel import execute
-from helpers.run.places import shipped_folder
-from helpers.run.series import run_series
+from regdial.files import sha256
+from regdial.places import shipped_folder
+from regdial.runs.folder import Run
+from regdial.series.kernel import execute
+from regdial.series.runner import run_series
 
 shipped, changes = shipped_folder() / "model", dict(pair.split("=", 1) for pair in sys.argv[2:])
 run = Run.open("reference", sys.argv[1], overrides=changes)

@@ -13,10 +13,10 @@ from pathlib import Path
 
 from nltk import edit_distance
 
-from helpers.dials.annotator import Annotator
-from helpers.dials.register import PRESETS, Register
-from helpers.rewriting.examples import SHIPPED_SETS, read_sets
-from helpers.rewriting.rewriter import Rewriter
+from regdial.dials.annotator import Annotator
+from regdial.dials.register import PRESETS, Register
+from regdial.rewriting.examples import SHIPPED_SETS, read_sets
+from regdial.rewriting.rewriter import Rewriter
 
 SPLITS = {
     "case and punctuation counted, each mark a word": lambda text: re.findall(r"\w+(?:'\w+)*|\S", text),

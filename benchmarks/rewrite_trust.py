@@ -1,4 +1,4 @@
-"""Fit the weights of a candidate's trust, for helpers/rewriting/vetting.py.
+"""Fit the weights of a candidate's trust, for helpers/regdial/rewriting/vetting.py.
 
 rewrite_trust.jsonl has the signs of candidates for 50 tuning messages, on other topics than the test's. Whether each is
 faithful and natural is model-labelled.
@@ -11,7 +11,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.stats import mannwhitneyu
 
-from helpers.rewriting.vetting import Signs
+from regdial.rewriting.vetting import Signs
 
 rows = [json.loads(line) for line in Path(__file__).with_suffix(".jsonl").read_text(encoding="utf-8").splitlines()]
 signs, good = np.array([[1, *row["signs"]] for row in rows]), np.array([row["good"] for row in rows])

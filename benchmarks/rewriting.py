@@ -21,17 +21,17 @@ import polars as pl
 from blind import read_rows, take_ratings, write_rows, write_sheet
 from scipy.stats import bootstrap, spearmanr
 
-from helpers.dials.annotator import Annotator
-from helpers.dials.register import PRESETS
-from helpers.files import read_json, write_json
-from helpers.llama.foreign import ForeignTokenizer
-from helpers.report import rewrites
-from helpers.report.metrics import interval
-from helpers.rewriting import examples, loading
-from helpers.rewriting.edits import plain
-from helpers.run.folder import software
-from helpers.run.status import counted
-from helpers.writing.engines import open_decoder
+from regdial.decoding.engines import open_decoder
+from regdial.dials.annotator import Annotator
+from regdial.dials.register import PRESETS
+from regdial.evaluation import rewrites
+from regdial.evaluation.metrics import interval
+from regdial.files import read_json, write_json
+from regdial.llama.foreign import ForeignTokenizer
+from regdial.rewriting import examples, loading
+from regdial.rewriting.edits import plain
+from regdial.runs.folder import software
+from regdial.status import counted
 
 RESULTS = Path("outputs/reference/results/rewriting.json")
 TEXTS, SHEET = RESULTS.with_name("rewrites.jsonl"), Path("outputs/rewriting-sheet.jsonl")
@@ -118,12 +118,12 @@ def step() -> dict[str, Any]:
     import torch
     from transformers import AutoModelForCausalLM
 
-    from helpers.llama.config import read_shape
-    from helpers.rewriting.model import RANK, branches
-    from helpers.rewriting.track import RewriteLearner
-    from helpers.run.settings import PROFILES
-    from helpers.training import devices
-    from helpers.training.plan import Plan
+    from regdial.llama.config import read_shape
+    from regdial.rewriting.model import RANK, branches
+    from regdial.settings import PROFILES
+    from regdial.tracks.rewriter import RewriteLearner
+    from regdial.training import devices
+    from regdial.training.plan import Plan
 
     base, settings = loading.base_of(None), PROFILES["rewrite"]
     tokenizer, precision = ForeignTokenizer(base), devices.choose(settings).precision

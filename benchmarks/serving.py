@@ -35,23 +35,23 @@ import requests
 from blind import take_ratings, write_sheet
 from filelock import FileLock, Timeout
 
-from helpers import report
-from helpers.dials import reach
-from helpers.dials.annotator import Annotator
-from helpers.dials.register import PRESETS, Register
-from helpers.files import read_json, write_json
-from helpers.llama.config import TOP_K
-from helpers.llama.finding import find_llama
-from helpers.report.metrics import interval
-from helpers.report.rewrites import held_out_cases
-from helpers.rewriting.loading import base_of
-from helpers.run.folder import software
-from helpers.serving.fluent import Fluent, FluentChat
+from regdial import display as report
+from regdial.dials import reach
+from regdial.dials.annotator import Annotator
+from regdial.dials.register import PRESETS, Register
+from regdial.evaluation.metrics import interval
+from regdial.evaluation.rewrites import held_out_cases
+from regdial.files import read_json, write_json
+from regdial.llama.config import TOP_K
+from regdial.llama.finding import find_llama
+from regdial.rewriting.fluent import Fluent, FluentChat
+from regdial.rewriting.loading import base_of
+from regdial.runs.folder import software
 
 RESULTS, SHEET = Path("outputs/reference/results/serving.json"), Path("outputs/serving-sheet.jsonl")
 WORK = Path("outputs/serving")  # delete it to write the texts anew
 TEXTS = RESULTS.with_name("serving_texts.json")
-COMMAND = [sys.executable, "-m", "helpers"]
+COMMAND = [sys.executable, "-m", "regdial"]
 LARGER, RATED = "HuggingFaceTB/SmolLM2-1.7B-Instruct", ("replies", "larger", "say")
 Found = dict[str, Any]
 
@@ -174,13 +174,13 @@ def ratings(args: argparse.Namespace) -> Found:
 
 def generate(args: argparse.Namespace) -> Found:
     """As in the speed notebook, with llama.cpp."""
-    from helpers.report.decoding import generate_speeds
+    from regdial.evaluation.decoding import generate_speeds
 
     return {"base": args.base, "speeds": generate_speeds(find_llama(args.base), args.repeats, llama_cpp=True)}
 
 
 def loss(args: argparse.Namespace) -> Found:
-    from helpers.report.decoding import losses
+    from regdial.evaluation.decoding import losses
 
     return losses(base_of(None))
 

@@ -8,10 +8,10 @@ import sys
 import tempfile
 from pathlib import Path
 
-from helpers.files import aside, files_under, write_text
-from helpers.gru.folder import RELEASED
-from helpers.llama.publishing import card_at
-from helpers.run.folder import Run
+from regdial.files import aside, files_under, write_text
+from regdial.gru.folder import RELEASED
+from regdial.llama.publishing import card_at
+from regdial.runs.folder import Run
 
 SHIPPED = Path(__file__).parents[1] / "outputs/reference"
 

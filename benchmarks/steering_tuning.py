@@ -11,11 +11,12 @@ from pathlib import Path
 
 import polars as pl
 
-from helpers import load
-from helpers.report import evaluation, quality, scorecard
-from helpers.report.metrics import shown
-from helpers.run.folder import Run
-from helpers.writing.steering import Steering
+from regdial import load
+from regdial.decoding.steering import Steering
+from regdial.evaluation import calibration as evaluation
+from regdial.evaluation import quality, scorecard
+from regdial.evaluation.metrics import shown
+from regdial.runs.folder import Run
 
 folder, count, *trials = sys.argv[1:]
 run, writer = Run.open(out=folder), load(folder)

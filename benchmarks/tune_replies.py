@@ -16,21 +16,21 @@ from unittest.mock import patch
 import numpy as np
 from safetensors.torch import load_file
 
-from helpers import report
-from helpers.dials.register import PRESETS
-from helpers.files import aside, read_json, write_json
-from helpers.rewriting import facts, loading
-from helpers.rewriting.edits import edited, plain
-from helpers.rewriting.examples import SHIPPED_SETS, STAGE, packed
-from helpers.rewriting.prompts import ADAPTER, request_ids, source_ids, text_ids
-from helpers.run.folder import Run
-from helpers.serving.drafts import write_together
-from helpers.serving.fluent import Fluent
-from helpers.serving.template import ChatTokenizer
-from helpers.serving.tuned import MARK, cue
-from helpers.tokens.loader import NO_TARGET, Batch
-from helpers.writing.engines import open_decoder
-from helpers.writing.sampling import Sampling
+from regdial import display as report
+from regdial.decoding.drafts import write_together
+from regdial.decoding.engines import open_decoder
+from regdial.decoding.sampling import Sampling
+from regdial.dials.register import PRESETS
+from regdial.files import aside, read_json, write_json
+from regdial.llama.chat_template import ChatTokenizer
+from regdial.rewriting import facts, loading
+from regdial.rewriting.edits import edited, plain
+from regdial.rewriting.examples import SHIPPED_SETS, STAGE, packed
+from regdial.rewriting.fluent import Fluent
+from regdial.rewriting.prompts import ADAPTER, request_ids, source_ids, text_ids
+from regdial.rewriting.tuned import MARK, cue
+from regdial.runs.folder import Run
+from regdial.tokens.loader import NO_TARGET, Batch
 
 HOME, SHIPPED = Path("outputs/tuned"), Path("outputs/reference/tuned")
 GREEDY, BATCH = Sampling(temperature=0), 20
@@ -143,8 +143,9 @@ class Replies:
 
 
 def train(args: argparse.Namespace) -> None:
-    from helpers.rewriting import track
-    from helpers.training import loop
+    from regdial.rewriting import track
+    from regdial.tracks import train
+    from regdial.training import loop
 
     table = Path(report.__file__).with_name("facts.tsv").read_text("utf-8").splitlines()[1:]
     tested = {line.split("\t")[0].lower().strip("?") for line in table}
@@ -170,7 +171,7 @@ def train(args: argparse.Namespace) -> None:
     settings |= {"validate_steps": 70, "checkpoint_seconds": 120}
     track.prepare(run := Run.open("rewrite", HOME / "run", str(HOME / "sets"), overrides=settings))
     with patch.object(loop, "open_track", Tuning):
-        loop.train(run)
+        train(run)
     with aside(SHIPPED) as scratch:
         scratch.mkdir()
         shutil.copy(run / "model" / ADAPTER, scratch)

@@ -12,11 +12,11 @@ from dataclasses import replace
 from pathlib import Path
 from unittest.mock import patch
 
-from helpers.files import write_json
-from helpers.llama.adapters import extended
-from helpers.run.folder import Run, software
-from helpers.training import learner as learning
-from helpers.training.llama_track import LlamaTrack
+from regdial.files import write_json
+from regdial.llama.adapters import extended
+from regdial.runs.folder import Run, software
+from regdial.tracks.llama import LlamaTrack
+from regdial.training import learner as learning
 
 # Muon's own products would take longer than a whole step of the full model, so that gets AdamW.
 TRIALS = [("lora", "muon", 4e-3), ("full", "adamw", 3e-4), ("full", "adamw", 1e-3)]

@@ -14,11 +14,11 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from helpers.config import PROFILES, Settings
-from helpers.models.gru_folder import GruShape
-from helpers.models.vulkan.device import Dispatch
-from helpers.training.gru_vulkan import VulkanLearner
-from helpers.training.plan import Plan
+from regdial.gru.folder import GruShape
+from regdial.gru.vulkan.device import Dispatch
+from regdial.gru.vulkan.learner import VulkanLearner
+from regdial.settings import PROFILES, Settings
+from regdial.training.plan import Plan
 
 
 def measure(settings: Settings, precision: str, rounds: int) -> dict:
@@ -37,7 +37,7 @@ def measure(settings: Settings, precision: str, rounds: int) -> dict:
     result |= {"loss": loss, "seconds": seconds, "processor_seconds": processor_seconds}
     result |= {"dispatches": len(kernels), "submissions": submissions}
     if host_bytes:  # the release does not count bytes
-        from helpers.gru.vulkan.commands import traffic
+        from regdial.gru.vulkan.commands import traffic
 
         result |= traffic(commands) | {"host_bytes": host_bytes}
     return result

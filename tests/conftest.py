@@ -9,7 +9,7 @@ import pytest
 from filelock import FileLock
 from hatchling.builders.wheel import WheelBuilder
 
-from helpers.cli import main
+from regdial.cli import main
 
 
 @pytest.fixture(scope="session")
@@ -18,7 +18,7 @@ def regdial():
 
     def call(*args, stdin=None, cwd=None, env=None):
         return subprocess.run(
-            [sys.executable, "-m", "helpers", *map(str, args)],
+            [sys.executable, "-m", "regdial", *map(str, args)],
             input=stdin,
             capture_output=True,
             encoding="utf-8",

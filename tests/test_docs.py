@@ -16,14 +16,14 @@ import polars as pl
 import pytest
 
 import regdial
-from helpers import cli
-from helpers.cli.options import draft_run
-from helpers.dials.annotator import Annotator
-from helpers.files import read_json
-from helpers.llama.folder import load_model, read_shape, save_model
-from helpers.rewriting import loading
-from helpers.run.settings import settings_for
-from helpers.run.tracks import STAGES, STANDALONE
+from regdial import cli
+from regdial.cli.options import draft_run
+from regdial.dials.annotator import Annotator
+from regdial.files import read_json
+from regdial.llama.folder import load_model, read_shape, save_model
+from regdial.rewriting import loading
+from regdial.settings import settings_for
+from regdial.settings.tracks import STAGES, STANDALONE
 
 ROOT = Path(__file__).parents[1]
 REFERENCE = ROOT / "outputs/reference"
@@ -99,7 +99,7 @@ def parsers():
     """The real parser of each command, by its name."""
     subparsers = cli._Parser(prog="regdial").add_subparsers()
     for name in cli._MODULES:
-        importlib.import_module(f"helpers.cli.{name}").add_commands(subparsers)
+        importlib.import_module(f"regdial.cli.{name}").add_commands(subparsers)
     return subparsers.choices
 
 

@@ -11,7 +11,7 @@ ROOT = Path(__file__).parents[1]
 
 
 def python(code, cwd):
-    env = os.environ | {"PYTHONPATH": str(ROOT)}
+    env = os.environ | {"PYTHONPATH": str(ROOT / "helpers")}
     done = subprocess.run([sys.executable, "-c", code], cwd=cwd, env=env, capture_output=True, encoding="utf-8")
     assert not done.returncode, done.stderr
     return done.stdout.split()
@@ -22,14 +22,3 @@ def test_regdial_works_beside_a_users_own_helpers(tmp_path, imports):
     (tmp_path / "helpers.py").write_text("OWNER = 'mine'", encoding="utf-8")
     shown = "helpers.OWNER, regdial.measure('lol').levels.abbrev, 'torch' in sys.modules"
     assert python(f"{imports}, sys; print({shown})", tmp_path) == ["mine", "1", "False"]
-
-
-def test_a_released_path_is_the_same_module_and_is_loaded_only_when_asked_for(tmp_path):
-    code = """
-import sys, helpers
-print('numpy' in sys.modules)
-import helpers.text.annotator, regdial.dials.annotator
-from helpers import config
-print(helpers.text.annotator is regdial.dials.annotator, config is sys.modules['regdial.run.settings'])
-"""
-    assert python(code, tmp_path) == ["False", "True", "True"]

@@ -17,12 +17,12 @@ from types import SimpleNamespace
 import pytest
 from relay_parts import released
 
-from helpers.cli import main
-from helpers.errors import NewerFormat, UserError, notice, printable
-from helpers.files import aside, read_json, write_text
-from helpers.relay.state import Relay
-from helpers.relay.stores import FolderStore
-from helpers.run.folder import Run
+from regdial.cli import main
+from regdial.errors import NewerFormat, UserError, notice, printable
+from regdial.files import aside, read_json, write_text
+from regdial.relay.state import Relay
+from regdial.relay.stores import FolderStore
+from regdial.runs.folder import Run
 
 MINE = b"the user's own\n"
 # Names that regdial also uses, so that a command which writes into the folder would meet them.

@@ -34,8 +34,9 @@ from functools import cached_property
 from pathlib import Path
 from unittest import mock
 
-import helpers
 from helpers.cli import main
+
+import helpers
 
 HERE = Path(__file__).resolve().parent
 RELEASE = "b66a563"

@@ -9,8 +9,8 @@ import pytest
 from record import regdial
 from safetensors.numpy import load_file
 
-from helpers.config import settings_for
-from helpers.workspace import Run
+from regdial.runs.folder import Run
+from regdial.settings import settings_for
 
 STORED = Path(__file__).with_name("stored")
 EXPECTED = json.loads((STORED / "expected.json").read_bytes())

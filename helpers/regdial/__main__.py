@@ -1,0 +1,5 @@
+"""`python -m regdial` is the `regdial` command."""
+
+from regdial.cli import main
+
+raise SystemExit(main())

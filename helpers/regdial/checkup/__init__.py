@@ -1,0 +1,1 @@
+"""`regdial check`: trials of a machine before a long run is spent on it."""

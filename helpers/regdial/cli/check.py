@@ -1,0 +1,33 @@
+"""`regdial check`: try this machine's devices before a long run is spent on them."""
+
+import argparse
+import json
+from pathlib import Path
+
+from regdial.checkup import runner as checkup
+from regdial.cli.options import Commands
+from regdial.errors import printable
+from regdial.settings import settings_for
+
+
+def add_commands(commands: Commands) -> None:
+    about = "try this machine in five minutes, and say how long each profile will take"
+    parser = commands.add_parser("check", help=about, description=f"{about}; the exit code is 1 if a check fails")
+    many: dict = {"nargs": "+", "action": "extend", "default": []}
+    parser.add_argument("--only", metavar="NAME", choices=checkup.CHECKS, help=", ".join(checkup.CHECKS), **many)
+    parser.add_argument("--set", metavar="KEY=VALUE", help="as in a run, such as precision=fp32 or ranks=1", **many)
+    parser.add_argument("--json", action="store_true", help="one line of JSON for each check")
+    parser.add_argument("--inside", type=Path, help=argparse.SUPPRESS)  # how each check's own process is started
+    parser.set_defaults(handler=_check)
+
+
+def _check(args: argparse.Namespace) -> int:
+    if args.inside:
+        checkup.run_inside(args.inside)
+        return 0
+    settings, failed = settings_for("quick", dict(pair.partition("=")[::2] for pair in args.set)), False
+    for name, finding in checkup.run_checks(settings, args.only):
+        row = {"check": name, "status": finding.status, "says": finding.says, **finding.facts}
+        print(json.dumps(row) if args.json else printable(checkup.line(name, finding)), flush=True)
+        failed |= finding.status == "failed"
+    return int(failed)

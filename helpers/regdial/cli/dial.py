@@ -1,0 +1,158 @@
+"""`regdial dial fit`: make a dial of your own from scored texts, from low and high ones, or from a word list."""
+
+import argparse
+import json
+import math
+import shlex
+import shutil
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
+
+from regdial.cli.inputs import add_reading_options, reading_of
+from regdial.cli.options import Commands
+from regdial.errors import UserError, notice, printable
+from regdial.reading.messages import Reading
+
+if TYPE_CHECKING:
+    from regdial.dials.learning import Estimate, Fit
+    from regdial.reading.records import Row
+
+_YES_OR_NO = {"true": "1", "yes": "1", "false": "0", "no": "0"}
+_WAYS = "give FILE with --score COLUMN, or --low FILE and --high FILE, or --words FILE"
+
+
+def add_commands(commands: Commands) -> None:
+    group = commands.add_parser("dial", help="make a dial of your own").add_subparsers(required=True, metavar="ACTION")
+    parser = group.add_parser("fit", help="fit a dial, and say how well it agrees", description=f"To fit one, {_WAYS}.")
+    parser.add_argument("name", metavar="NAME", help="lower-case letters and digits, such as polite")
+    parser.add_argument("file", metavar="FILE", nargs="?", help="texts in CSV, JSON or Parquet; - is standard input")
+    add_reading_options(parser)
+    parser.add_argument("--score", metavar="C", help="the column that holds each text's score, a number")
+    parser.add_argument("--low", metavar="FILE", help="texts that are low on the dial")
+    parser.add_argument("--high", metavar="FILE", help="texts that are high on it")
+    parser.add_argument("--words", metavar="FILE", help="words or phrases to count, one on each line")
+    parser.add_argument("--levels", metavar="N", type=int, default=4, help="how many levels it has (default: 4)")
+    parser.add_argument("--out", metavar="DIAL.json", type=Path, help="where to write it (default: NAME.json)")
+    parser.add_argument("--json", action="store_true", help="the findings as one JSON line")
+    parser.set_defaults(handler=_fit)
+
+
+def _rows(file: str | Path, reading: Reading) -> Iterator["Row"]:
+    from regdial.reading.readers import read_documents
+
+    for row in read_documents(file, reading):
+        if row.problem:
+            notice(f"regdial: skipped {row.where}: {row.problem}")
+        elif not row.bot:
+            yield row
+
+
+def _number(cell: str) -> float:
+    """NaN for anything else. A comma may stand for the decimal point."""
+    try:
+        return float(_YES_OR_NO.get(cell.lower(), cell).replace(",", ".").replace("−", "-"))
+    except ValueError:
+        return math.nan
+
+
+def _scored(file: str | Path, reading: Reading, score: str) -> tuple[list[str], list[float]]:
+    """The readers give one column at a time, so texts and scores are joined by their place in the file."""
+    from regdial.reading.columns import UnclearColumn
+    from regdial.reading.readers import read
+
+    if file == "-":
+        with TemporaryDirectory() as folder:
+            with (copy := Path(folder, "stdin")).open("wb") as stream:
+                shutil.copyfileobj(sys.stdin.buffer, stream)
+            return _scored(copy, reading, score)
+    try:
+        cells = {row.where: row.text for row in read(file, score) if not row.problem}
+    except UnclearColumn as error:
+        raise UserError(f"{error.cause}; choose with --score from {error.listed}.") from None
+    rows = list(_rows(file, reading))
+    scores = [_number(cells.get(row.where, "")) for row in rows]
+    if lacking := [row.where for row, value in zip(rows, scores, strict=True) if not math.isfinite(value)]:
+        found = f"{lacking[0]} has {cells.get(lacking[0], '')[:30]!r}"
+        if len(lacking) == len(rows):
+            raise UserError(f"--score {score} names no column of numbers ({found}); for labels, use --low and --high.")
+        notice(f"regdial: skipped {len(lacking):,} of {len(rows):,} texts whose score is no number; {found}.")
+    return [row.text for row in rows], scores
+
+
+def _without_names(texts: list[str], readings: list[Reading]) -> list[str]:
+    """A dial's file quotes its texts, and is passed around."""
+    from regdial.dials.learning import HIDDEN_NAME
+    from regdial.reading.names import Names
+
+    names = Names(name for reading in readings for name in reading.names)
+    return [names.hidden(text, HIDDEN_NAME) for text in texts]
+
+
+def _fitted(args: argparse.Namespace) -> "Fit":
+    from regdial.dials.learning import fit_scores, fit_words
+
+    texts, scores = list[str](), list[float]()
+    readings = [reading_of(args), reading_of(args)]
+    if args.score:
+        texts, scores = _scored(args.file, readings[0], args.score)
+    elif args.low:
+        low = [row.text for row in _rows(args.low, readings[0])]
+        high = [row.text for row in _rows(args.high, readings[1])]
+        texts, scores = low + high, [0.0] * len(low) + [1.0] * len(high)
+    elif args.file:
+        texts = [row.text for row in _rows(args.file, readings[0])]
+    texts = _without_names(texts, readings)
+    if not args.words:
+        return fit_scores(args.name, texts, scores, args.levels)
+    lines = (row.text for row in _rows(args.words, Reading(quiet=True)) if not row.text.startswith("#"))
+    words = [word.strip() for line in lines for word in line.partition(" #")[0].split(",") if word.strip()]
+    return fit_words(args.name, words, texts, scores, args.levels)
+
+
+def _with_interval(figure: "Estimate") -> str:
+    return "{:.2f} (95% interval {:.2f} to {:.2f})".format(*figure)
+
+
+def _report(fit: "Fit", out: Path) -> Iterator[str]:
+    from regdial.dials.rulers import readable
+
+    dial = fit.dial
+    yield f"{dial.name} has {dial.levels} levels" + (f", shown here on {fit.texts:,} texts." if fit.texts else ".")
+    if fit.agreement and fit.by_length and fit.held_out is not None:
+        yield f"Agreement on {len(fit.held_out):,} held-out texts: Spearman {_with_interval(fit.agreement)}."
+        yield f"Length alone reaches {_with_interval(fit.by_length)}."
+    yield ""
+    for heading, phrases in (("Raises it most: ", fit.raising), ("Lowers it most: ", fit.lowering)):
+        if phrases:
+            yield heading + ", ".join(dict.fromkeys(f'"{readable(phrase)}"' for phrase, _ in phrases))
+    for level, (word, example) in enumerate(dial.guide):
+        yield f"\nLevel {level}, {word}" + (f": {fit.shares[level]:.0%} of the texts" if fit.texts else "")
+        yield from (f"  {' '.join(text.split())}" for text in fit.examples[level] or [example] if text)
+    quoted = " It quotes the first example of each level, so read those before you share it." if fit.texts else ""
+    yield f"\nWrote {out} ({out.stat().st_size / 1000:,.1f} kB).{quoted}"
+    asking = f"--dial {shlex.quote(str(out))} --level {dial.name}={dial.levels - 1}"
+    yield f'Try: regdial rewrite "Send me the file." {asking}'
+
+
+def _fit(args: argparse.Namespace) -> None:
+    from regdial.dials.dial import Dial, check_name
+
+    sides = bool(args.low) + bool(args.high)
+    if sides == 1 or (sides and args.file) or (args.score and not args.file) or not (args.score or sides or args.words):
+        raise UserError(f"{_WAYS}.")
+    if [args.file, args.low, args.high, args.words].count("-") > 1:
+        raise UserError("standard input can be read only once; give a file for the others.")
+    check_name(args.name)
+    Dial.check_place(out := (args.out or Path(f"{args.name}.json")).expanduser())
+    fit = _fitted(args)
+    fit.dial.save(out)
+    if args.json:
+        held_out = 0 if fit.held_out is None else len(fit.held_out)
+        print(json.dumps(vars(fit) | {"dial": args.name, "held_out": held_out, "file": str(out)}))
+    else:
+        print(printable("\n".join(_report(fit, out))))
+    for warning in fit.warnings:
+        notice(f"Warning: {warning}")

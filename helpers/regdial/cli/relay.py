@@ -1,0 +1,189 @@
+"""`regdial relay`: one training run over many sessions."""
+
+import argparse
+import json
+import math
+import shlex
+import traceback
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+
+from regdial.cli.options import Commands, add_run_options, draft_relay_run, draft_run
+from regdial.errors import UserError, notice, printable
+from regdial.files import check_replaceable, write_text
+from regdial.redaction import redact
+from regdial.relay import actions, kaggle, packing, sittings
+from regdial.relay.address import open_store
+from regdial.relay.ledger import summary
+from regdial.relay.page import PAGE_OPENING, status_page
+from regdial.relay.platforms import open_platform
+from regdial.relay.state import Relay
+from regdial.relay.stores import FREE_HUB_GIGABYTES, FolderStore, Unavailable
+from regdial.relay.tick import tick
+
+
+def _seconds(text: str) -> float:
+    if not 0 <= float(text) <= math.inf:
+        raise ValueError
+    return float(text)
+
+
+def add_commands(commands: Commands) -> None:
+    command = commands.add_parser("relay", help="train over many sessions")
+    parsers = command.add_subparsers(required=True, metavar="ACTION")
+
+    def action(handler: Callable[[Relay, argparse.Namespace], None], about: str) -> argparse.ArgumentParser:
+        parser = parsers.add_parser(handler.__name__.lstrip("_"), help=about, description=about)
+        parser.add_argument("--store", required=True, metavar="S", help="a Hub repo (OWNER/NAME) or a folder (./NAME)")
+        parser.set_defaults(handler=lambda args: handler(_open(args), args))
+        return parser
+
+    start = action(_start, "begin a run, or resume a halted one")
+    add_run_options(start)
+    about = (
+        "kaggle-gpu, kaggle-tpu, lightning, colab or local, in order of preference, each with an optional cap on "
+        "its hours a week (default: kaggle-gpu; local for a folder)"
+    )
+    start.add_argument("--platform", metavar="NAME[=HOURS]", nargs="+", action="extend", default=[], help=about)
+    start.add_argument("--prepare", choices=("here", "kaggle"), default="", help="where to prepare the corpus")
+    start.add_argument("--storage", type=int, metavar="GB", help="your Hub plan's private storage (default: 100)")
+    start.add_argument("--branch", action="store_true", help="train another ending from the plateau checkpoint")
+
+    work = action(_work, "run one session in the foreground")
+    work.add_argument("--platform", default="local", metavar="NAME", help="what this machine is (default: local)")
+    work.add_argument("--seconds", type=_seconds, default=0, metavar="N", help="save and release before this long")
+    work.add_argument("--session", default="", help=argparse.SUPPRESS)
+
+    tick = action(_tick, "dispatch a session if one is needed, and write the status page")
+    tick.add_argument("--watch", type=_seconds, nargs="?", const=0, metavar="SECONDS", help="repeat until the end")
+    tick.add_argument("--page", type=Path, default="outputs/relay_status.html", metavar="FILE", help="%(default)s")
+
+    action(_status, "show where the run stands").add_argument("--json", action="store_true", help="as one JSON line")
+    action(_finish, "begin the decay now, before the budget would")
+
+    fetch = action(_fetch, "download the finished run")
+    fetch.add_argument("--out", type=Path, metavar="DIR", help="a new folder (default: under outputs/)")
+    fetch.add_argument("--ending", type=int, default=0, metavar="N", help="an ending from before a branch, from 1")
+
+    about = "write a notebook that runs on Kaggle or Colab by itself"
+    pack = parsers.add_parser("pack", help=about, description=about, conflict_handler="resolve")
+    pack.set_defaults(handler=lambda args: _pack_sitting(args) if args.store is None else _pack(_open(args), args))
+    add_run_options(pack)
+    pack.add_argument("--store", metavar="S", help="a relay's store (default: none; the run goes on from its output)")
+    pack.add_argument("notebook", nargs="?", metavar="NN", help="a notebook of the series (default: a relay session)")
+    pack.add_argument("--platform", default="kaggle-gpu", metavar="NAME", help="where it will run (%(default)s)")
+    pack.add_argument("--out", type=Path, metavar="DIR", help="default: outputs/upload; with --store, outputs/packed")
+
+
+def _open(args: argparse.Namespace) -> Relay:
+    return Relay(open_store(args.store, getattr(args, "storage", None) or FREE_HUB_GIGABYTES))
+
+
+def _start(relay: Relay, args: argparse.Namespace) -> None:
+    if state := actions.stored_run(relay, replacing=bool(args.profile or args.data)):
+        request = state["request"]
+        same_data = not args.data or draft_run(args).request["data"] == request["data"]
+        same_options = args.profile in (None, request["profile"]) and args.column in (None, request["column"])
+        same_dials = not args.dial or draft_run(args).request.get("dials") == request.get("dials")
+        if not (same_data and same_options and same_dials):
+            cure = "choose another --store"
+            raise UserError(f"{relay.store.name} holds a run of another profile, other data or other dials; {cure}.")
+        if args.prepare == "here" and "04" not in state["stages"]:
+            raise UserError("this run's corpus is prepared in sessions; `regdial relay work` runs one here.")
+        overrides = {key: value for key, _, value in (pair.partition("=") for pair in args.set or [])}
+        overrides |= {"base": args.base} if args.base else {}
+        state = actions.resume(relay, overrides, args.platform, args.branch)
+    elif args.branch:
+        raise UserError(f"{relay.store.name} holds no run to branch from; check --store.")
+    else:
+        state = actions.start(relay, draft_relay_run(args), args.platform, args.prepare)
+    following = "work" if list(state["platforms"]) == ["local"] else "tick --watch"
+    action = "fetch" if "06" in state["stages"] else following
+    print(f"The run is in {relay.store.name}. Next: regdial relay {action} --store {shlex.quote(args.store)}")
+
+
+def _work(relay: Relay, args: argparse.Namespace) -> None:
+    from regdial.relay.session import work
+
+    try:
+        work(relay, open_platform(args.platform), args.session, args.seconds)
+    except UserError:
+        raise
+    except Exception:  # an OSError too, of which `main` would keep one line; the log may be all that is left
+        notice(redact(traceback.format_exc().rstrip()))
+        raise SystemExit(1) from None
+
+
+def _tick(relay: Relay, args: argparse.Namespace) -> None:
+    check_replaceable(args.page, PAGE_OPENING, "give --page a new file's name")
+    watching, said = args.watch is not None, ""
+    platform = cache(lambda name: open_platform(name, watching))  # an attached platform remembers its children
+    while True:
+        try:
+            state = relay.read()
+            report = tick(relay, [platform(name) for name in state["platforms"]], state)
+        except Unavailable as error:
+            if not watching:
+                raise
+            notice(f"regdial: {error}")
+        else:
+            write_text(args.page.resolve(), status_page(relay.store.name, report, relay.now()))
+            if report.state["halted"]:
+                raise UserError(report.message)
+            if report.message != said:
+                print(printable(said := report.message), flush=True)
+            if report.over or not watching:
+                return
+        relay.sleep(min(args.watch, 86_400) or (2 if isinstance(relay.store, FolderStore) else 300))
+
+
+def _status(relay: Relay, args: argparse.Namespace) -> None:
+    glance = summary(relay.read(), relay.now())
+    if args.json:
+        print(json.dumps(glance))
+        return
+    glance["hours"] = ", ".join(f"{hours:.2f} on {name}" for name, hours in glance["hours"].items()) or None
+    for key, value in glance.items():
+        if value is not None:
+            shown = f"{value:.3f}" if isinstance(value, float) else printable(str(value))
+            print(f"{key.replace('_', ' '):<16}{shown}")
+
+
+def _finish(relay: Relay, args: argparse.Namespace) -> None:
+    print(actions.finish(relay))
+
+
+def _fetch(relay: Relay, args: argparse.Namespace) -> None:
+    run = actions.fetch(relay, args.out, args.ending)
+    print(f"The run is in {run.folder}. Try: {run.hint}")
+    if "08" in run.stages and not run.done("08"):
+        print(f"To evaluate and export it: regdial run --out {shlex.quote(str(run.folder))} --only 07 08")
+
+
+def _pack_sitting(args: argparse.Namespace) -> None:
+    if args.notebook:
+        raise UserError("a notebook of the series needs no packing; upload it with regdial's wheel, or add --store.")
+    out = args.out or Path("outputs/upload")
+    sittings.pack(draft_relay_run(argparse.Namespace(**vars(args) | {"out": ""})), out, args.platform)
+    print(f"Wrote {out}. On Kaggle, import {sittings.NOTEBOOK} and upload {sittings.SEED} as its input.")
+
+
+def _pack(relay: Relay, args: argparse.Namespace) -> None:
+    if args.profile or args.data or args.column or args.base or args.set:
+        raise UserError("with --store, the run is the store's; give its options to `regdial relay start`.")
+    store, state, args.out = relay.store.name, relay.read(), args.out or Path("outputs/packed")
+    actions.check_reach(relay, args.platform)
+    name, text = packing.SESSION_NOTEBOOK, packing.pack_session(store, args.platform)
+    if args.notebook:
+        name, text = packing.pack_notebook(store, args.notebook)
+    platform, notebook, pushable = open_platform(args.platform), args.out / name, False
+    check_replaceable(notebook, packing.NOTEBOOK_OPENING, "give --out another folder")
+    if isinstance(platform, kaggle.Kaggle) and (pushable := "kaggle-cpu" in state["platforms"]):
+        check_replaceable(args.out / kaggle.METADATA_FILE, kaggle.METADATA_OPENING, "give --out another folder")
+        platform.write_metadata(notebook, state, notebook.stem.split("_")[0])
+    packing.keep_package_current(relay, state)
+    write_text(notebook, text)
+    print(f"Wrote {notebook} ({len(text):,} bytes). Uploaded by hand, it needs a secret named HF_TOKEN.")
+    if pushable:
+        print(f"Or push it: kaggle kernels push -p {shlex.quote(str(args.out))}")

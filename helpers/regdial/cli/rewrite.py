@@ -1,0 +1,144 @@
+"""`regdial rewrite`: say the same thing in another register."""
+
+import argparse
+import json
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from typing import TYPE_CHECKING
+
+from regdial.cli.drafts import Draft, read_drafts
+from regdial.cli.inputs import add_reading_options, reading_of
+from regdial.cli.options import Commands, add_dials, asked_register, spelt
+from regdial.cli.say import register_like
+from regdial.dials.register import PRESETS, Register
+from regdial.errors import UserError, notice, printable
+from regdial.status import StatusLine
+
+if TYPE_CHECKING:
+    from regdial.rewriting.rewriter import Rewrite, Rewriter
+
+_MOST_VERSIONS = 20
+
+
+def add_commands(commands: Commands) -> None:
+    parser = commands.add_parser("rewrite", help="say the same thing in another register")
+    parser.add_argument("text", metavar="TEXT", nargs="?", help="the message")
+    parser.add_argument("--file", metavar="FILE", help="messages in text, CSV, JSON or Parquet; - is standard input")
+    add_reading_options(parser)
+    parser.add_argument("--to", metavar="PRESET", choices=tuple(PRESETS), help=", ".join(PRESETS))
+    add_dials(parser, "as the text has it")
+    parser.add_argument("--like", metavar="FILE", help="take the dials that you leave out from these texts")
+    add_reading_options(parser, "like-")
+    parser.add_argument("--quick", action="store_true", help="safe edits only: no model and no download")
+    parser.add_argument("--model", metavar="M", help="a rewrite run's folder; with --upstream, a model's name there")
+    parser.add_argument("--upstream", metavar="URL", help="take candidates from an OpenAI-compatible server")
+    parser.add_argument("--seed", metavar="N", type=int, default=0, help="another seed gives another rewrite")
+    parser.add_argument("-n", metavar="N", type=int, default=1, help="rewrites of each message")
+    parser.add_argument("--json", action="store_true", help="a line for each: source, text, request, levels, kept")
+    parser.set_defaults(handler=_rewrite)
+
+
+def _request(args: argparse.Namespace) -> Register:
+    """A dial's own option wins over --to, and that over --like."""
+    from regdial.dials.annotator import Annotator
+
+    annotator = Annotator.shipped().with_dials(args.dial)
+    flags = annotator.check(asked_register(args))
+    levels = [*PRESETS.get(args.to, Register()).items(), *flags.items()]
+    if args.like:
+        levels = [*register_like(args, annotator).items(), *levels]
+    if not levels:
+        raise UserError(f"no register was asked for; add --to with one of {', '.join(PRESETS)}, a dial, or --like.")
+    return Register.of(levels)
+
+
+def _remark(result: "Rewrite") -> str:
+    """What the user should be told of a rewrite, if anything."""
+    if result.kept.unchanged:
+        return f"unchanged: {result.kept.reason}"
+    missed = [(dial, level) for dial, level in result.levels.items() if result.request.get(dial) not in (None, level)]
+    return result.kept.reason + (f": {spelt(missed)}" if missed else "")
+
+
+def _versions(rewriter: "Rewriter", draft: Draft, request: Register, args: argparse.Namespace) -> Iterator["Rewrite"]:
+    given: list[str] = []
+    for seed in range(args.seed, args.seed + args.n):
+        if draft.problem:
+            result = rewriter.declined(draft.text, request, draft.problem)
+        elif draft.is_layout:
+            result = rewriter.kept_as_layout(draft.text, request)
+        else:
+            result = rewriter.rewrite(draft.text, request, seed, given)
+        given.append(result)
+        yield result
+
+
+def _write_exactly(text: str) -> None:
+    """Past the text stream, which on Windows would change the line endings. Only a terminal is spared controls."""
+    sys.stdout.flush()
+    sys.stdout.buffer.write((printable(text) if sys.stdout.isatty() else text).encode(errors="replace"))
+    sys.stdout.buffer.flush()
+
+
+def _print(rewriter: "Rewriter", draft: Draft, request: Register, args: argparse.Namespace) -> str:
+    """Print the rewrites of one draft. Returns what the user should be told of the last."""
+    if draft.in_place and draft.is_layout:
+        _write_exactly(draft.text)
+        return ""
+    for result in _versions(rewriter, draft, request, args):
+        if draft.in_place:
+            _write_exactly("\r\n".join(map(printable, result.split("\r\n"))))
+        else:
+            print(json.dumps(result.as_dict()) if args.json else printable(result), flush=True)
+    return _remark(result)
+
+
+def _rewrite_file(load: Callable[[], "Rewriter"], request: Register, args: argparse.Namespace) -> None:
+    from regdial.rewriting.rewriter import MAX_CHARS
+
+    rewriter = None
+    remarks = []
+    done = 0
+    in_place = args.n == 1 and not args.json
+    with closing(StatusLine()) as status:
+        for draft in read_drafts(args.file, reading_of(args, MAX_CHARS), in_place):
+            rewriter = rewriter or load()  # once the file has opened
+            status.close()
+            remark = _print(rewriter, draft, request, args)
+            if remark and (draft.problem or not args.json):
+                remarks.append(f"({draft.where}: {remark})")
+            done += not draft.is_layout
+            if not draft.in_place or draft.text.endswith("\n"):  # a terminal's line must not be written into
+                _tell(remarks)
+                status.show(f"{done:,} rewritten")
+    if sys.stdout.isatty() and draft.in_place and not draft.text.endswith("\n"):
+        print()
+    _tell(remarks)
+
+
+def _tell(remarks: list[str]) -> None:
+    while remarks:
+        notice(remarks.pop(0))
+
+
+def _rewrite(args: argparse.Namespace) -> None:
+    from regdial.rewriting.loading import load_rewriter
+    from regdial.rewriting.rewriter import check_length
+
+    if (args.text is None) == (args.file is None):
+        raise UserError('give one message, as in `regdial rewrite "see you at 8" --to formal`, or --file FILE.')
+    if args.file == args.like == "-":
+        raise UserError("standard input can be read only once; give a file for --file or for --like.")
+    if not 1 <= args.n <= _MOST_VERSIONS:
+        raise UserError(f"-n {args.n} is out of range; ask for 1 to {_MOST_VERSIONS} rewrites.")
+    request = _request(args)
+
+    def load() -> "Rewriter":
+        return load_rewriter(args.model, args.quick, args.upstream).with_dials(args.dial)
+
+    if args.file is None:
+        check_length(args.text)
+        remark = _print(load(), Draft(args.text), request, args)
+        return notice(f"({remark})") if remark and not args.json else None
+    _rewrite_file(load, request, args)

@@ -1,0 +1,122 @@
+"""`regdial say`: write in a register, and measure what was written."""
+
+import argparse
+import json
+import sys
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from regdial.cli.inputs import add_reading_options, like_options
+from regdial.cli.measure import sample_of
+from regdial.cli.options import Commands, add_dials, asked_register, spelt
+from regdial.dials.register import Register
+from regdial.errors import UserError, notice, printable
+
+if TYPE_CHECKING:
+    from regdial.dials.annotator import Annotator
+
+_MOST_TEXTS = 100_000
+
+
+def add_commands(commands: Commands) -> None:
+    parser = commands.add_parser("say", help="write text in a register")
+    parser.add_argument("prompt", metavar="PROMPT", nargs="?", default="", help="the text to continue")
+    add_dials(parser)
+    parser.add_argument("--like", metavar="FILE", help="take the dials that you leave out from these texts")
+    add_reading_options(parser, "like-")
+    parser.add_argument("--requests", metavar="FILE", help='a JSON object of levels per line, such as {"slang": 2}')
+    parser.add_argument("--model", metavar="M", help="a run's folder, an export or a Hub repo; reference is small")
+    parser.add_argument("--plain", action="store_true", help="quicker: no rewriting model, and no steering")
+    parser.add_argument("--seed", metavar="N", type=int, help="the same seed writes the same text")
+    parser.add_argument("-n", metavar="N", type=int, default=1, help="texts for each request")
+    parser.add_argument("--temperature", metavar="T", type=float, default=0.8, help="0 is greedy (default: 0.8)")
+    parser.add_argument("--max-tokens", metavar="N", type=int, help="default: a sentence or two")
+    parser.add_argument("--json", action="store_true", help="a line for each text, with request, text and levels")
+    parser.set_defaults(handler=_say)
+
+
+def _read_requests(name: str, flags: Register, check: Callable[[Register], Register]) -> list[Register]:
+    """A register for each line. The flags fill in the dials that a line leaves out."""
+    content = sys.stdin.buffer.read() if name == "-" else Path(name).read_bytes()
+    requests = []
+    for number, line in enumerate(content.decode(json.detect_encoding(content), "replace").splitlines(), 1):
+        try:
+            if line.strip():
+                requests.append(check(Register.of(dict(flags.items()) | json.loads(line))))
+        except UserError as error:
+            raise UserError(f"{name} line {number}: {error}") from None
+        except (ValueError, TypeError, RecursionError):
+            raise UserError(f'{name} line {number} is not a JSON object of levels, such as {{"slang": 2}}.') from None
+    if not requests:
+        raise UserError(f'{name} holds no request; write one for each line, such as {{"slang": 2}}.')
+    return requests
+
+
+def register_like(args: argparse.Namespace, annotator: "Annotator") -> Register:
+    """The register that `--like` stands for, which the user is told."""
+    from regdial.decoding.steering import typical_register
+
+    if not (sample := sample_of(args.like, *like_options(args))):
+        raise UserError(f"{args.like} holds no text to take a register from; give a file with a text on each line.")
+    like = typical_register(annotator, sample)
+    notice(f"The sample's register is {spelt(like.items())}.")
+    return like
+
+
+def print_growing(texts: Iterable[str]) -> None:
+    """Print a text as it is written. Each of `texts` goes on from the one before."""
+    shown = 0
+    for text in texts:
+        print(printable(text[shown:]), end="", flush=True)
+        shown = len(text)
+    print(flush=True)
+
+
+def _say(args: argparse.Namespace) -> None:
+    flags = asked_register(args)
+    if args.like == args.requests == "-":
+        raise UserError("standard input can be read only once; give a file for --requests or for --like.")
+
+    from regdial import load
+    from regdial.decoding.sampling import Sampling
+    from regdial.decoding.steering import Steering
+    from regdial.dials.annotator import Annotator
+    from regdial.rewriting.fluent import Fluent
+
+    sampling = Sampling(args.max_tokens, args.temperature)
+    named = load(args.model) if args.model else None
+    annotator = (named.annotator if named else Annotator.shipped()).with_dials(args.dial)
+    registers = _read_requests(args.requests, flags, annotator.check) if args.requests else [annotator.check(flags)]
+    if not 1 <= args.n * len(registers) <= _MOST_TEXTS:
+        raise UserError(f"-n {args.n} asks for {args.n * len(registers):,} texts; ask for 1 to {_MOST_TEXTS:,}.")
+    if args.like:
+        like = register_like(args, annotator)
+        registers = [Register.of([*like.items(), *register.items()]) for register in registers]
+    # Only now, so that a mistake is named before anything is downloaded.
+    writer = (named or Fluent.load()).with_dials(args.dial)
+    annotator, fluent = writer.annotator, isinstance(writer, Fluent)
+    has_dials = fluent or writer.tokenizer.has_dials
+    begun = args.prompt.rstrip(" ") if has_dials else args.prompt
+    if not has_dials and any(register != Register() for register in registers):
+        notice(f"{args.model} has no dials, so only steering can move its register; `regdial run --base` adds them.")
+    elif args.plain and not fluent and (unlearned := dict(flags.items()).keys() - writer.tokenizer.levels.keys()):
+        notice(f"This model has not learned {min(unlearned)}, so only steering can move it; leave out --plain.")
+    requests = [(args.prompt, register) for register in registers for _ in range(args.n)]
+    if fluent and requests == [(args.prompt, Register())] and not args.json:
+        return print_growing(begun + text for text in writer.stream(*requests[0], sampling, args.seed))
+    texts, told = writer.write_each(requests, sampling, args.seed, None if args.plain else Steering()), {""}
+    for (prompt, register), text in zip(requests, texts, strict=True):
+        levels = dict(annotator.measure(text).levels.items())
+        if args.json:
+            print(json.dumps({"request": dict(register.items()), "text": text, "levels": levels}), flush=True)
+        else:
+            print(printable(begun + text), flush=True)
+        missed = [(dial, levels[dial]) for dial, level in register.items() if level != levels[dial]]
+        if missed and not args.plain:
+            reason = writer.obstacle(prompt, register, args.max_tokens)
+            if reason not in told:
+                notice(f"{reason}; this is the nearest that can be written.")
+            elif not reason and not args.json:
+                notice(f"(the closest text found has {spelt(missed)})")
+            told.add(reason)

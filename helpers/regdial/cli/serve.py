@@ -1,0 +1,41 @@
+"""`regdial serve`: the dials behind OpenAI's chat API, for any bot or chat program that speaks it."""
+
+import argparse
+
+from regdial.cli.options import Commands, add_dial_files
+from regdial.errors import notice
+
+
+def add_commands(commands: Commands) -> None:
+    parser = commands.add_parser("serve", help="serve OpenAI's chat API, with dials")
+    parser.add_argument("--port", metavar="N", type=int, default=8000, help="0 takes a free one (default: 8000)")
+    parser.add_argument("--host", metavar="H", default="127.0.0.1", help="any but loopback needs REGDIAL_API_KEY")
+    parser.add_argument("--model", metavar="M", help="the Llama that answers; with --upstream, a model's name there")
+    parser.add_argument("--upstream", metavar="URL", help="take the answers from an OpenAI-compatible server")
+    parser.add_argument("--quick", action="store_true", help="set the register by safe edits only, which take no time")
+    add_dial_files(parser)
+    parser.set_defaults(handler=_serve)
+
+
+def _serve(args: argparse.Namespace) -> None:
+    from regdial.dials.annotator import Annotator
+    from regdial.llama.finding import find_llama
+    from regdial.rewriting.fluent import Fluent
+    from regdial.rewriting.loading import download_rewriter, load_rewriter
+    from regdial.rewriting.upstream import Upstream
+    from regdial.server.answering import Local, Relayed, Restyler
+    from regdial.server.app import application, listen, server_of
+
+    annotator = Annotator.shipped().with_dials(args.dial)
+    listener, key = listen(args.host, args.port)
+    with listener:
+        restyler = Restyler(lambda: load_rewriter(quick=args.quick), annotator)
+        if args.upstream:
+            app = application(Relayed(Upstream(args.upstream, args.model), restyler), key)
+        else:
+            app = application(Local(Fluent.load(args.model and find_llama(args.model)), restyler), key)
+        if not args.quick:
+            download_rewriter()
+        host = f"[{args.host}]" if ":" in args.host else args.host
+        notice(f"Serving at http://{host}:{listener.getsockname()[1]}/v1 until Ctrl+C.")
+        server_of(app).run([listener])

@@ -1,0 +1,173 @@
+"""Build a run's corpus from its sources, in bounded memory, on every core or a Dask cluster, resuming after a kill.
+
+Workers sift each file into numbered batches under `.corpus-work/`. The fingerprints are then sorted to find repeats,
+and workers write what is left. The output depends on the inputs alone, never on how the work was shared out.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from regdial import __version__
+from regdial.corpus import sieve, sources
+from regdial.corpus.duplicates import find_repeats
+from regdial.corpus.workers import Spread, workforce
+from regdial.errors import UserError, notice
+from regdial.files import aside, files_under, remove
+from regdial.reading.downloads import Unavailable
+from regdial.runs import resuming
+from regdial.runs.folder import Run
+from regdial.settings import Settings
+from regdial.status import counted
+
+MIN_DOCUMENTS, MIN_CHARS = 200, 10_000  # the least to train on
+
+_COLUMNS = ("text", "source", "stage", "language", "date", "held_out", "longest_run")
+_BATCHES_PER_FILE = 8
+_NAMED = 5  # bad rows named per source
+_WORTH_KEEPING = 50_000_000  # bytes of finished work, after a refusal; less is made again within a minute
+
+
+def _batch_files(folder: Path) -> list[Path] | None:
+    """The files of a part that was sifted to its end, else None."""
+    for marker in folder.glob("*.end"):
+        files = [folder / f"{number}.parquet" for number in range(1, int(marker.stem) + 1)]
+        return files if all(file.exists() for file in files) else None
+    return None
+
+
+def _sift(parts: Sequence[tuple[Path, sources.Part]], settings: Settings) -> None:
+    """Sift the batches of `parts` that no other worker has claimed, so that several can share one large file."""
+    for folder, part in parts:
+        if not folder.is_dir():
+            raise UserError(f"a worker cannot see {folder.parents[1]}; put the run on a disk that all workers share.")
+        if any(folder.glob("*.end")):
+            continue
+        number = 0
+        for number, batch in enumerate(sieve.batches(part.rows()), 1):
+            try:
+                (folder / f"{number}.claim").touch(exist_ok=False)
+            except FileExistsError:
+                continue
+            frame, keys = sieve.sift(batch, settings)
+            frame = frame.with_columns(text=pl.when(pl.col("dropped").is_null()).then("text"))
+            sieve.store(folder / f"{number}.parquet", frame, keys)
+        (folder / f"{number}.end").touch()
+
+
+def _vouch_if_sifted(folder: Path) -> None:
+    if not resuming.receipt(folder) and (files := _batch_files(folder)) is not None:
+        resuming.vouch_for(folder, [*files, *(file.with_suffix(".npy") for file in files), *folder.glob("*.end")])
+
+
+def _sift_all(parts: dict[Path, sources.Part], settings: Settings, spread: Spread, width: int) -> None:
+    """Sift each part into its folder. It takes a second round only if a cluster lost a worker in mid-batch."""
+    while pending := [(folder, part) for folder, part in parts.items() if not resuming.receipt(folder)]:
+        for folder, _ in pending:
+            for marker in [*folder.glob("*.end"), *folder.glob("*.claim")]:
+                if marker.suffix == ".end" or not marker.with_suffix(".parquet").exists():
+                    marker.unlink()
+        tasks = [[one] for one in pending] + [pending] * (width - 1)  # a core with no file left helps with the others'
+        done = spread(partial(_sift, settings=settings), tasks)
+        for task, _ in zip(counted(tasks, "sifting files"), done, strict=True):
+            for folder, _ in task:
+                _vouch_if_sifted(folder)
+
+
+def _groups(parts: Sequence[tuple[Path, sources.Part]]) -> Iterator[tuple[sources.Source, list[Path]]]:
+    """The batches behind each output file, in the order of the sources."""
+    files: dict[sources.Source, list[Path]] = defaultdict(list)
+    for folder, part in parts:
+        files[part.source] += _batch_files(folder) or []
+    for source, found in files.items():
+        for start in range(0, len(found), _BATCHES_PER_FILE):
+            yield source, found[start : start + _BATCHES_PER_FILE]
+
+
+def _write_group(task: tuple[int, tuple[sources.Source, list[Path]]], work: Path, hinglish: bool) -> dict[str, Any]:
+    """Write one file of each pool, and tally its documents."""
+    number, (source, files) = task
+    frame = sieve.settled(files, work / "repeats", number)
+    frame = frame.with_columns(source=pl.lit(source.name), stage=pl.lit(source.stage))
+    passed = frame.filter(pl.col("dropped").is_null()).select(_COLUMNS)
+    passed = passed.with_columns(sieve.one_addressee(passed["text"]))
+    pooled = passed.filter(language="hinglish")
+    kept = passed if hinglish else passed.filter(language="en")
+    for pool, rows in (("corpus", kept), ("corpus-hinglish", pooled)):
+        if len(rows):
+            rows.rechunk().write_parquet(work / "out" / pool / f"part-{number:06}.parquet", row_group_size=len(rows))
+    dropped = Counter(dict(frame["dropped"].drop_nulls().value_counts().rows()))
+    counts = {"read": len(frame), "kept": len(kept), "held_out": kept["held_out"].sum(), "hinglish": len(pooled)}
+    return {
+        "counts": counts | {"chars": kept["text"].str.len_chars().sum()},
+        "dropped": dropped + Counter(hinglish=len(passed) - len(kept)),
+        "bad_rows": [f"{where}: {why}" for where, why in frame.select("where", "dropped").drop_nulls()[:_NAMED].rows()],
+    }
+
+
+def _summary(tallies: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    dropped: Counter[str] = sum((tally["dropped"] for tally in tallies), Counter())
+    names = ("read", "kept", "held_out", "chars", "hinglish")
+    return {name: sum(tally["counts"][name] for tally in tallies) for name in names} | {
+        "dropped": dict(sorted(dropped.items(), key=lambda item: (-item[1], item[0]))),
+        "bad_rows": [row for tally in tallies for row in tally["bad_rows"]][:_NAMED],
+    }
+
+
+def _check_size(total: dict[str, Any]) -> None:
+    if total["kept"] < MIN_DOCUMENTS or total["chars"] < MIN_CHARS:
+        reasons = ", ".join(f"{reason} {count:,}" for reason, count in total["dropped"].items()) or "none"
+        raise UserError(
+            f"the corpus is too small to train on: {total['kept']:,} of {total['read']:,} documents are left, with "
+            f"{total['chars']:,} characters (dropped: {reasons}); add text to reach {MIN_DOCUMENTS} documents and "
+            f"{MIN_CHARS:,} characters."
+        )
+    if not 0 < total["held_out"] < total["kept"]:
+        cure = "add text or change held_out"
+        raise UserError(f"{total['held_out']} of {total['kept']:,} documents are held out; {cure}.")
+
+
+def _build(run: Run, work: Path) -> dict[str, Any]:
+    settings, listed = run.settings, sources.parts(run)
+    recipe = [__version__, run.stages["01"].version, run.column, settings.of_stage("01")]
+    folders = resuming.part_folders(run / "corpus", [[recipe, part.key] for part in listed])
+    parts = list(zip(folders, listed, strict=True))
+    for name in ("repeats", "out/corpus", "out/corpus-hinglish"):
+        (work / name).mkdir(parents=True)
+
+    with workforce(settings.workers, settings.dask) as (spread, width):
+        _sift_all(dict(parts), settings, spread, width)
+        groups = list(_groups(parts))
+        find_repeats([[file.with_suffix(".npy") for file in files] for _, files in groups], work / "repeats")
+        tallies = list(spread(partial(_write_group, work=work, hinglish=settings.hinglish), list(enumerate(groups))))
+
+    total, by_source = _summary(tallies), []
+    for source in dict.fromkeys(part.source for _, part in parts):
+        own = [tally for (owner, _), tally in zip(groups, tallies, strict=True) if owner == source]
+        by_source.append({"source": source.name, "stage": source.stage, **_summary(own)})
+    _check_size(total)
+    if total["bad_rows"]:
+        notice(f"Skipped bad rows, first of all {'; '.join(total['bad_rows'])}.")
+    for pool in ("corpus-hinglish", "corpus"):
+        with aside(run / pool) as scratch:
+            (work / "out" / pool).rename(scratch)
+    return {**total, "sources": by_source}
+
+
+def build(run: Run) -> dict[str, Any]:
+    """Write `corpus/` and `corpus-hinglish/` in the run's folder, and return the count of what was kept and dropped."""
+    work = resuming.work_folder(run / "corpus")
+    try:
+        result = _build(run, work)
+    except UserError as error:
+        if isinstance(error, Unavailable) or sum(file.stat().st_size for file in files_under(work)) > _WORTH_KEEPING:
+            notice(f"What was cleaned so far is kept for the next try in {work}; delete it if there is none.")
+        else:
+            remove(work)
+        raise
+    remove(work)
+    return result

@@ -1,0 +1,76 @@
+"""Undo what storage and scraping did to a text, and leave its style alone: case, slang and emoji all stay.
+
+Polars finds the few texts that need Python, so a batch costs little more than a few scans.
+"""
+
+import html
+import re
+import unicodedata
+from collections.abc import Callable
+from html.entities import html5
+
+import ftfy
+import polars as pl
+
+from regdial.corpus.markers import PATTERNS
+
+EDGE: str = PATTERNS["parts"]["EDGE"]  # a word border
+_LONGEST_KEPT = 4  # letters in a run; the annotator counts a stretch from three
+
+_ENTITY = r"&(?:[A-Za-z][A-Za-z0-9]{1,30}|#[0-9]{1,7}|#[xX][0-9A-Fa-f]{1,6});"
+_ESCAPE = r"(?:\\u[0-9A-Fa-f]{4})+|\\U000[0-9A-Fa-f]{5}"
+_MOJIBAKE = "[Â-ô][\x80-¿ŒœŠšŸŽžƒˆ˜–—‘-„†-•…‰‹›€™]|[\x80-\x9f]|‚Ä|√[©®†°±º]|ü[òôëí§]"
+_CODE = re.compile(r"""[A-Za-z]:\\[^n]|[A-Z]:\\n[a-z]|\\\\|["'`]\\n["'`]|\\n["']\)|\\[a-z]+[{_^]""")  # paths, code, TeX
+_WIDE = "[＋－．／０-９＠Ａ-Ｚａ-ｚ]"
+_RUN = re.compile(r"([^\W\d_])\1{2,}", re.IGNORECASE)
+_MAYBE_RUN = "|".join(letter * 3 for letter in "abcdefghijklmnopqrstuvwxyzáàâãäåæçéèêëíìîïñóòôõöøúùûü")
+
+
+def mend(texts: pl.Series, suspect: str, fix: Callable[[str], str]) -> pl.Series:
+    """`texts`, with `fix` applied to those that match the pattern `suspect`."""
+    rows = texts.str.contains(suspect).arg_true()
+    return texts.clone().scatter(rows, [fix(text) for text in texts.gather(rows)]) if len(rows) else texts
+
+
+def _entity(match: re.Match[str]) -> str:
+    """Only a whole entity counts: `html.unescape` alone would find a © in `&copyist;`."""
+    return html.unescape(match[0]) if match[0][1] == "#" else html5.get(match[0][1:], match[0])
+
+
+def _escape(match: re.Match[str]) -> str:
+    halves = match[0].encode().decode("unicode_escape")  # an escaped emoji is a pair of surrogates
+    return halves.encode("utf-16", "surrogatepass").decode("utf-16", "ignore")
+
+
+def _decoded(text: str) -> str:
+    for _ in range(4):  # entities come doubled
+        text = re.sub(_ENTITY, _entity, text) if "&" in text else text
+    if "\\" in text and not _CODE.search(text):
+        text = text.replace("\\r\\n", "\n").replace("\\n", "\n").replace('\\"', '"')
+    return re.sub(_ESCAPE, _escape, text)
+
+
+def _folded(text: str) -> str:
+    """Accents composed, and full-width letters, digits and the signs of an address as plain ones."""
+    return re.sub(_WIDE, lambda sign: chr(ord(sign[0]) - 0xFEE0), unicodedata.normalize("NFC", text))
+
+
+def repair(texts: pl.Series) -> pl.Series:
+    """Decode entities, escapes and mojibake; remove control characters; straighten letters, apostrophes and spacing."""
+    texts = mend(texts, rf'{_ENTITY}|{_ESCAPE}|\\[n"]', _decoded)
+    texts = mend(texts, _MOJIBAKE, ftfy.fix_encoding)
+    texts = mend(texts, f"[\u0300-\u036f]|{_WIDE}", _folded)
+    for pattern, replacement in PATTERNS["repairs"]:
+        texts = texts.str.replace_all(pattern, replacement)
+    return texts.str.strip_chars()
+
+
+def cap_runs(texts: pl.Series) -> pl.DataFrame:
+    """`text` with long letter runs cut short, and `longest_run`: the longest as typed, or 0 if none reached three."""
+    rows = texts.str.contains(f"(?i){_MAYBE_RUN}").arg_true()
+    stretched = texts.gather(rows).to_list()
+    longest = pl.zeros(len(texts), pl.Int32, eager=True)
+    if stretched:
+        longest.scatter(rows, [max((len(run[0]) for run in _RUN.finditer(text)), default=0) for text in stretched])
+        texts = texts.clone().scatter(rows, [_RUN.sub(lambda run: run[0][:_LONGEST_KEPT], text) for text in stretched])
+    return pl.DataFrame({"text": texts, "longest_run": longest})

@@ -1,0 +1,94 @@
+"""Every step that decides a document's fate, a batch at a time: repair, scrub, route, filter, then remove repeats."""
+
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from regdial.corpus import duplicates
+from regdial.corpus.filters import objections
+from regdial.corpus.repair import cap_runs, repair
+from regdial.corpus.routing import POOLS, route, words_of
+from regdial.corpus.scrubbing import scrub
+from regdial.files import aside
+from regdial.reading.records import Row
+from regdial.settings import Settings
+
+_BATCH_ROWS, _BATCH_CHARS = 10_000, 1_500_000
+
+
+def batches(rows: Iterable[Row]) -> Iterator[list[Row]]:
+    """`rows` in lists of bounded size."""
+    batch, chars = [], 0
+    for row in rows:
+        batch.append(row)
+        chars += len(row.text)
+        if len(batch) == _BATCH_ROWS or chars >= _BATCH_CHARS:
+            yield batch
+            batch, chars = [], 0
+    if batch:
+        yield batch
+
+
+def one_addressee(texts: pl.Series) -> pl.Series:
+    """A row of handles as one, which is how a corpus keeps it: a model would learn to loop on the row."""
+    return texts.str.replace_all(r"<\|user\|>(?:\s*<\|user\|>)+", "<|user|>")
+
+
+def sift(rows: Sequence[Row], settings: Settings) -> tuple[pl.DataFrame, np.ndarray]:
+    """Judge each row on its own. Returns a frame with a line per row, and the fingerprints of those that pass."""
+    schema = {"text": pl.String, "where": pl.String, "problem": pl.String, "date": pl.String, "bot": pl.Boolean}
+    frame = pl.DataFrame({name: [getattr(row, name) for row in rows] for name in schema}, schema)
+    frame = frame.with_columns(cap_runs(scrub(repair(frame["text"]))))
+    texts, sound = frame["text"], pl.col("problem").is_null()
+    words, as_kept = words_of(texts), one_addressee(texts)
+    frame = frame.with_columns(
+        language=pl.when(sound).then(route(texts, words)),
+        held_out=duplicates.lots(as_kept, words) < settings.held_out,
+        where=pl.when(~sound).then("where"),
+    ).with_columns(
+        dropped=pl.coalesce(
+            "problem",
+            pl.when("bot").then(pl.lit("bot")),
+            pl.when(~pl.col("language").is_in(POOLS)).then(pl.lit("language")),
+            objections(texts, words, settings.safety, settings.profanity),
+        )
+    )
+    keys = duplicates.fingerprints(as_kept, words)
+    keys[frame["dropped"].is_not_null().to_numpy()] = 0  # a dropped text must not push out a later one
+    return frame.drop("problem", "bot"), keys
+
+
+def store(file: Path, frame: pl.DataFrame, keys: np.ndarray) -> None:
+    """Save a sifted batch. The Parquet `file` comes last, so it vouches for the fingerprints beside it."""
+    with aside(file.with_suffix(".npy")) as scratch, scratch.open("wb") as handle:
+        np.save(handle, keys)
+    with aside(file) as scratch:
+        frame.write_parquet(scratch, compression="zstd", compression_level=1, statistics=False)
+
+
+def settled(files: Sequence[Path], repeats: Path, group: int) -> pl.DataFrame:
+    """The stored batches of one group of `find_repeats`, with the repeats marked as dropped."""
+    frame = pl.concat(pl.read_parquet(file, glob=False) for file in files)
+    return frame.with_columns(pl.col("dropped").fill_null(duplicates.verdicts(repeats, group, len(frame))))
+
+
+def clean(rows: Iterable[Row], settings: Settings) -> Iterator[pl.DataFrame]:
+    """What a corpus build makes of `rows`, in their order. They wait on disk until the last one is read."""
+    with tempfile.TemporaryDirectory(prefix="regdial-") as name:
+        folder, files = Path(name), []
+        for number, batch in enumerate(batches(rows)):
+            files.append(folder / f"{number}.parquet")
+            store(files[-1], *sift(batch, settings))
+        duplicates.find_repeats([[file.with_suffix(".npy")] for file in files], folder)
+        for number, file in enumerate(files):
+            yield settled([file], folder, number)
+
+
+def preview(texts: Iterable[str], settings: Settings | None = None) -> pl.DataFrame:
+    """A few texts as typed, beside what the corpus would keep of them."""
+    rows = [Row(text, "", None, None, False) for text in texts]
+    frame = pl.concat(clean(rows, settings or Settings()))
+    return frame.select(pl.Series("typed", [row.text for row in rows]), "text", "language", "dropped")

@@ -1,0 +1,1 @@
+"""Writing with a model: its engines, sampling and steering."""

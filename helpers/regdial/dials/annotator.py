@@ -1,0 +1,240 @@
+"""Measure a text's register. The same text always gets the same levels; sarcasm and quotation are invisible to it."""
+
+import re
+from bisect import bisect_right
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property, lru_cache, reduce
+from operator import add
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import polars as pl
+
+from regdial.corpus.repair import mend
+from regdial.dials import formality
+from regdial.dials.dial import SHIPPED_DIALS, Dial, own_dials
+from regdial.dials.lexicon import SHIPPED, Term, read_lexicon, write_lexicon
+from regdial.dials.register import AMBIGUOUS_WEIGHT, MIN_TOKENS, RATE_EDGES, Register, checked_level
+from regdial.dials.tally import Tallier, Tally
+from regdial.dials.words import SHAPES, UNFOLDED, folded, narrow, token_pattern
+from regdial.errors import UserError
+from regdial.files import aside, digest, read_json, write_json
+
+_VERSION = 1  # of the rules in code; raise it when the same lexicon and weights would measure differently
+_DIAL_OF = {"slang": "slang", "slang?": "slang", "abbrev": "abbrev", "abbrev?": "abbrev", "emote": "emoji"}
+_TENTHS_ALONE = {"slang": round(10 * AMBIGUOUS_WEIGHT), "abbrev": 0}  # with no unambiguous term of the kind beside it
+_FILES = {"annotator.json", "lexicon.tsv", "findings.json"}  # all that an annotator's folder may hold
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+class Evidence(NamedTuple):
+    """A span of the text and what it adds to a dial: hits for a rate, a part of a score such as `formal`."""
+
+    start: int
+    end: int
+    text: str
+    dial: str
+    weight: float
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """`signals` holds the named parts of the formality score, which add up to it; `terms`, the lexicon's rows found."""
+
+    levels: Register
+    raw: dict[str, float]
+    tokens: int
+    evidence: tuple[Evidence, ...]
+    signals: dict[str, float]
+    terms: dict[Evidence, Term]
+
+
+class Annotator:
+    """Dials in order, with the lexicon and weights that measure the shipped ones. A model is judged by its own."""
+
+    version = _VERSION
+
+    def __init__(
+        self, terms: Iterable[Term], weights: formality.Weights, dials: Iterable[Dial] = SHIPPED_DIALS
+    ) -> None:
+        self.terms, self.weights, self.dials = sorted(terms), weights, tuple(dials)
+        self.names = tuple(dial.name for dial in self.dials)
+        self.levels = {dial.name: dial.levels for dial in self.dials}
+        if not self.dials or len(self.levels) < len(self.dials):
+            raise UserError(f"the dials are [{', '.join(self.names)}]; give at least one, and each name once.")
+        self._rulers = {dial.name: dial.ruler for dial in self.dials if dial.ruler}
+        self.formal_edges = weights.edges
+        own = {name: ruler.edges for name, ruler in self._rulers.items()}
+        self._edges = RATE_EDGES | {"formal": weights.edges} | own
+        self.edges = {name: np.array(self._edges[name]) for name in self.names}
+        self._tallier = Tallier(self.terms, weights.words)
+        self._word_weights = np.zeros(self._tallier.size)
+        self._word_weights[1 : len(weights.words) + 1] = list(weights.words.values())
+
+    @staticmethod
+    @cache
+    def shipped(classic: bool = False) -> "Annotator":
+        """The annotator that comes with the package."""
+        return Annotator(read_lexicon(SHIPPED), formality.CLASSIC) if classic else Annotator.load(SHIPPED)
+
+    @classmethod
+    def load(cls, folder: str | Path) -> Self:
+        """The annotator that `save` stored in `folder`."""
+        path = Path(folder, "annotator.json")
+        stored = read_json(path)
+        if stored.get("version") != _VERSION:
+            cure = "run notebook 03 again"
+            raise UserError(f"{path} follows other rules than this release (version {_VERSION}); {cure}.")
+        try:
+            weights = formality.Weights(stored["signals"], stored["words"], tuple(stored["edges"]))
+            dials = map(Dial.from_stored, stored["dials"]) if "dials" in stored else SHIPPED_DIALS
+            annotator = cls(read_lexicon(path.parent), weights, dials)
+            if annotator.digest == stored["digest"]:
+                return annotator
+        except (KeyError, TypeError):
+            pass
+        cure = "run notebook 03 again, and change terms with --terms"
+        raise UserError(f"{path.parent} is damaged or was edited; {cure}.")
+
+    def save(self, folder: str | Path) -> None:
+        """Store the lexicon, weights and dials, in place of any annotator that is there."""
+        if others := {path.name for path in Path(folder).glob("*")} - _FILES:
+            raise UserError(f"{folder} holds {min(others)}, which would be lost; give the annotator a new folder.")
+        stored = {"version": _VERSION, "digest": self.digest, **self.weights._asdict()} | self._own_dials()
+        with aside(Path(folder)) as scratch:
+            write_lexicon(scratch, self.terms)
+            write_json(scratch / "annotator.json", stored)
+
+    def _own_dials(self) -> dict[str, list]:
+        """Nothing for the shipped dials, so that an annotator of release 0.1.0 keeps its digest."""
+        return {} if self.dials == SHIPPED_DIALS else {"dials": [dial.stored() for dial in self.dials]}
+
+    @cached_property
+    def digest(self) -> str:
+        """Changes whenever the rules, the lexicon, the weights or the dials do."""
+        return digest([_VERSION, self.terms, self.weights, *self._own_dials().values()])
+
+    def with_dials(self, dials: Iterable[Dial | str | Path]) -> "Annotator":
+        """This annotator with more dials, or their files, after its own. One that it has already changes nothing."""
+        known = {dial.name: dial for dial in self.dials}
+        for dial in own_dials(dials):
+            if known.setdefault(dial.name, dial) != dial:
+                cure = "leave one out, or fit yours under another name"
+                raise UserError(f"two different dials are named {dial.name}, and a model keeps its own; {cure}.")
+        return self if len(known) == len(self.dials) else _extended(self, tuple(known.values()))
+
+    def check(self, register: Register) -> Register:
+        """`register`, unless it sets a dial or a level that this annotator lacks."""
+        for dial, level in register.items():
+            if dial not in self.levels:
+                cure = f"choose among {', '.join(self.names)}, or add its file with --dial"
+                raise UserError(f"this model has no dial {dial[:40]}; {cure}.")
+            checked_level(dial, level, self.levels[dial])
+        return register
+
+    def narrowed(self, register: Register) -> Register:
+        """`register` without the dials that this annotator lacks, as a preset may have."""
+        return Register.of((dial, level) for dial, level in register.items() if dial in self.levels)
+
+    def registers(self, annotated: pl.DataFrame) -> list[Register]:
+        """The levels in each row of a frame that has this annotator's columns."""
+        return [Register.of(row) for row in annotated.select(self.names).iter_rows(named=True)]
+
+    def measure(self, text: str, *, evidence: bool = True) -> Measurement:
+        """The levels of one text, with the evidence for them. Leaving that out saves a third of the time."""
+        if not isinstance(text, str):
+            raise UserError(f"measure takes one text, not a {type(text).__name__}; for many, use annotate.")
+        tokens = token_pattern().findall(narrow(text))
+        tally = self._tallier.of_one(tokens := tokens if text.isascii() else list(map(folded, tokens)))
+        raw, parts = self._raw(tally)
+        raw |= {name: ruler.raw([folded(text)])[0] for name, ruler in self._rulers.items()}
+        raw = {dial: float(raw[dial]) for dial in self.names}
+        levels = Register.of({dial: bisect_right(self._edges[dial], raw[dial]) for dial in self.names})
+        spans, terms = self._evidence(text, tokens, tally) if evidence else ((), {})
+        signals = {name: float(part) for name, part in parts.items() if part}
+        return Measurement(levels, raw, tally.counts["tokens"], spans, signals, terms)
+
+    def _evidence(
+        self, text: str, tokens: list[str], tally: Tally
+    ) -> tuple[tuple[Evidence, ...], dict[Evidence, Term]]:
+        found = list(token_pattern().finditer(narrow(text)))
+
+        def span(first: int, after: int, dial: str, weight: float) -> Evidence:
+            start, end = found[first].start(), found[after - 1].end()
+            return Evidence(start, end, text[start:end], dial, float(weight))
+
+        terms = {}
+        for first, after, index in zip(*tally.matches, strict=True):
+            if (dial := _DIAL_OF.get((term := self.terms[index]).kind, "")) in self.levels:
+                tenths = _TENTHS_ALONE[dial] if term.kind.endswith("?") and not tally.counts[dial] else 10
+                if tenths:
+                    terms[span(first, after, dial, tenths / 10)] = term
+        worth = formality.scale(tally.counts) / formality.WORD_UNIT
+        by_token = {
+            "emoji": tally.shape == SHAPES.index("emoji"),
+            "elong": tally.runs,
+            "formal": self._word_weights[tally.word] * worth,
+        }
+        spans = [span(at, at + 1, dial, row[at]) for dial, row in by_token.items() for at in row.nonzero()[0].tolist()]
+        for name, ruler in self._rulers.items():
+            spans += [span(first, after, name, weight) for first, after, weight in ruler.evidence(tokens)]
+        return tuple(sorted([*terms, *(at for at in spans if at.dial in self.levels)])), terms
+
+    def annotate(self, texts: Sequence[str] | pl.Series) -> pl.DataFrame:
+        """A row for each text: a level for each dial, `<dial>_raw`, and `tokens`. A missing text counts as empty."""
+        if hasattr(texts, "columns") or hasattr(texts, "column_names") or isinstance(texts, dict):
+            raise UserError('annotate takes texts, not a table; give it the column that holds them, as frame["text"].')
+        texts = [texts] if isinstance(texts, str) else texts
+        try:
+            series = pl.Series(texts, dtype=pl.String)
+        except TypeError:
+            raise UserError("annotate takes texts; convert each value with str(), or leave it out.") from None
+        except UnicodeEncodeError:
+            series = pl.Series([_SURROGATE.sub("\ufffd", text or "") for text in texts])
+        series = mend(series.fill_null(""), UNFOLDED, folded)
+        return self._frame(self._tallier.of_texts(series), series)
+
+    def annotate_few(self, texts: Sequence[str]) -> pl.DataFrame:
+        """`annotate` without its few milliseconds of set-up, for a handful of texts at a time."""
+        texts = [folded(text) for text in ([texts] if isinstance(texts, str) else texts)]
+        return self._frame([self._tallier.of_tokens(*map(token_pattern().findall, texts))], texts)
+
+    def _frame(self, tallies: Iterable[Tally], texts: Sequence[str] | pl.Series) -> pl.DataFrame:
+        batches = [self._raw(tally)[0] | {"tokens": tally.counts["tokens"]} for tally in tallies]
+        raw = {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
+        raw |= {name: ruler.raw(texts) for name, ruler in self._rulers.items()}
+        columns = {dial: self.edges[dial].searchsorted(raw[dial], side="right").astype(np.int8) for dial in self.names}
+        columns |= {f"{dial}_raw": raw[dial] for dial in self.names}
+        return pl.DataFrame(columns | {"tokens": raw["tokens"].astype(np.int32)})
+
+    def _raw(self, tally: Tally) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Each shipped dial's raw value, and the parts of the formality score."""
+        counts, xp = tally.counts, formality.arithmetic(tally.counts)
+        tenths = {"emoji": 10 * (counts["emoji"] + counts["emote"]), "elong": 10 * counts["runs"]}
+        for dial, alone in _TENTHS_ALONE.items():  # whole tenths, so that a rate lands exactly on an edge
+            tenths[dial] = 10 * counts[dial] + counts[f"{dial}?"] * xp.where(counts[dial], 10, alone)
+        floor = xp.maximum(counts["tokens"], MIN_TOKENS)
+        raw = {dial: 10 * hits / floor for dial, hits in tenths.items()}
+
+        classic = self.weights.classic
+        values = formality.classic_signals(counts, tenths["abbrev"] / 10) if classic else formality.signals(counts)
+        parts = {name: values[name] * weight for name, weight in self.weights.signals.items()}
+        words = np.bincount(tally.document, self._word_weights.take(tally.word), np.size(floor))
+        parts["words"] = (words if xp is np else words.item()) * formality.scale(counts) / formality.WORD_UNIT
+        total = np.round(reduce(add, parts.values()), 9)
+        score = xp.clip(total, 0, 1)
+        parts["clipped to 0-1"] = score - total
+        raw["formal"] = score
+        if not classic:  # the ratings hold no emoji, so this is a rule and not a fit
+            ceiling = xp.where(raw["emoji"] >= RATE_EDGES["emoji"][1], self.formal_edges[1] - 0.01, 1)
+            raw["formal"] = xp.minimum(score, ceiling)
+            parts["emoji ceiling"] = raw["formal"] - score
+        return raw, parts
+
+
+@lru_cache(maxsize=8)
+def _extended(base: Annotator, dials: tuple[Dial, ...]) -> Annotator:
+    """Remembered, since building one takes as long as measuring a few hundred texts."""
+    return Annotator(base.terms, base.weights, dials)

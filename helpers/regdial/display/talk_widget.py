@@ -1,0 +1,51 @@
+"""A widget to talk to the dialogue GRU, and the same conversation as a plain page."""
+
+from collections.abc import Iterable
+from html import escape
+from typing import Any
+
+import ipywidgets as widgets
+
+from regdial.dials.register import Register
+from regdial.display.controls import LITERAL, DialSliders, Status, button, evidence_html, message_line, view
+from regdial.gru.alphabet import DIALS
+from regdial.gru.talk import Talker
+
+
+def exchange_html(talker: Talker, said: str, reply: str, asked: Register) -> str:
+    """What you said, and the reply with each level that was measured beside the one asked."""
+    heard = f"<p {LITERAL}><b>{escape(said)}</b></p>" if said else ""
+    if not talker.shape.dials:
+        return f'{heard}<p {LITERAL} style="white-space:pre-wrap">{escape(reply)}</p>'
+    return heard + evidence_html(reply, talker.annotator.measure(reply), asked)
+
+
+def talk_html(talker: Talker, lines: Iterable[tuple[str, Register]], seed: int = 0) -> str:
+    """The static twin of `talk`: each line is said in turn, and answered in its register."""
+    conversation, page = talker.conversation(seed), ""
+    for said, register in lines:
+        conversation.hear("you", said)
+        page += exchange_html(talker, said, conversation.reply("model", register=register), register)
+    return page
+
+
+def talk(talker: Talker, seed: int | None = None) -> widgets.VBox:
+    """Enter or Send says your line, and Go on lets the model speak again. The dials hold for its next reply."""
+    conversation, past, status = talker.conversation(seed), widgets.HTML(), Status()
+    sliders = DialSliders(Register(), lambda: None, levels=DIALS if talker.shape.dials else {})
+
+    def say(said: str) -> None:
+        conversation.hear("you", said)
+        reply = conversation.reply("model", register=(asked := sliders.register))
+        past.value += exchange_html(talker, said, reply, asked)
+
+    def go_on(_: Any) -> None:
+        with status.busy("Writing"):
+            say("")
+
+    def start_again(_: Any) -> None:
+        nonlocal conversation
+        conversation, past.value, status.value = talker.conversation(seed), "", ""
+
+    line = message_line(say, status, button("Go on", go_on), button("Start again", start_again))
+    return view("talk", past, status, line, sliders.box)

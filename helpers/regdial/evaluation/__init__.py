@@ -1,0 +1,1 @@
+"""How well a model does: register error, quality and speed."""

@@ -1,0 +1,78 @@
+"""The dialogue model's 108 symbols: four marks, printable ASCII, newline, and a marker for each of eight speakers.
+
+A model with dials also reads 16 symbols for their levels. It never writes one, so it has no logits for them.
+"""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from regdial.dials.register import LEVELS, Register
+from regdial.reading.records import Turn
+
+PAD, BOS, EOS, UNK = range(4)
+CHARACTERS = "".join(map(chr, range(32, 127))) + "\n"
+SLOTS = 8
+FIRST_SPEAKER = 4 + len(CHARACTERS)
+SYMBOLS = ("<pad>", "<bos>", "<eos>", "<unk>", *CHARACTERS, *(f"<spk{slot}>" for slot in range(SLOTS)))
+DIALS = {dial: LEVELS[dial] for dial in ("slang", "abbrev", "elong", "formal")}  # ASCII has no emoji
+INPUTS = (*SYMBOLS, *(f"<{dial}{level}>" for dial, levels in DIALS.items() for level in range(levels)))
+LOST = "\x1a"  # stands in a transliterated text for a character that becomes UNK
+
+_IDS = np.full(256, UNK, np.uint8)
+_IDS[list(CHARACTERS.encode())] = range(4, FIRST_SPEAKER)
+_SPELLINGS = str.maketrans(
+    dict(zip("‘’‚‛ʼ′´“”„«»″‐‑‒–—―−⁄•·×øØłŁđĐðı", "'''''''" + '""""""' + "-------/**xoOlLdDdi", strict=True))
+    | {"ß": "ss", "æ": "ae", "Æ": "AE", "œ": "oe", "Œ": "OE", "þ": "th", "¿": "", "¡": "", "£": "GBP", "€": "EUR"}
+)
+_UNSEEN = re.compile("[\u0300-\u036f\u200d\ufe00-\ufe0f\U0001f3fb-\U0001f3ff]")  # accents, and the glue within an emoji
+
+
+def transliterate(text: str) -> str:
+    """`text` in the alphabet: accents go, curly quotes and dashes straighten, and what is left becomes `LOST`."""
+    if not text.isascii():
+        text = _UNSEEN.sub("", unicodedata.normalize("NFKD", text.translate(_SPELLINGS))).translate(_SPELLINGS)
+    return re.sub(r"[^ -~\n]", LOST, text)
+
+
+class Slots:
+    """Who holds which marker. A speaker takes a free slot, and a ninth the slot that has been idle longest."""
+
+    def __init__(self, held: Iterable[Sequence] = ()) -> None:
+        self.held: dict[str, int] = {speaker: slot for speaker, slot in held}  # the latest to speak comes last
+
+    def open_turn(self, speaker: str, register: Register | None = None) -> list[int]:
+        """The ids before what `speaker` says next: a marker and any levels, or a newline if they simply go on."""
+        levels = [INPUTS.index(f"<{dial}{level}>") for dial, level in (register or Register()).items()]
+        if self.held and not levels and speaker == next(reversed(self.held)):
+            return ids_of("\n")
+        opening = [] if self.held else [BOS]
+        if speaker in self.held:
+            slot = self.held.pop(speaker)
+        else:
+            slot = len(self.held) if len(self.held) < SLOTS else self.held.pop(next(iter(self.held)))
+        self.held[speaker] = slot
+        return [*opening, FIRST_SPEAKER + slot, *levels]
+
+
+def ids_of(text: str) -> list[int]:
+    return _IDS[np.frombuffer(transliterate(text).encode(), np.uint8)].tolist()
+
+
+def encode(turns: Iterable[Turn], registers: Iterable[Register] = ()) -> np.ndarray:
+    """A whole conversation, from BOS to EOS. Names go no further than this."""
+    slots, asked = Slots(), iter(registers)
+    ids = [id_ for turn in turns for id_ in slots.open_turn(turn.speaker, next(asked, None)) + ids_of(turn.text)]
+    return np.array([*ids, EOS], np.uint8)
+
+
+def spell(ids: Iterable[int]) -> str:
+    return "".join(INPUTS[id_] for id_ in ids)
+
+
+def log_chances(logits: np.ndarray) -> np.ndarray:
+    """The log of each symbol's probability, along the last axis."""
+    shifted = logits.astype(np.float64) - logits.max(-1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))

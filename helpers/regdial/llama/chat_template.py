@@ -1,0 +1,78 @@
+"""A conversation as ids, under a model's own chat template. Rendering it needs neither transformers nor torch."""
+
+import re
+from bisect import bisect_left
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import NoReturn
+
+from jinja2 import TemplateError
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from regdial.errors import UserError
+from regdial.llama.foreign import ForeignTokenizer
+from regdial.tokens.configs import chat_template, read_config
+
+Turn = dict[str, str]  # `role` and `content`, as chat templates and OpenAI's API have them
+_UNTRAINED = "{{ bos_token }}{{ messages | map(attribute='content') | join('\n') }}"  # such a model just goes on
+_BREAK = "\ufdd0"  # Unicode keeps it out of text. It splits a typed special token until the template's own are found.
+
+
+class TooLong(UserError):
+    """More than the model or the server takes at once."""
+
+
+def _refuse(reason: str) -> NoReturn:
+    raise TemplateError(reason)
+
+
+class ChatTokenizer(ForeignTokenizer):
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder)
+        self.never_written = [id_ for id_ in self.ids.values() if id_ not in self.ends]
+        self._special = re.compile(f"({'|'.join(map(re.escape, sorted(self.ids, key=len, reverse=True))) or '(?!)'})")
+        config = read_config(folder, "tokenizer_config.json")
+        names = {name: config.get(name) or "" for name in ("bos_token", "eos_token")}
+        names = {name: token["content"] if isinstance(token, dict) else token for name, token in names.items()}
+        jinja = ImmutableSandboxedEnvironment(
+            trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+        )
+        self.has_template = bool(source := chat_template(folder))
+        try:
+            self._template = jinja.from_string(source or _UNTRAINED, names | {"raise_exception": _refuse})
+        except TemplateError as error:
+            raise UserError(f"the chat template of {folder} cannot be read ({error}); choose another model.") from None
+
+    @cached_property
+    def word_endings(self) -> list[int]:
+        """The ids that would make the word before them longer."""
+        after_a = [[*self._anchor, id_] for id_ in range(self.size)]
+        return [id_ for id_, piece in enumerate(self._bpe.decode_batch(after_a)) if piece[1:2].isalpha()]
+
+    def _as_text(self, typed: str) -> str:
+        return self._special.sub(lambda token: _BREAK.join(token[0]), typed)
+
+    def conversation(self, turns: Sequence[Turn], begun: str = "") -> list[int]:
+        """Ready for the model's reply, which starts with `begun`. A typed special token stays text."""
+        messages = [turn | {"content": self._as_text(turn["content"])} for turn in turns]
+        try:
+            whole = self._template.render(messages=messages, add_generation_prompt=True) + self._as_text(begun)
+        except TemplateError as error:
+            raise UserError(f"this model's chat template refuses these messages ({error}); change them.") from None
+        ids = []
+        for piece in self._special.split(whole):
+            ids += [self.ids[piece]] if piece in self.ids else self.encode(piece.replace(_BREAK, ""))
+        return ids or [self.end]
+
+    def recent(self, turns: Sequence[Turn], room: int, begun: str = "") -> list[int]:
+        """The system's turns, and as many of the latest exchanges as fit in `room` tokens with them."""
+
+        def since(start: int) -> list[int]:
+            return self.conversation([t for at, t in enumerate(turns) if at >= start or t["role"] == "system"], begun)
+
+        starts = [0, *(at for at, turn in enumerate(turns) if turn["role"] == "user")]
+        first = bisect_left(starts, True, hi=len(starts) - 1, key=lambda start: len(since(start)) <= room)
+        if len(ids := since(starts[first])) > room:
+            raise TooLong(f"that message takes {len(ids):,} tokens with its prompt, and {room:,} are read; shorten it.")
+        return ids

@@ -1,0 +1,126 @@
+"""Export a model for transformers. The folder appears only if transformers, reading it, agrees with us."""
+
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from regdial.dials.register import LEVELS, Register
+from regdial.errors import UserError
+from regdial.files import aside, write_json, write_text
+from regdial.llama.config import Parts, filled
+from regdial.llama.model import Llama
+from regdial.tokens.tokenizer import Message
+
+TOLERANCE = 1e-4  # on any logit; fp32 sums taken in another order differ by a few 1e-6
+PRETRAINED_TOLERANCE = 1e-3  # a large or pretrained model has far larger activations, and so larger rounding
+_SMALL = 10**7  # parameters; a sound model of 135M was 1.5e-4 away, and one of 4M 1.7e-5
+_GATE_POSITIONS = 1024
+COPYING_SENTENCE = " of the plain samples repeat ten tokens in a row of the training text."
+_AWKWARD_TEXT = "Sooo good 👩🏽‍🚀  naïve\n#1, isn't it ?"
+
+
+def _snippet(levels: Mapping[str, int], chats: bool) -> str:
+    """It asks for those of a few shipped dials that the model has."""
+    example = {"slang": 2 if chats else 0, "emoji": 2, "formal": 0}
+    asked = [(dial, example[dial]) for dial in levels if dial in example]
+    if chats:
+        return filled("reply.txt", levels="".join(f"{dial}={level}, " for dial, level in asked))
+    return filled("continue.txt", levels="".join(f"<|{dial}_{level}|>" for dial, level in asked))
+
+
+SNIPPET, CHAT_SNIPPET = _snippet(LEVELS, chats=False), _snippet(LEVELS, chats=True)
+
+
+def card_of(
+    writer: Parts, command: str, requests: int, errors: dict[str, Any], copying: Any, credits: list[str], kind: str
+) -> str:
+    """`errors` has the intervals `plain`, `shuffled` and `steered`; `copying` is one too, or None."""
+    shown = {way: "{mean:.3f} ({low:.3f} to {high:.3f})".format(**interval) for way, interval in errors.items()}
+    levels = writer.annotator.levels
+    return filled(
+        "card.md",
+        parameters=f"{writer.model.shape.parameters:,}",
+        context=f"{writer.model.shape.context:,}",
+        command=command,
+        dials=", ".join(f"`<|{dial}_0|>` to `<|{dial}_{count - 1}|>`" for dial, count in levels.items()),
+        snippet=_snippet(levels, writer.chats),
+        requests=requests,
+        kind=kind,
+        copying=f"\n{copying['mean']:.1%}{COPYING_SENTENCE}\n" if copying else "",
+        sources="\n".join(f"- {line}" for line in credits),
+        **shown,
+    )
+
+
+def model_card(
+    writer: Parts, command: str, evaluation: dict[str, Any], card: dict[str, Any], credits: list[str]
+) -> str:
+    """From the stored evaluation and scorecard."""
+    generation, rows = evaluation["generation"], card["held_out"]["rows"]
+    errors = {"plain": generation["rce"], "shuffled": generation["shuffled"], "steered": rows["steered"]["rce"]}
+    errors = {way: by_dial["all"] for way, by_dial in errors.items()}
+    kind = "texts from the prefix alone"
+    return card_of(writer, command, generation["requests"], errors, rows["plain"]["copying"], credits, kind)
+
+
+@torch.no_grad()
+def logit_gaps(ours: Llama, theirs: Any, tolerance: float = TOLERANCE) -> dict[str, Any]:
+    """Compare logits on random ids over the context, up to 1,024, since a wrong RoPE shows only at late positions.
+
+    The result's `tolerance` is the one to judge it by. `TOLERANCE` holds for small models only.
+    """
+    if tolerance == TOLERANCE and ours.shape.parameters > _SMALL:
+        tolerance = PRETRAINED_TOLERANCE
+    size = 2, min(ours.shape.context, _GATE_POSITIONS)
+    ids = torch.randint(ours.shape.vocab_size, size, generator=torch.Generator().manual_seed(0))
+    device = ours.embedding.device
+    mine, other = ours.cpu().logits(ids), theirs(ids).logits
+    ours.to(device)
+    gaps = (mine - other).abs().amax(dim=(0, 2))
+    same_choice = (mine.argmax(-1) == other.argmax(-1)).double().mean().item()
+    return {"largest": gaps.max().item(), "by_position": gaps.tolist(), "argmax": same_choice, "tolerance": tolerance}
+
+
+def passes(gaps: list[float], tolerance: float) -> bool:
+    """A large or pretrained model may have one position in a hundred at up to fifty times the tolerance.
+
+    A rare token of random text lands where such a model magnifies rounding: there transformers' own two ways of
+    attending disagree as well. A real fault shows at most positions, or is far larger.
+    """
+    limits = np.full(len(gaps), tolerance)
+    limits[: len(gaps) // 100] *= 50 if tolerance >= PRETRAINED_TOLERANCE else 1
+    return bool((np.sort(gaps)[::-1] <= limits).all())
+
+
+def export(
+    writer: Parts, source: Path, target: Path, card: str, tolerance: float = TOLERANCE, copying: Any = None
+) -> dict[str, Any]:
+    """Copy the model folder `source` to `target` with its card, behind the parity gate; returns the gate's figures.
+
+    `copying` is the interval that the card states, which is stored for `publish` to warn of.
+    """
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+    from transformers.utils import logging
+
+    logging.disable_progress_bar()
+    levels: dict[str, Any] = {writer.annotator.names[0]: 1}
+    with aside(target) as scratch:
+        shutil.copytree(source, scratch)
+        write_text(scratch / "README.md", card)
+        write_json(scratch / "copying.json", {"share": copying and copying["mean"]})
+        parity = logit_gaps(writer.model, AutoModelForCausalLM.from_pretrained(scratch), tolerance)
+        if not passes(parity["by_position"], parity["tolerance"]):
+            raise UserError(f"transformers' logits differ from ours by {parity['largest']:.2g}; nothing was exported.")
+        ids = writer.tokenizer.prefix(Register.of(levels)) + writer.tokenizer.encode(_AWKWARD_TEXT)
+        if (theirs := AutoTokenizer.from_pretrained(scratch))(writer.tokenizer.decode(ids))["input_ids"] != ids:
+            raise UserError("transformers tokenizes text differently from us; nothing was exported.")
+        if writer.chats:
+            asked = [{"role": "user", "content": _AWKWARD_TEXT}]
+            text = theirs.apply_chat_template(asked, add_generation_prompt=True, tokenize=False, **levels)
+            if theirs(text)["input_ids"] != writer.tokenizer.opening([Message(_AWKWARD_TEXT)], Register.of(levels)):
+                raise UserError("the chat template does not give the ids that we train on; nothing was exported.")
+    return parity

@@ -1,0 +1,141 @@
+"""A model as one GGUF file, for llama.cpp, and a Modelfile with which Ollama sets its dials.
+
+llama.cpp's own converter refuses a BPE that it has not met, so the file is written here, with the pre-tokenizer named.
+"""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from regdial.dials.register import PRESETS, Register
+from regdial.errors import UserError
+from regdial.files import aside, check_replaceable, write_text
+from regdial.llama.config import TEMPERATURE, TOP_K, TOP_P, filled, read_shape
+from regdial.llama.folder import load_model, transformers_weights
+from regdial.llama.foreign import ForeignTokenizer
+from regdial.llama.lora import merged
+from regdial.tokens.configs import REPLY, chat_template, has_dials, read_config, template_tokens
+from regdial.tokens.contract import Contract
+from regdial.tokens.tokenizer import END, Tokenizer
+
+_WORDS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|%s| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+_PRE_TOKENIZERS = {  # how words are split, and its name
+    ("ByteLevel",): "gpt-2",
+    ("Digits", "ByteLevel"): "smollm",
+    (_WORDS % r"\p{N}", "ByteLevel"): "qwen2",
+    (_WORDS % r"\p{N}{1,3}", "ByteLevel"): "llama-bpe",
+}
+# How our files begin: a name, then the file type that goes with it. A copy that the user quantised has another type.
+_NAME_AND_TYPE = rb"regdial(.{8}general\.file_type.{4}\x00|-q8_0.{8}general\.file_type.{4}\x07)"
+_OPENING = rb"(?s)GGUF.{,120}general\.name.{12}" + _NAME_AND_TYPE
+
+
+class Tuning(NamedTuple):
+    """An adapter to merge into a base, and how the result is to be asked."""
+
+    adapter: Path
+    chat_template: str
+    ollama_template: str
+    sampling: dict[str, float]
+
+
+def _ollama_template(folder: Path, preset: str) -> str:
+    contract = Contract.read(folder)
+    if not any(PRESETS[preset].get(dial.name) is not None for dial in contract.dials):
+        raise UserError(f"this model has no dials for --to {preset} to set; leave it out, or tune one with --base.")
+    tokenizer, _ = contract.open(folder)
+    register = tokenizer.decode(tokenizer.prefix(PRESETS[preset])[1:])
+    if REPLY in contract.tasks:
+        return filled("ollama.txt", register=register).strip()
+    return END + register + "{{ .Prompt }}"
+
+
+def write_with_modelfile(
+    folder: Path, target: Path, preset: str, quantise: bool = False, tuning: Tuning | None = None
+) -> Path:
+    """`write_gguf`, and beside it the Modelfile for a preset, which is returned. A refusal writes neither."""
+    template = tuning.ollama_template if tuning else _ollama_template(folder, preset)
+    path = target.with_suffix(f".{preset}.Modelfile")
+    check_replaceable(path, rb"# Written by regdial gguf", "give another name")
+    sampling = {"temperature": TEMPERATURE, "top_k": TOP_K, "top_p": TOP_P} | (tuning.sampling if tuning else {})
+    # Ollama may prefer a GGUF's own template to the Modelfile's, and one that was kept from a base sets no dials.
+    write_gguf(folder, target, quantise, tuning, with_template=bool(tuning) or REPLY in Contract.read(folder).tasks)
+    context = min(read_shape(folder).context, 4096)
+    write_text(path, filled("modelfile.txt", file=target.name, prompt=template, context=context, **sampling))
+    return path
+
+
+def write_gguf(
+    folder: Path, target: Path, quantise: bool = False, tuning: Tuning | None = None, with_template: bool = True
+) -> None:
+    """Store the model in `folder` at `target`: in fp32, or with its matrices in Q8_0."""
+    check_replaceable(target, _OPENING, "give another name")
+    try:
+        import gguf
+    except ImportError:
+        raise UserError("writing GGUF needs the gguf package; run `pip install gguf`.") from None
+
+    tokenizer = Tokenizer.load(folder / "tokenizer.json") if has_dials(folder) else ForeignTokenizer(folder)
+    model = merged(load_model(folder), tuning.adapter if tuning else None)
+    shape, spec = model.shape, read_config(folder, "tokenizer.json")
+    bpe, added = spec["model"], {token["content"]: token["id"] for token in spec["added_tokens"]}
+    splitting = spec["pre_tokenizer"] or {}
+    splitters = splitting.get("pretokenizers", [splitting])
+    steps = tuple(step.get("pattern", {}).get("Regex", step.get("type")) for step in splitters)
+    if steps not in _PRE_TOKENIZERS:
+        raise UserError("this base's tokenizer is not one that regdial can name in GGUF; use llama.cpp's converter.")
+    vocabulary, kinds = bpe["vocab"] | added, gguf.TokenType
+    marked = {one["id"]: kinds.CONTROL if one["special"] else kinds.USER_DEFINED for one in spec["added_tokens"]}
+    spare = {f"[PAD{id_}]": id_ for id_ in range(tokenizer.size, shape.vocab_size)}  # rows that no token has
+    marked |= dict.fromkeys(spare.values(), kinds.UNUSED)
+    named = {name: vocabulary.get(token, tokenizer.end) for name, token in template_tokens(folder).items()}
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH[shape.family.upper()], shape.layers)
+    with aside(target) as scratch:
+        out = gguf.GGUFWriter(scratch, shape.family)
+        out.add_name("regdial-q8_0" if quantise else "regdial")
+        out.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0 if quantise else gguf.LlamaFileType.ALL_F32)
+        if quantise:
+            out.add_quantization_version(gguf.GGML_QUANT_VERSION)
+        out.add_context_length(shape.context)
+        out.add_embedding_length(shape.width)
+        out.add_block_count(shape.layers)
+        out.add_feed_forward_length(shape.ffn)
+        out.add_head_count(shape.heads)
+        out.add_head_count_kv(shape.kv_heads)
+        out.add_rope_freq_base(shape.rope_theta)
+        out.add_rope_dimension_count(shape.head_dim)
+        out.add_layer_norm_rms_eps(shape.norm_eps)
+        if shape.head_size:
+            out.add_key_length(shape.head_dim)
+            out.add_value_length(shape.head_dim)
+        if shape.rope_scaling:
+            out.add_tensor("rope_freqs.weight", shape.rope_slowing.astype("float32"))
+
+        out.add_tokenizer_model("gpt2")
+        out.add_tokenizer_pre(_PRE_TOKENIZERS[steps])
+        out.add_token_list(sorted(vocabulary, key=vocabulary.get) + list(spare))
+        out.add_token_types([marked.get(id_, kinds.NORMAL) for id_ in range(shape.vocab_size)])
+        out.add_token_merges([pair if isinstance(pair, str) else " ".join(pair) for pair in bpe["merges"]])
+        out.add_bos_token_id(named.get("bos_token", tokenizer.prefix(Register())[0]))
+        out.add_eos_token_id(named.get("eos_token", tokenizer.end))
+        out.add_pad_token_id(tokenizer.pad)
+        adds_start = tokenizer.opening("a", Register()) != tokenizer.encode("a")
+        out.add_add_bos_token(adds_start and not tokenizer.has_dials)  # a prefix brings its own
+        template = tuning.chat_template if tuning else chat_template(folder)
+        if template and with_template:
+            out.add_chat_template(template)
+        if tuning:
+            out.add_sampling_temp(tuning.sampling["temperature"])
+            out.add_sampling_top_p(tuning.sampling["top_p"])
+
+        for name, weight in transformers_weights(model).items():
+            # In a Llama, though not in a Qwen, llama.cpp turns neighbours where we turn halves.
+            if shape.family == "llama" and name.endswith(("q_proj.weight", "k_proj.weight")):
+                weight = weight.view(-1, 2, shape.head_dim // 2, shape.width).transpose(1, 2).reshape(weight.shape)
+            in_blocks = quantise and weight.ndim == 2 and weight.shape[1] % 32 == 0  # Q8_0 has a scale for every 32
+            kind = gguf.GGMLQuantizationType["Q8_0" if in_blocks else "F32"]
+            theirs = str(names.get_name(name, try_suffixes=(".weight", ".bias")))
+            out.add_tensor(theirs, gguf.quantize(weight.numpy(), kind), raw_dtype=kind)
+        out.write_header_to_file()
+        out.write_kv_data_to_file()
+        out.write_tensors_to_file()
+        out.close()

@@ -1,0 +1,49 @@
+"""Where things lie: the notebooks, the shipped models, and a run's folder."""
+
+import os
+import re
+from pathlib import Path
+
+_PACKAGE = Path(__file__).parent
+_CHECKOUT = _PACKAGE.parents[1]
+ATTACHED = Path("../input")  # where Kaggle mounts a notebook's inputs, seen from its working folder
+
+
+def notebook_path(name: str) -> Path:
+    """Where the notebook `name` lies: inside an installed package, or beside a checkout's."""
+    home = _PACKAGE if (_PACKAGE / "notebooks").is_dir() else _CHECKOUT
+    return home / "notebooks" / f"{name}.ipynb"
+
+
+def shipped_folder() -> Path:
+    """What holds the shipped `model/`: inside an installed package, or a checkout's `outputs/reference`."""
+    return _PACKAGE / "reference" if (_PACKAGE / "reference").is_dir() else _CHECKOUT / "outputs/reference"
+
+
+def local_model(name: str | Path) -> Path | None:
+    """The model folder in `name`, which may be a run's. `reference` and `dialogue` are the two that ship."""
+    shipped = {"reference": [shipped_folder() / "model"], "dialogue": [shipped_folder() / "dialogue"]}
+    places = [Path(os.path.expanduser(name), part) for part in (".", "model")] + shipped.get(name, [])  # type: ignore[arg-type]
+    return next((folder for folder in places if (folder / "config.json").is_file()), None)
+
+
+def is_hub_name(name: str | Path) -> bool:
+    """OWNER/NAME, unless OWNER is a folder here: then it is more likely a mistyped path."""
+    found = isinstance(name, str) and re.fullmatch(r"(\w[\w.-]*)/\w[\w.-]*", name, re.ASCII)
+    return bool(found and not Path(found[1]).is_dir())
+
+
+def outputs_folder() -> Path:
+    """`outputs/` here, or beside `notebooks/` for a kernel that JupyterLab started in there."""
+    return Path("../outputs" if Path.cwd().name == "notebooks" else "outputs")
+
+
+def run_folder(profile: str, out: str | Path) -> Path:
+    name = "reference-run" if profile == "reference" else profile or "quick"  # outputs/reference is what ships
+    return Path(os.path.expanduser(out)) if out else outputs_folder() / name
+
+
+def child_environment() -> dict[str, str]:
+    """In which `python -m regdial` is this very package, whatever the working folder holds."""
+    path = os.pathsep.join(filter(None, [str(_PACKAGE.parent), os.environ.get("PYTHONPATH")]))
+    return dict(os.environ) | {"PYTHONPATH": path, "PYTHONSAFEPATH": "1"}

@@ -1,0 +1,168 @@
+"""A path goes in and messages come out, as a stream. Documents are one view of them; `transcripts` has the other.
+
+A bad row is named and counted; it never stops the rest.
+"""
+
+import lzma
+import multiprocessing
+import sys
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, nullcontext
+from functools import partial
+from itertools import chain, islice
+from pathlib import Path
+from typing import IO, TypeVar
+
+from regdial.errors import UserError, notice
+from regdial.files import files_under
+from regdial.reading.account_data import without_account_data
+from regdial.reading.columns import is_bot
+from regdial.reading.formats import file_messages
+from regdial.reading.listing import Listing, notice_once
+from regdial.reading.messages import BOT, MOST_NAMES, Message, Reading
+from regdial.reading.names import without_names
+from regdial.reading.records import Row, as_rows, plain_speaker
+from regdial.reading.streams import members, open_binary
+from regdial.status import StatusLine
+
+__all__ = ["Row", "data_files", "open_binary", "parse_files", "read", "read_documents", "read_files", "read_messages"]
+
+_T = TypeVar("_T")
+_Files = Sequence[tuple[Path | None, str]]  # None stands for standard input
+
+
+def read_messages(path: str | Path, reading: Reading | None = None) -> Iterator[Message]:
+    """What people typed in a file, a folder or standard input (`-`), in the file's order.
+
+    `reading` says how to read, and counts what was left out. Its summary goes to standard error at the end.
+    """
+    messages = every_message(path, reading or Reading())
+    return (message for message in messages if not (message.dropped or message.problem))
+
+
+def read_documents(path: str | Path, reading: Reading, hide_names: bool = False) -> Iterator[Row]:
+    """The messages without their speakers, with a row too for each bot's line and each record that is unreadable."""
+    messages = every_message(path, reading)
+    return as_rows(without_names(messages, reading) if hide_names else messages)
+
+
+def read(path: str | Path, column: str = "", max_chars: int = 20_000) -> Iterator[Row]:
+    """The rows of a file, a folder or standard input (`-`), in order. Blank rows are not rows."""
+    return read_documents(path, Reading(column, max_chars, quiet=True))
+
+
+def read_files(files: _Files, column: str, max_chars: int, reading: Reading | None = None) -> Iterator[Row]:
+    """The rows, if any, that a corpus takes from what `data_files` listed. The speakers' names are hidden.
+
+    A run reads a folder a file at a time and in several processes, so the main one tells each kind of file once.
+    """
+    reading = reading or Reading(column, max_chars, quiet=True)
+    messages = parse_files(files, partial(file_messages, reading=reading))
+    rows = as_rows(without_names(counted(messages, reading), reading))
+    first = list(islice(rows, 1))
+    if first and not reading.quiet and not multiprocessing.parent_process():
+        notice_once(f"{reading.taken_for('--data')}.")
+    yield from chain(first, rows)
+
+
+def every_message(path: str | Path, reading: Reading) -> Iterator[Message]:
+    """The messages at `path`, dropped and unreadable ones included, with progress on the way and a summary after."""
+    files = [(None, "stdin")] if str(path) == "-" else data_files(Path(path).expanduser())
+    name = "stdin" if str(path) == "-" else Path(path).name or str(path)
+    size, done = sum(file.stat().st_size for file, _ in files if file), _Progress()
+    messages = counted(parse_files(files, partial(file_messages, reading=reading), done.opened), reading)
+    if reading.quiet or not reading.progress:
+        yield from messages
+    else:
+        with closing(StatusLine()) as status:
+            for number, message in enumerate(messages):
+                if not number % 4096:
+                    share = f", {min(done.bytes() / size, 1):.0%} of it" if size else ""
+                    status.show(f"Reading {name}: {reading.found:,} messages{share}")
+                yield message
+    if reading.speaker and not reading.found:
+        others = ", ".join(repr(other[:40]) for other in list(reading.names)[:12])
+        cure = f"choose --speaker from {others}" if others else "it names no speakers, so leave --speaker out"
+        raise UserError(f"{name} has no message from {reading.speaker!r}; {cure}.")
+    if not (reading.found or reading.conversations or reading.unreadable or reading.dropped[BOT]):
+        only = f" that a person typed (left out: {', '.join(+reading.dropped)})" if +reading.dropped else ""
+        raise UserError(f"{name if str(path) == '-' else path} holds no text{only}; give at least one document.")
+    if not reading.quiet:
+        notice(reading.summary(name))
+
+
+def counted(messages: Iterable[Message], reading: Reading) -> Iterator[Message]:
+    """Mark bots' lines and other speakers', and count every message's fate in `reading`."""
+    wanted, speakers = plain_speaker(reading.speaker).casefold(), reading.speakers
+    aliases = {wanted, *(alias.casefold() for alias in reading.aliases)}
+    seen = 0
+    for message in messages:
+        speaker = message.speaker
+        if wanted and not (message.dropped or message.problem):
+            if seen != len(reading.names):  # an id or a handle may be known by the name that was asked for
+                recent = zip(range(len(reading.names) - seen), reversed(reading.names.items()), strict=False)
+                aliases |= {who.casefold() for _, (alias, who) in recent if alias.casefold() == wanted}
+                seen = len(reading.names)
+            message.dropped = None if speaker.casefold() in aliases else "other speakers"
+        elif speaker and not (message.dropped or reading.conversations) and is_bot(speaker):
+            message.dropped = BOT  # in a conversation a bot may be the partner, so `corpus.turns` decides
+        if reason := message.dropped or message.problem:
+            reading.dropped[reason] += 1
+            reading.unreadable += not message.dropped
+        else:
+            reading.found += 1
+            if speaker and (len(speakers) < MOST_NAMES or speaker in speakers):
+                speakers[speaker] += 1
+        yield message
+
+
+class _Progress:
+    """How far a list of files has been read."""
+
+    _done = _open = 0  # bytes in the files before this one, and in this one
+    _stream: IO[bytes] | None = None
+
+    def opened(self, file: Path, stream: IO[bytes]) -> None:
+        self._done, self._open, self._stream = self._done + self._open, file.stat().st_size, stream
+
+    def bytes(self) -> int:
+        stream = self._stream
+        return self._done + (stream.tell() if stream and self._open and not stream.closed else self._open)
+
+
+def parse_files(
+    files: _Files,
+    parse: Callable[[IO[bytes], bytes, str], Iterable[_T]],
+    opened: Callable[[Path, IO[bytes]], None] = lambda file, stream: None,
+) -> Iterator[_T]:
+    """What `parse` makes of the content, first bytes and name of each plain file within `files`."""
+    for file, name in files:
+        try:
+            with file.open("rb") if file else nullcontext(sys.stdin.buffer) as stream:
+                if file:
+                    opened(file, stream)
+                for inner, head, content in members(stream, name):
+                    yield from parse(content, head, inner)
+        except (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError) as error:
+            cause = getattr(error, "strerror", None) or error
+            raise UserError(f"{name} cannot be read ({cause}); check the file, or fetch it again.") from None
+        except NotImplementedError:
+            raise UserError(f"{name} uses a zip method that Python lacks; unpack it first.") from None
+
+
+def data_files(path: Path) -> list[tuple[Path, str]]:
+    """The files to read at `path`, each with the name that messages call it by."""
+    if not path.exists():
+        raise UserError(f"{path} does not exist; check the path.")
+    if not path.is_dir():
+        return [(path, path.name)]
+    named = {file.relative_to(path).as_posix(): file for file in files_under(path)}
+    title = path.resolve().name
+    with closing(Listing(title, without_account_data(named, title))) as listing:
+        found = [(named[name], name) for name in listing.ordered if listing.wants(name, named[name].stat().st_size)]
+    if not found:
+        raise UserError(f"{path} holds no data files; give a folder of text, CSV, TSV, JSON or Parquet files.")
+    return found

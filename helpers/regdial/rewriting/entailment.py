@@ -1,0 +1,105 @@
+"""The entailment model, a small DeBERTa that others trained on people's judgements (SNLI and MultiNLI).
+
+It runs in NumPy, straight from its published weights, as importing torch takes longer than a whole rewrite.
+"""
+
+import json
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import tokenizers
+from safetensors import safe_open
+from scipy.special import ndtr
+
+from regdial.decoding.decoder import log_softmax
+from regdial.llama.downloading import download
+
+ENTAILMENT_MODEL = "cross-encoder/nli-deberta-v3-xsmall"
+_REVISION = "a150876415327c80daeff35ca6f68f5ed8cf5c24"
+_FILES = ("config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json")
+_WORDS = "deberta.embeddings.word_embeddings.weight"  # two thirds of the file, and so read a row at a time
+_NAME_NATS = 2.0  # how much commoner a word must be with a capital than without, to count as a name
+
+
+class Deberta:
+    """DeBERTa v3 as a classifier (He et al. 2021). Attention adds a term for each side's view of their distance."""
+
+    def __init__(self, folder: Path) -> None:
+        self.config, file = json.loads((folder / "config.json").read_bytes()), folder / "model.safetensors"
+        self._file = safe_open(file, "numpy")
+        names = [name for name in self._file.offset_keys() if name != _WORDS]
+        self._weights = {name.removeprefix("deberta."): self._file.get_tensor(name) for name in names}
+        self._distances = self._norm(self._weights["encoder.rel_embeddings.weight"], "encoder")
+
+    def _dense(self, x: np.ndarray, name: str) -> np.ndarray:
+        rows = x.reshape(-1, x.shape[-1]) @ self._weights[f"{name}.weight"].T
+        rows += self._weights[f"{name}.bias"]
+        return rows.reshape(*x.shape[:-1], -1)
+
+    def _norm(self, x: np.ndarray, name: str) -> np.ndarray:
+        x = x - x.mean(-1, keepdims=True)
+        x /= np.sqrt((x * x).mean(-1, keepdims=True) + self.config["layer_norm_eps"])
+        return x * self._weights[f"{name}.LayerNorm.weight"] + self._weights[f"{name}.LayerNorm.bias"]
+
+    def _heads(self, x: np.ndarray, name: str) -> np.ndarray:
+        return self._dense(x, name).reshape(*x.shape[:-1], self.config["num_attention_heads"], -1).swapaxes(-2, -3)
+
+    def _buckets(self, length: int) -> np.ndarray:
+        """The row of the table of distances for each query and key. Far distances share rows."""
+        span, longest = self.config["position_buckets"], self.config["max_position_embeddings"]
+        apart, near = np.subtract.outer(np.arange(length), np.arange(length)), span // 2
+        far = np.ceil(np.log(np.maximum(abs(apart), near) / near) / math.log((longest - 1) / near) * (near - 1)) + near
+        return (np.where(abs(apart) <= near, apart, far * np.sign(apart)).astype(int) + span).clip(0, 2 * span - 1)
+
+    def logits(self, ids: np.ndarray, real: np.ndarray) -> np.ndarray:
+        """For rows of ids, which are padding where they are not `real`."""
+        words, places = np.unique(ids, return_inverse=True)
+        table = self._file.get_slice(_WORDS)
+        x = self._norm(np.concatenate([table[id_ : id_ + 1] for id_ in words.tolist()]), "embeddings")
+        x = x[places.reshape(ids.shape)]
+        used, bucket = np.unique(self._buckets(ids.shape[1]), return_inverse=True)
+        distances, at, bucket = self._distances[used], np.arange(ids.shape[1]), bucket.reshape(ids.shape[1], -1)
+        padding = np.where(real, 0, -np.inf).astype(np.float32)[:, None, None]
+        for layer in range(self.config["num_hidden_layers"]):
+            block = f"encoder.layer.{layer}"
+            query, key, value = (f"{block}.attention.self.{part}_proj" for part in ("query", "key", "value"))
+            queries, keys = self._heads(x, query), self._heads(x, key)
+            scores = queries @ keys.swapaxes(-1, -2) + padding
+            scores += (queries @ self._heads(distances, key).swapaxes(-1, -2))[..., at[:, None], bucket]
+            scores += (keys @ self._heads(distances, query).swapaxes(-1, -2))[..., at, bucket]
+            shares = np.exp((scores - scores.max(-1, keepdims=True)) / math.sqrt(3 * keys.shape[-1]))
+            attended = (shares @ self._heads(x, value) / shares.sum(-1, keepdims=True)).swapaxes(1, 2).reshape(x.shape)
+            x = self._norm(x + self._dense(attended, f"{block}.attention.output.dense"), f"{block}.attention.output")
+            wide = self._dense(x, f"{block}.intermediate.dense")
+            x = self._norm(x + self._dense(wide * ndtr(wide), f"{block}.output.dense"), f"{block}.output")
+        pooled = self._dense(x[:, 0], "pooler.dense")
+        return self._dense(pooled * ndtr(pooled), "classifier")
+
+
+def entailment_folder() -> Path:
+    """Downloaded on first use."""
+    return download(ENTAILMENT_MODEL, _REVISION, _FILES)
+
+
+class Entailment:
+    def __init__(self) -> None:
+        self.folder = entailment_folder()
+        self._model, stored = Deberta(self.folder), (self.folder / "tokenizer.json").read_text("utf-8")
+        self._tokenizer = tokenizers.Tokenizer.from_str(stored)
+        self._tokenizer.encode_special_tokens = True  # a typed [SEP] stays text
+        self._tokenizer.enable_padding()
+        self._tokenizer.enable_truncation(self._model.config["max_position_embeddings"])
+        self._commonness = dict(json.loads(stored)["model"]["vocab"])
+
+    def is_name(self, word: str) -> bool:
+        """The tokenizer's own counts know that "Sarah" is seldom written "sarah", and "Please" often "please"."""
+        capital, lower = (self._commonness.get(f"▁{form}", -20) for form in (word, word.lower()))
+        return capital - lower > _NAME_NATS
+
+    def both_ways(self, firsts: Sequence[str], seconds: Sequence[str]) -> np.ndarray:
+        """(2, pairs): the chance that each first text entails its second, and the reverse."""
+        pairs = self._tokenizer.encode_batch(list(zip([*firsts, *seconds], [*seconds, *firsts], strict=True)))
+        logits = self._model.logits(np.array([one.ids for one in pairs]), np.array([p.attention_mask for p in pairs]))
+        return np.exp(log_softmax(logits))[:, self._model.config["label2id"]["entailment"]].reshape(2, -1)

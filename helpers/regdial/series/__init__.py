@@ -1,0 +1,1 @@
+"""Running the notebooks: in order, through papermill, or one by itself."""

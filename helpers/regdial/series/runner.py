@@ -1,0 +1,92 @@
+"""Which notebooks a run still needs, and in what order."""
+
+import time
+from collections.abc import Sequence
+
+from regdial.errors import UserError
+from regdial.runs.folder import Run
+from regdial.series.kernel import execute
+from regdial.settings import PROFILES
+from regdial.settings.tracks import STANDALONE, TRACKS, TUNING
+from regdial.tracks import prepare
+
+_TRAINS = {track.notebooks[0]: track.profile for track in TRACKS if track.notebooks}  # notebook: its kind of profile
+
+
+def _run_for(run: Run, number: str) -> Run:
+    """Some notebooks train a model of their own. From a run of another kind, that happens in a folder within."""
+    kind = _TRAINS.get(number)
+    if not kind or run.profile.startswith(kind):
+        return run
+    if run.profile not in ("smoke", "quick", "reference"):
+        raise UserError(f"notebook {number} has no {run.profile} size; choose one of the {kind} profiles.")
+    profile = f"{kind}-{run.profile}" if f"{kind}-{run.profile}" in PROFILES else kind
+    absolute = {key: run.request[key]["path"] for key in ("base", "chats", "terms") if run.request.get(key)}
+    if run.dials:
+        absolute["dials"] = ",".join(run.dials)
+    overrides = {"base": PROFILES[profile].base} | run.request["overrides"] | absolute
+    return Run.draft(profile, run / kind, run.data, run.column, overrides)
+
+
+def _run_standalone(run: Run, number: str) -> None:
+    print(f"{STANDALONE[number]}: running in {run.folder}", flush=True)
+    execute(STANDALONE[number], run.folder, {"OUT": "."} | ({} if number in ("10", "13") else {"PROFILE": run.profile}))
+
+
+def _run_stage(run: Run, stage: str, only: Sequence[str]) -> None:
+    run.notice_edits(stage, remade=only)
+    for path in run.stages[stage].reads:
+        while first := run.lacks(path):
+            _run_stage(run, first, only)
+    if stage not in only:
+        run.refuse_if_kept(stage)
+    name, started = run.stages[stage].notebook, time.monotonic()
+    print(f"{name}: running", flush=True)
+    execute(name, run.folder, {"PROFILE": run.profile, "OUT": "."})
+    if not run.has_stamp(stage):
+        raise UserError(f"{name} ended before its last cell; see {run / 'notebooks'}.")
+    print(f"{name}: done in {time.monotonic() - started:.0f} s", flush=True)
+
+
+def _run_own_notebooks(run: Run, only: Sequence[str]) -> None:
+    """The track's first notebook does it all. `04` alone prepares the data, which is what the relay asks for."""
+    track = run.track
+    if unfit := set(only) - {"04", *track.notebooks}:
+        cure = f"use --only {track.notebooks[0]}, or another profile"
+        raise UserError(f"notebook {min(unfit)} has no part in a {track.profile} run; {cure}.")
+    with run.saved_unless_refused(), run.lock("series"):
+        if "04" in only:
+            if "04" in run.kept_stages():
+                run.begin("04")  # or it would count as done
+            prepare(run)
+        for number in sorted(set(only or track.notebooks[:1]) - {"04"}):
+            _run_standalone(run, number)
+
+
+def run_series(run: Run, only: Sequence[str] = ()) -> None:
+    """Run every stage that is not done; or those in `only`, done or not, and first any whose output they lack.
+
+    `run` may be a draft: it is saved once all that can be checked beforehand has passed.
+    """
+    asked = [number for number in only or run.stages if number in (*run.stages, *run.track.notebooks)]
+    if asked:
+        run.notice_edits(max(asked), remade=only)
+    if min(run.stages) not in only:
+        run.mention_kept_stages()
+    if run.track is TUNING and not run.done("04"):
+        from regdial.llama.finding import check_base
+
+        check_base(run.base)
+    if not run.track.has_main_series:
+        return _run_own_notebooks(run, only)
+    standalone = {number: _run_for(run, number) for number in STANDALONE if number in only}
+    with run.saved_unless_refused():
+        with run.lock("series"):
+            for stage in [stage for stage in run.stages if stage in only or not only]:
+                if only or not run.done(stage):
+                    _run_stage(run, stage, only)
+                else:
+                    print(f"{run.stages[stage].notebook}: up to date", flush=True)
+        for number, own in standalone.items():
+            with own.saved_unless_refused():
+                _run_standalone(own, number)

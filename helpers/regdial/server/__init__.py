@@ -1,0 +1,1 @@
+"""`regdial serve`: the dials behind OpenAI's chat API."""

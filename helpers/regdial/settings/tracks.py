@@ -1,0 +1,163 @@
+"""The kinds of run. A track is one entry of `TRACKS` here, and a file in `tracks/` that trains it."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+from regdial.errors import UserError
+from regdial.settings.groups import (
+    AllGroups,
+    Annotation,
+    Corpus,
+    Evaluation,
+    Gru,
+    Loop,
+    Machine,
+    Rewriting,
+    Size,
+    Tokens,
+    Tuning,
+)
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One notebook of the main series, with the paths in the run's folder that it reads and writes.
+
+    Raise its `version` with any change to the code that alters what it writes. Runs then make the stage again.
+    """
+
+    notebook: str
+    reads: tuple[str, ...]
+    writes: tuple[str, ...]
+    version: int = 1
+
+
+STAGES = {
+    "01": Stage("01_corpus", (), ("corpus", "corpus-hinglish"), version=2),
+    "02": Stage("02_lexicon", ("corpus",), ("lexicon",)),
+    "03": Stage("03_annotation", ("corpus", "lexicon"), ("annotator", "annotated")),
+    "04": Stage(
+        "04_tokenization", ("annotated", "annotator"), ("tokenizer.json", "shards", "held_out.parquet"), version=2
+    ),
+    "05": Stage("05_model_checks", (), ()),
+    "06": Stage("06_training_session", ("annotator", "tokenizer.json", "shards"), ("model",)),
+    "07": Stage("07_evaluation", ("model", "held_out.parquet"), ("results/evaluation.json", "results/scorecard.json")),
+    "08": Stage("08_export", ("model", "results/evaluation.json", "results/scorecard.json"), ("export",)),
+    "09": Stage("09_dials", ("model",), ()),
+}
+# A dialogue run has the two stages that the loop and the relay know, and one notebook does both.
+DIALOGUE_STAGES = {
+    "04": Stage("12_dialogue", (), ("shards",), version=2),
+    "06": Stage("12_dialogue", ("shards",), ("model",)),
+}
+# Each of these prepares what it needs, and no other notebook reads its output.
+_STANDALONE_NAMES = "10_relay 11_pretrained 12_dialogue 13_vulkan 14_speed 15_rewriting 16_your_dial".split()
+STANDALONE = {name[:2]: name for name in _STANDALONE_NAMES}
+WRITER_OF = {path: number for number, stage in STAGES.items() for path in stage.writes}
+DIALOGUE_WARMUP = 0.02  # of the GRU's run, unless warmup_steps is set
+
+
+@dataclass(frozen=True)
+class TrackSpec:
+    """What the runner, the loop and the relay know of a kind of run."""
+
+    name: str
+    chosen_by: str  # the setting that selects it; empty for the default track
+    settings: frozenset[str]  # those that it reads
+    check: Callable[[AllGroups], None]  # raises a UserError for settings that do not fit together
+    stages: Mapping[str, Stage]
+    hint: str  # the command to try on a finished run, which is in {folder}
+    notebooks: tuple[str, ...] = ()  # its own among `STANDALONE`; the first trains its model
+    profile: str = ""  # how the names of its profiles begin
+    warmup_share: float = 0.0  # of the run, when warmup_steps is 0
+    decay: Callable[[float], float] = lambda done: 1 - math.sqrt(done)  # from 1 to 0, as `done` goes from 0 to 1
+    shares_out: bool = True  # whether several devices can split a batch
+    devices: tuple[str, ...] = ("cpu", "cuda", "xla")
+    reads_conversations: bool = False  # whether --data holds conversations rather than documents
+
+    @property
+    def has_main_series(self) -> bool:
+        """If not, its first notebook does all the stages."""
+        return self.stages is STAGES
+
+    def writer_of(self, path: str) -> str:
+        return next(number for number, stage in self.stages.items() if path in stage.writes)
+
+
+def _names(*groups: Any) -> frozenset[str]:
+    return frozenset(spec.name for group in groups for spec in fields(group))
+
+
+def _check_llama(s: AllGroups) -> None:
+    if s.context < 32:
+        raise UserError(f"context={s.context} is out of range; choose 32 or more.")
+    if s.backend == "vulkan":
+        raise UserError("backend=vulkan trains only the GRU; use a dialogue profile.")
+    if s.width % (2 * s.heads):
+        raise UserError(f"width={s.width} does not split into {s.heads} heads of even size; change either.")
+    if s.heads % s.kv_heads:
+        raise UserError(f"heads={s.heads} is not a multiple of kv_heads={s.kv_heads}; change either.")
+
+
+def _check_gru(s: AllGroups) -> None:
+    if s.base or s.chats:
+        raise UserError("the dialogue GRU takes neither a base nor chats; give its conversations with --data.")
+    if s.from_release and (s.width, s.layers) != (256, 3):
+        raise UserError("from_release=true needs width=256 and layers=3; set those, or from_release=false.")
+    if s.backend == "vulkan" and (s.int8 != "off" or s.precision == "bf16"):
+        raise UserError("backend=vulkan trains only the GRU, in fp32 or fp16; use a dialogue profile without int8.")
+
+
+def _check_rewriter(s: AllGroups) -> None:
+    if not s.base or s.chats or s.dialogue or s.dials:
+        raise UserError("the rewriter needs a --base, and takes no chats or dials; give its parallel sets with --data.")
+
+
+LLAMA = TrackSpec(
+    name="llama",
+    chosen_by="",
+    settings=_names(Corpus, Annotation, Tokens, Size, Loop, Machine, Evaluation) | {"chats"},
+    check=_check_llama,
+    stages=STAGES,
+    hint="regdial say --model {folder} --emoji 2 --formal 0",
+)
+TUNING = replace(
+    LLAMA,
+    name="tuning",
+    chosen_by="base",
+    settings=(LLAMA.settings | _names(Tuning)) - _names(Size) - {"vocab_size", "warm_start", "scaled_rate", "fsdp"},
+    notebooks=("11",),
+    profile="chat",
+)
+GRU = TrackSpec(
+    name="gru",
+    chosen_by="dialogue",
+    settings=(_names(Gru, Corpus, Loop, Machine) | {"context", "seed", "width", "layers"})
+    - set("hinglish workers dask general_share optimizer warm_start scaled_rate ranks fsdp compile recompute".split()),
+    check=_check_gru,
+    stages=DIALOGUE_STAGES,
+    hint="regdial chat --model {folder}",
+    notebooks=("12", "13"),
+    profile="dialogue",
+    warmup_share=DIALOGUE_WARMUP,
+    decay=lambda done: (1 + math.cos(math.pi * done)) / 2,
+    shares_out=False,  # each lane carries its state from step to step
+    devices=("cpu", "cuda"),
+    reads_conversations=True,
+)
+REWRITER = TrackSpec(
+    name="rewriter",
+    chosen_by="rewriter",
+    settings=(_names(Rewriting, Loop, Machine) | {"base", "held_out", "context", "seed", "requests"})
+    - {"general_share", "scaled_rate", "warm_start", "half_weights", "ranks", "fsdp", "compile"},
+    check=_check_rewriter,
+    stages={"04": Stage("15_rewriting", (), ("shards",)), "06": Stage("15_rewriting", ("shards",), ("model",))},
+    hint='regdial rewrite --model {folder} "see you at 8" --to formal',
+    notebooks=("15",),
+    profile="rewrite",
+    shares_out=False,
+    devices=("cpu", "cuda"),
+)
+TRACKS = (REWRITER, GRU, TUNING, LLAMA)  # a run has the first that its settings choose

@@ -1,0 +1,42 @@
+"""What a model's folder declares in its `config.json`, so that no reader has to assume it. Reading needs no torch."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from regdial.dials.annotator import Annotator
+from regdial.dials.dial import SHIPPED_DIALS, Dial
+from regdial.errors import UserError
+from regdial.tokens.configs import CONTINUE, CONTRACT_KEY, REPLY, chat_template, has_dials, read_config
+from regdial.tokens.tokenizer import Tokenizer
+
+
+@dataclass(frozen=True)
+class Contract:
+    """An untouched model from elsewhere has no `dials`. `tokenizer` names a file in the folder."""
+
+    dials: tuple[Dial, ...]
+    id_bits: int
+    tasks: tuple[str, ...]
+    tokenizer: str = "tokenizer.json"
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        """A folder that declares none is of release 0.1.0 if it has control tokens, and else from elsewhere."""
+        config = read_config(folder)
+        try:
+            if stored := config.get(CONTRACT_KEY):
+                dials = tuple(map(Dial.from_stored, stored["dials"]))
+                return cls(dials, stored["id_bits"], tuple(stored["tasks"]), Path(stored["tokenizer"]).name)
+            ours = has_dials(folder)
+            id_bits = 16 if config.get("vocab_size", 0) <= 2**16 else 32
+        except (KeyError, TypeError, ValueError):
+            raise UserError(f"{folder} is damaged or from a later release; fetch it again, or upgrade.") from None
+        return cls(SHIPPED_DIALS if ours else (), id_bits, (CONTINUE, REPLY) if chat_template(folder) else (CONTINUE,))
+
+    def open(self, folder: Path) -> tuple[Tokenizer, Annotator]:
+        """The tokenizer and annotator of a model with dials, which must be the ones declared."""
+        tokenizer, annotator = Tokenizer.load(folder / self.tokenizer), Annotator.load(folder / "annotator")
+        if annotator.dials != self.dials or not annotator.levels.items() <= tokenizer.levels.items():
+            raise UserError(f"the files in {folder} disagree about its dials; fetch the model, or write it, again.")
+        return tokenizer, annotator

@@ -1,0 +1,1 @@
+"""An audience's voice, and whether a draft sounds like it."""

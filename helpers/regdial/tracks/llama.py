@@ -1,0 +1,69 @@
+"""The Llama, from scratch or from a pretrained base, as the loop sees it."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from regdial.files import read_json
+from regdial.llama.adapters import Adapted, tuned_shape
+from regdial.llama.config import Shape
+from regdial.llama.finding import find_llama
+from regdial.llama.folder import read_shape, save_model
+from regdial.runs.folder import Run
+from regdial.tokens.loader import Loader
+from regdial.tokens.tokenizer import Tokenizer
+from regdial.training import devices, team
+from regdial.training.learner import Learner
+from regdial.training.plan import Plan, make_plan
+from regdial.training.progress import Progress, next_stage
+from regdial.training.warm_start import token_vectors
+
+_VALIDATION_BATCHES = 4  # of each stage
+
+
+class LlamaTrack:
+    keeps_best = False
+
+    def __init__(self, run: Run, fetch: Callable[[Path], None] = lambda path: None) -> None:
+        self._run, settings, manifest = run, run.settings, read_json(run / "shards/manifest.json")
+        self.tokenizer = Tokenizer.load(run / "tokenizer.json")
+        self.loader = Loader(run / "shards", self.tokenizer, fetch)
+        self._base = find_llama(run.base, manifest["base"]["revision"]) if run.base else None
+        if self._base:
+            self.shape = tuned_shape(self._base, settings.context, self.tokenizer.levels)
+        else:
+            self.shape = Shape.of(settings, self.tokenizer.size)
+        windows = _VALIDATION_BATCHES * settings.batch
+        self.validation = {stage: self.loader.validation(stage, windows) for stage in self.loader.windows}
+        self.lineage = {
+            "shape": self.shape.stored(),
+            "batch": settings.batch,
+            "optimizer": settings.optimizer,
+            "shards": [stage["train"][0]["sha256"] for stage in manifest["stages"].values()],
+            **({"recipe": "scaled"} if settings.scaled else {}),
+            **({"base": manifest["base"]["revision"]} if run.base else {}),
+        }
+
+    def plan(self) -> Plan:
+        return make_plan(self.shape, self._run.settings, devices.choose(self._run.settings), team.ranks())
+
+    def learner(self, plan: Plan) -> team.Leader:
+        return team.Leader(self.shape, self._run.settings, plan, self._base, self.tokenizer.levels)
+
+    def stage(self, progress: Progress) -> str:
+        return next_stage(progress, self._run.settings, self.loader.windows["general"])
+
+    def begin(self, learner: Learner) -> None:
+        if self._run.settings.warm_start and not self._base:
+            learner.warm_start(token_vectors(self.loader, "general", self.shape, self._run.settings.seed))
+
+    def publish(self, learner: Learner, folder: Path) -> dict[str, Any]:
+        model, settings = (
+            learner.whole_model() if isinstance(learner, team.Leader) else learner.model,
+            self._run.settings,
+        )
+        if self._base and isinstance(model, Adapted):
+            model = model.merged(max(read_shape(self._base).context, settings.context))
+        annotator = self._run / "annotator"
+        save_model(folder, model, self.tokenizer, annotator, settings.half_weights, bool(settings.chats), self._base)
+        return {"parameters": self.shape.parameters}

@@ -1,0 +1,185 @@
+"""The one training loop. Stopped anywhere and started again, it ends on the same bits.
+
+A `Track` gives it the text and the model. It knows nothing of sessions or stores: a `Control` tells it when to save,
+when to stop and when to begin the decay.
+"""
+
+import time
+from contextlib import closing
+from dataclasses import asdict, replace
+from pathlib import Path
+from statistics import median
+
+from regdial.errors import UserError, notice
+from regdial.files import aside, read_json
+from regdial.runs.folder import Run
+from regdial.training import checkpoints
+from regdial.training import progress as schedule
+from regdial.training.plan import Plan
+from regdial.training.progress import Meter, Progress
+from regdial.training.track import OpenTrack
+
+MAX_ROLLBACKS = 5
+
+
+class Control:
+    """When to save, stop and decay. As it stands: save on a timer, and run to the end of the budget."""
+
+    checkpoint_seconds = 0.0  # `train` sets these two
+    last_saved = 0.0
+
+    def should_stop(self) -> bool:
+        """Asked before every step; on True the loop saves and returns."""
+        return False
+
+    def should_save(self) -> bool:
+        return time.monotonic() - self.last_saved >= self.checkpoint_seconds
+
+    def should_decay(self) -> bool:
+        """Whether to end the plateau now, before the budget would."""
+        return False
+
+    def saved(self, folder: Path, progress: Progress) -> None:
+        """Called once a checkpoint is whole."""
+
+    def may_delete(self, folder: Path) -> bool:
+        """Asked before an old checkpoint is rotated out."""
+        return True
+
+    def shard(self, path: Path) -> None:
+        """Called, perhaps from the prefetching thread, before a shard is read."""
+
+
+class _Training:
+    """What the loop carries from step to step, and its way to and from the disk."""
+
+    def __init__(self, run: Run, open_track: OpenTrack, control: Control) -> None:
+        self.run, self.control, self.home = run, control, run / "checkpoints"
+        self.track = open_track(run, control.shard)
+        self.loader = self.track.loader
+        newest = checkpoints.newest_whole(self.home)
+        state = read_json(newest / "state.json") if newest else {}
+        if state and state["lineage"] != self.track.lineage:
+            raise UserError(f"{newest} was trained on other data or settings; move {self.home} away to start again.")
+        plan = self.track.plan()
+        before = Plan(**state["plan"]) if state else None
+        if before and (before.hardware, before.precision, before.fsdp) == (plan.hardware, plan.precision, plan.fsdp):
+            free = {"micro_batch": not run.settings.micro_batch, "compiled": run.settings.compile == "auto"}
+            as_before = {choice: state["plan"][choice] for choice in free if free[choice]}  # to round as before
+            plan = replace(plan, **as_before)
+        self.learner = self.track.learner(plan)
+        self.progress, self.saved_step, self.resumed = Progress(run.settings.steps), 0, bool(newest)
+        if newest:
+            self.restore(newest)
+            notice(f"Resuming from step {self.progress.step:,}.")
+        else:
+            self.begin()
+
+    def begin(self) -> None:
+        self.progress, self.loader.cursor = Progress(self.run.settings.steps), dict.fromkeys(self.loader.cursor, 0)
+        self.track.begin(self.learner)
+
+    def restore(self, folder: Path) -> None:
+        snapshot = checkpoints.load(folder)
+        self.learner.restore(snapshot)
+        self.progress = Progress(**snapshot.state["progress"])
+        self.loader.cursor, self.saved_step = dict(self.progress.cursor), self.progress.step
+        if self.progress.decay_start is None:
+            self.progress.total_steps = self.run.settings.steps
+
+    def save(self, name: str = "") -> None:
+        self.progress.cursor = dict(self.loader.cursor)
+        snapshot, folder = self.learner.snapshot(), self.home / (name or f"step_{self.progress.step:08}")
+        snapshot.state |= {"progress": asdict(self.progress), "plan": asdict(self.learner.plan)}
+        snapshot.state |= {"lineage": self.track.lineage, "key": self.run.key("06")}
+        checkpoints.save(folder, snapshot)
+        if name != checkpoints.BEST:
+            self.control.saved(folder, self.progress)
+        if not name:
+            self.control.last_saved, self.saved_step = time.monotonic(), self.progress.step
+            checkpoints.rotate(self.home, self.control.may_delete)
+
+    def roll_back(self) -> None:
+        """Return, at half the rate, to the newest checkpoint before the spike, or else to where this session began."""
+        spiked_at, rollbacks = self.progress.step, self.progress.rollbacks + 1
+        if rollbacks > MAX_ROLLBACKS:
+            cure = f"set a lower {'scaled_rate' if self.run.settings.scaled else 'learning_rate'}"
+            cure += ", or precision=fp32" * (self.learner.plan.precision == "fp16")
+            raise UserError(f"the loss blew up {rollbacks} times, last at step {spiked_at}; {cure}.")
+        folders = [folder for folder in checkpoints.listed(self.home) if not checkpoints.damage(folder)]
+        while len(folders) > self.resumed and checkpoints.step_of(folders[0]) > spiked_at - schedule.WATCH_STEPS:
+            checkpoints.discard(folders.pop(0))
+        if folders:
+            self.restore(folders[0])
+        else:
+            plan = self.learner.plan
+            del self.learner  # the device may have no room for two
+            self.learner = self.track.learner(plan)
+            self.begin()
+        self.progress.rollbacks = rollbacks
+        notice(f"The loss spiked at step {spiked_at:,}; back to step {self.progress.step:,} at half the rate.")
+        self.save()
+
+    def validate(self, rate: float) -> None:
+        progress = self.progress
+        losses = {stage: self.learner.assess(batch) for stage, batch in self.track.validation.items()}
+        row = {"step": progress.step, "tokens": progress.tokens_seen, "stage": progress.stage, "rate": rate}
+        best = all(sum(losses.values()) < sum(before["validation"].values()) for before in progress.history)
+        progress.history.append(row | {"train": median(progress.watched[-20:]), "validation": losses})
+        if best and self.track.keeps_best:
+            self.save(checkpoints.BEST)
+
+    def publish(self) -> None:
+        with aside(self.run / "model") as scratch:
+            facts = self.track.publish(self.learner, scratch)
+        epochs = {stage: served / self.loader.windows[stage] for stage, served in self.loader.cursor.items()}
+        summary = {key: value for key, value in asdict(self.progress).items() if key not in ("watched", "cursor")}
+        summary |= {"epochs": epochs, "plan": asdict(self.learner.plan), **facts, "key": self.run.key("06")}
+        self.run.save_result("training", summary)
+
+
+def _advance(training: _Training) -> None:
+    """Take steps until the run is finished or its control says stop."""
+    settings, control, loader = training.run.settings, training.control, training.loader
+    control.checkpoint_seconds, control.last_saved = settings.checkpoint_seconds, time.monotonic()
+    with closing(Meter(training.progress)) as meter:
+        while not (progress := training.progress).finished and not control.should_stop():
+            budget_spent = progress.step >= schedule.plateau_steps(settings)
+            if progress.decay_start is None and (budget_spent or control.should_decay()):
+                training.save("plateau")  # another ending can branch from here
+                progress.decay_start = progress.step
+                progress.total_steps = schedule.steps_if_decay_starts(progress.step, settings)
+
+            stage = training.track.stage(progress)
+            if stage != progress.stage:  # other text has another loss, which the watchdog must not take for a spike
+                progress.stage, progress.watched = stage, []
+
+            started = time.monotonic()
+            batch = loader.take(stage, settings.batch)
+            progress.tokens_seen += batch.inputs.size
+            if progress.tokens_seen != (planned := (progress.step + 1) * settings.step_tokens):
+                raise UserError(f"the loader served {progress.tokens_seen:,} tokens, not {planned:,}; shard again.")
+            rate = schedule.learning_rate(progress.step, settings, progress.decay_start) / 2**progress.rollbacks
+            loss, skipped = training.learner.learn(batch, rate)
+            progress.count_step(time.monotonic() - started, batch.inputs.size, skipped)
+
+            if progress.watch(loss):
+                training.roll_back()
+                continue
+            if progress.finished or progress.step % settings.validate_steps == 0:
+                training.validate(rate)
+            if control.should_save():
+                training.save()
+            meter.show(progress)
+    if training.progress.step != training.saved_step:
+        training.save()
+
+
+def train(run: Run, open_track: OpenTrack, control: Control | None = None) -> Progress:
+    """Train from the newest whole checkpoint. A finished run gets its `model/` and `results/training.json`."""
+    with run.lock("training", checkpoints.LOCK_SECONDS):
+        training = _Training(run, open_track, control or Control())
+        _advance(training)
+        if training.progress.finished:
+            training.publish()
+    return training.progress

@@ -1,0 +1,100 @@
+"""Where a run stands, and the schedule, watchdog and status line that read it. Nothing here loads torch."""
+
+import math
+from dataclasses import dataclass, field
+from statistics import median
+
+from regdial.settings import Settings
+from regdial.status import StatusLine, clock
+
+FINAL_RATE = 0.1  # of the peak, at the end of the decay
+WATCH_STEPS, SPIKE = 50, 1.5  # the watchdog compares the median loss of this many steps with as many before
+DIVERGED = 1e9  # stands for a loss that is not finite
+
+
+@dataclass
+class Progress:
+    """All of a checkpoint that is not a tensor."""
+
+    total_steps: int
+    step: int = 0
+    tokens_seen: int = 0
+    stage: str = "general"
+    cursor: dict[str, int] = field(default_factory=dict)  # windows served from each stage
+    decay_start: int | None = None
+    rollbacks: int = 0  # each halves the learning rate
+    skipped_steps: int = 0
+    watched: list[float] = field(default_factory=list)  # the latest losses within this stage
+    history: list[dict] = field(default_factory=list)  # a row for each validation
+    seconds: float = 0.0  # spent in training steps
+    tokens_per_second: float = 0.0
+
+    @property
+    def finished(self) -> bool:
+        return self.decay_start is not None and self.step >= self.total_steps
+
+    @property
+    def loss(self) -> float | None:
+        """The training loss over the latest steps."""
+        return median(self.watched[-10:]) if self.watched else None
+
+    def count_step(self, seconds: float, tokens: int, skipped: bool) -> None:
+        self.step += 1
+        self.seconds += seconds
+        self.skipped_steps += skipped
+        usual = tokens / self.tokens_per_second if self.tokens_per_second else seconds
+        self.tokens_per_second = tokens / max(usual + (seconds - usual) / min(self.step, 20), 1e-9)  # a moving average
+
+    def watch(self, loss: float) -> bool:
+        """Record a step's loss; True if the run has spiked or diverged."""
+        self.watched = [*self.watched, loss if math.isfinite(loss) else DIVERGED][-2 * WATCH_STEPS :]
+        if self.watched[-5:] == [DIVERGED] * 5:
+            return True
+        before, latest = self.watched[:-WATCH_STEPS], self.watched[-WATCH_STEPS:]
+        return len(before) == WATCH_STEPS and median(latest) > SPIKE * median(before)
+
+
+def plateau_steps(settings: Settings) -> int:
+    """The step at which the profile's budget starts the decay."""
+    return settings.steps - max(1, round(settings.steps * settings.decay_share))
+
+
+def steps_if_decay_starts(step: int, settings: Settings) -> int:
+    """The run's length when its decay starts at `step`. An early decay keeps its share of the shorter run."""
+    planned = plateau_steps(settings)
+    return step + max(1, round(step * (settings.steps - planned) / max(planned, 1)))
+
+
+def learning_rate(step: int, settings: Settings, decay_start: int | None = None) -> float:
+    """Warmup-Stable-Decay: the rate of the update that follows `step` finished ones."""
+    warmup = settings.warmup_steps or round(settings.track.warmup_share * settings.steps)
+    rate = settings.peak_rate * min(1.0, (step + 1) / max(warmup, 1))
+    if decay_start is None or step < decay_start:
+        return rate
+    done = min(1.0, (step + 1 - decay_start) / (steps_if_decay_starts(decay_start, settings) - decay_start))
+    return rate * (FINAL_RATE + (1 - FINAL_RATE) * settings.track.decay(done))
+
+
+def next_stage(progress: Progress, settings: Settings, general_windows: int) -> str:
+    """General text once, then the ramp for as long as the plateau lasts, then the anneal."""
+    if progress.decay_start is not None:
+        return "anneal"
+    general_steps = min(general_windows // settings.batch, settings.general_share * plateau_steps(settings))
+    return "general" if progress.stage == "general" and progress.step < general_steps else "ramp"
+
+
+class Meter:
+    """The status line of a training run."""
+
+    def __init__(self, progress: Progress) -> None:
+        self._line = StatusLine()
+        self.show(progress)
+
+    def show(self, progress: Progress) -> None:
+        tokens_left = (progress.total_steps - progress.step) * progress.tokens_seen / max(progress.step, 1)
+        left = clock(tokens_left / max(progress.tokens_per_second, 1))
+        state = f"{progress.stage}, loss {progress.loss or 0:.3f}, {progress.tokens_per_second:,.0f} tokens/s"
+        self._line.show(f"step {progress.step:,} of {progress.total_steps:,}, {left} left: {state}")
+
+    def close(self) -> None:
+        self._line.close()

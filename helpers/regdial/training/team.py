@@ -1,0 +1,228 @@
+"""Several devices under torchrun. Rank 0 alone runs the loop and touches files; the others mirror its learner.
+
+Batches and restored weights travel from rank 0, so other machines need no shared disk, and a checkpoint does not
+depend on how many ranks wrote it. All is sent as JSON and tensors, never as a pickle, which could run code.
+"""
+
+import atexit
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from filelock import FileLock, Timeout
+from torch import Tensor
+
+from regdial.dials.register import LEVELS
+from regdial.errors import UserError
+from regdial.llama.config import Shape
+from regdial.llama.model import Llama
+from regdial.places import child_environment
+from regdial.settings import Settings
+from regdial.tokens.loader import Batch
+from regdial.training.checkpoints import Snapshot
+from regdial.training.learner import Learner, Named
+from regdial.training.plan import Plan
+
+_PATIENCE = timedelta(hours=2)  # for rank 0's longest download or upload
+_LAUNCHER = "REGDIAL_LAUNCHER_LOCK"  # a file that `launch` keeps locked for as long as it lives
+
+
+def ranks() -> int:
+    return dist.get_world_size() if dist.is_initialized() else 1
+
+
+def launched() -> bool:
+    """Whether this process is one of several under torchrun."""
+    return int(os.environ.get("WORLD_SIZE", 1)) > 1
+
+
+def _send(action: str, tensors: Mapping[str, Tensor] | None = None, **facts: Any) -> None:
+    """To every other rank: the length of a JSON header, the header, then the bytes of each tensor that it lists."""
+    if ranks() == 1:
+        return
+    tensors = tensors or {}
+    listed = {name: (str(one.dtype).removeprefix("torch."), one.shape) for name, one in tensors.items()}
+    header = torch.tensor(list(json.dumps([action, listed, facts]).encode()), dtype=torch.uint8)
+    for one in (torch.tensor(len(header)), header, *tensors.values()):
+        _broadcast(one.cpu().contiguous(), dist.get_rank())
+
+
+def _broadcast(tensor: Tensor, sender: int) -> Tensor:
+    dist.broadcast(tensor.view(-1).view(torch.uint8), src=sender)
+    return tensor
+
+
+def _receive(sender: int = 0) -> tuple[str, Named, dict[str, Any]]:
+    """The tensors arrive as they are asked for, so no rank need hold them all; but each must be asked for."""
+    header = _broadcast(torch.empty(int(_broadcast(torch.tensor(0), sender)), dtype=torch.uint8), sender)
+    action, listed, facts = json.loads(header.numpy().tobytes())
+    empty = ((name, torch.empty(size, dtype=getattr(torch, dtype))) for name, (dtype, size) in listed.items())
+    return action, ((name, _broadcast(one, sender)) for name, one in empty), facts
+
+
+def _tensors(batch: Batch) -> dict[str, Tensor]:
+    return {name: torch.from_numpy(array) for name, array in vars(batch).items()}
+
+
+class Leader(Learner):
+    """Rank 0's learner, which has every other rank do as it does. Alone, it is a plain learner."""
+
+    def __init__(
+        self, shape: Shape, settings: Settings, plan: Plan, base: Path | None = None, levels: Mapping[str, int] = LEVELS
+    ) -> None:
+        if settings.batch < ranks():
+            raise UserError(f"batch={settings.batch} cannot be shared among {ranks()} devices; raise it.")
+        described = {"shape": asdict(shape), "settings": asdict(settings), "plan": asdict(plan)}
+        _send("build", **described, base=base and str(base), levels=dict(levels))
+        super().__init__(shape, settings, plan, base, levels)
+
+    def warm_start(self, vectors: Tensor) -> None:
+        _send("warm_start", {"vectors": vectors})
+        super().warm_start(vectors)
+
+    def learn(self, batch: Batch, rate: float) -> tuple[float, bool]:
+        _send("learn", _tensors(batch), rate=rate)
+        return super().learn(batch, rate)
+
+    def assess(self, batch: Batch) -> float:
+        _send("assess", _tensors(batch))
+        return super().assess(batch)
+
+    def weights(self) -> Iterator[tuple[str, Tensor]]:
+        if self.plan.fsdp:
+            _send("weights")
+        return super().weights()
+
+    def snapshot(self) -> Snapshot:
+        snapshot = super().snapshot()
+        for rank in range(1, ranks()) if self.plan.fsdp else ():
+            _send("moments", owner=rank)
+            snapshot.optimizer.update(_receive(rank)[1])
+        return snapshot
+
+    def restore(self, snapshot: Snapshot) -> None:
+        _send("restore_weights", snapshot.weights)
+        _send("restore_optimizers", snapshot.optimizer, state=snapshot.state)
+        super().restore(snapshot)
+
+    def whole_model(self) -> Llama:
+        """The model in one piece, to be stored."""
+        if not self.plan.fsdp:
+            return self.model
+        with torch.device("meta"):
+            model = Llama(self.model.shape)
+        model.load_state_dict({name: weight.cpu() for name, weight in self.weights()}, assign=True)
+        return model
+
+
+def _follow() -> None:
+    while (message := _receive())[0] != "leave":
+        action, tensors, facts = message
+        if action == "build":
+            learner: Any = None  # frees the device before the next model arrives
+            described = Shape(**facts["shape"]), Settings(**facts["settings"]), Plan(**facts["plan"])
+            learner = Learner(*described, facts["base"] and Path(facts["base"]), facts["levels"])
+        elif action == "warm_start":
+            learner.warm_start(**dict(tensors))
+        elif action == "restore_weights":
+            learner.restore_weights(tensors)
+        elif action == "restore_optimizers":
+            learner.restore_optimizers(tensors, facts["state"])
+        elif action == "moments" and facts["owner"] == dist.get_rank():
+            _send("moments", learner.moments())
+        elif action in ("weights", "moments"):  # rank 0 is collecting them
+            deque(learner.weights() if action == "weights" else _receive(facts["owner"])[1], maxlen=0)
+        else:
+            batch = Batch(**{name: one.numpy() for name, one in tensors})
+            {"learn": learner.learn, "assess": learner.assess}[action](batch, **facts)
+
+
+def _end_with_launcher() -> None:
+    """End this process when torchrun ends, or the program that called `launch`. A killed parent tells no one."""
+    torchrun = os.getppid()
+    launcher_lock = os.environ.get(_LAUNCHER)
+    while os.getppid() == torchrun and (not launcher_lock or _is_held(launcher_lock)):
+        time.sleep(0.5)
+    os._exit(1)
+
+
+def _is_held(lock: str) -> bool:
+    try:
+        with FileLock(lock, timeout=0):
+            return False
+    except Timeout:
+        return True
+
+
+@contextmanager
+def joined() -> Iterator[bool]:
+    """Yields True on rank 0, or without torchrun. Any other rank works for rank 0 first, then yields False."""
+    if not launched():
+        yield True
+        return
+    threading.Thread(target=_end_with_launcher, daemon=True).start()
+    dist.init_process_group("cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo", timeout=_PATIENCE)
+    try:
+        if dist.get_rank():
+            _follow()
+        yield dist.get_rank() == 0
+    except BaseException as error:
+        # The others may be anywhere, even inside a collective, and closing an NCCL group would wait for them. So once
+        # the error is reported this process ends without closing anything, and torchrun ends the others.
+        atexit.register(os._exit, 2 if isinstance(error, UserError) else 1)
+        raise
+    if dist.get_rank() == 0:
+        _send("leave")
+    dist.destroy_process_group()
+    time.sleep(0.5)  # gloo's threads need the GIL to drop their last tensor, and abort if Python is already exiting
+
+
+def devices_wanted(settings: Settings) -> int:
+    """How many processes should train here: one for each GPU, unless the settings say otherwise."""
+    if not settings.track.shares_out:
+        return 1
+    gpus = torch.cuda.device_count() if settings.device in ("auto", "cuda") else 0
+    if gpus and settings.ranks > gpus:
+        raise UserError(f"ranks={settings.ranks}, but torch sees {gpus} GPU(s) here; lower it.")
+    return settings.ranks or max(gpus, 1)
+
+
+def launch(count: int, command: Sequence[str]) -> None:
+    """Run `regdial COMMAND` under torchrun on `count` local devices, passing on what it says."""
+    with tempfile.TemporaryDirectory() as scratch, FileLock(Path(scratch, "launcher.lock")) as lock:
+        _run_ranks(count, command, lock.lock_file)
+
+
+def _run_ranks(count: int, command: Sequence[str], launcher_lock: str) -> None:
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", f"--nproc_per_node={count}"]
+    # Peer-to-peer copies are the usual cause of a hang between two T4s.
+    defaults = {"NCCL_P2P_DISABLE": "1", "OMP_NUM_THREADS": str(max(1, (os.cpu_count() or 1) // count))}
+    env = defaults | child_environment() | {_LAUNCHER: launcher_lock}
+    cause = ""  # once a rank has named one, torchrun's report of the failure adds nothing
+    whole = [*torchrun, "-m", "regdial", *command]
+    with subprocess.Popen(whole, env=env, stderr=subprocess.PIPE, encoding="utf-8", errors="replace") as process:
+        assert process.stderr is not None
+        try:
+            for line in process.stderr:
+                if line.startswith("regdial: "):
+                    cause = cause or line.removeprefix("regdial: ")
+                elif not cause:
+                    sys.stderr.write(line)
+        except KeyboardInterrupt:
+            process.terminate()
+            raise
+    if process.returncode:
+        raise UserError(cause or "a training process died; the same command resumes from the last checkpoint.")

@@ -1,1 +1,0 @@
-"""From a model to text: decoding, sampling, steering, chat and rewriting."""

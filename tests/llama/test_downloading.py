@@ -1,0 +1,92 @@
+"""Downloads by the real Hub client, from a Hub on loopback."""
+
+import hashlib
+from contextlib import closing
+
+import pytest
+from fake_services import Service
+from huggingface_hub import constants
+
+from regdial import rewrite
+from regdial.llama.downloading import NotDownloaded, download
+
+COMMIT, FILES = "c" * 40, {"config.json": b"{}", "model.safetensors": bytes(range(256)) * 16}
+
+
+class Hub(Service):
+    cuts, gone = 0, False
+
+    def answer(self, method, path, body, headers):
+        if self.gone:
+            return 403, {}, {}
+        if "/tree/" in path:
+            return [{"type": "file", "path": name, "size": len(data), "oid": COMMIT} for name, data in FILES.items()]
+        if path.startswith("/api/"):
+            return {"id": "some/model", "sha": COMMIT, "siblings": [{"rfilename": name} for name in FILES]}
+        whole = FILES[path.rpartition("/")[2]]
+        data = whole[(start := int((headers["Range"] or "bytes=0-")[6:-1])) :]
+        told = {"X-Repo-Commit": COMMIT, "ETag": hashlib.sha256(whole).hexdigest(), "Content-Length": len(data)}
+        if method == "GET" and len(whole) > 2:
+            self.starts.append(start)
+            data, self.cuts = data[: 1024 if self.cuts > 0 else None], self.cuts - 1
+        return 206 if start else 200, data, told
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    with closing(Hub()) as hub:
+        hub.starts = []
+        template = hub.url + "/{repo_id}/resolve/{revision}/{filename}"
+        settings = {"ENDPOINT": hub.url, "HUGGINGFACE_CO_URL_TEMPLATE": template, "HF_HUB_CACHE": str(tmp_path)}
+        for name, value in (settings | {"DOWNLOAD_CHUNK_SIZE": 256, "HF_HUB_OFFLINE": False}).items():
+            monkeypatch.setattr(constants, name, value)
+        monkeypatch.setenv("REGDIAL_CACHE", str(tmp_path / "own"))
+        yield hub
+
+
+def fetched():
+    return download("some/model", COMMIT, list(FILES)) / "model.safetensors"
+
+
+@pytest.mark.parametrize(
+    "words, offer",
+    [
+        (["rewrite", "see u", "--to", "formal"], "--quick"),
+        (["rewrite", "--file", "-", "--to", "formal", "--json"], "--quick"),
+        (["say"], "--model reference"),
+        (["say", "--plain"], "--model reference"),
+        (["chat"], "--model dialogue"),
+        (["serve", "--port", "0"], "--model reference"),
+        (["serve", "--port", "0", "--model", "reference"], "--quick"),
+    ],
+)
+def test_a_command_whose_download_fails_says_why_and_offers_another_way(hub, command, words, offer):
+    hub.gone = True
+    done = command(*words, stdin="see u\n")
+    assert (done.returncode, done.stdout) == (2, "")
+    assert "the Hub answered 403" in done.stderr and offer in done.stderr.splitlines()[-1]
+
+
+def test_a_failed_download_raises_in_python(hub):
+    hub.gone = True
+    with pytest.raises(ValueError, match="the Hub answered 403.*quick=True"):
+        rewrite("see u", "formal")
+
+
+def test_a_download_that_is_cut_off_goes_on_from_there_and_happens_once(hub, capsys):
+    hub.cuts = 1
+    assert fetched().read_bytes() == FILES["model.safetensors"] and hub.starts == [0, 1024]
+    hub.requests.clear()
+    fetched()
+    assert not hub.requests and capsys.readouterr().err.count("Downloading some/model") == 1
+
+
+@pytest.mark.parametrize("spoil", [lambda data: data[:-9], lambda data: data[:-1] + b"x"])
+def test_a_damaged_file_is_named_and_fetched_again(hub, capsys, spoil):
+    (file := fetched()).write_bytes(spoil(FILES["model.safetensors"]))
+    hub.gone = True
+    with pytest.raises(NotDownloaded):
+        fetched()
+    assert f"{file} is damaged" in capsys.readouterr().err
+    hub.gone = False
+    assert fetched().read_bytes() == FILES["model.safetensors"]

@@ -1,0 +1,62 @@
+import numpy as np
+import polars as pl
+import pytest
+
+from regdial import Register, measure
+from regdial.dials.annotator import Annotator
+from regdial.dials.lexicon import with_changes
+from regdial.dials.register import DIALS
+from regdial.tokens.copies import Rewriter, copies
+from regdial.tokens.tokenizer import Tokenizer
+
+PLAIN = "I really love this song because it is so very good. You should hear it before tomorrow."
+
+
+@pytest.mark.parametrize(
+    "aim", [Register(abbrev=3), Register(elong=2), Register(slang=1), Register(slang=3, emoji=3)], ids=str
+)
+def test_a_rewrite_reaches_the_levels_it_aims_at(aim):
+    levels = measure(Rewriter(Annotator.shipped(), ["🔥"]).towards(PLAIN, aim)).levels
+    assert all(getattr(levels, dial) == level for dial, level in aim.items())
+
+
+def test_emoji_go_whole_and_placeholders_stay_whole():
+    rewriter = Rewriter(Annotator.shipped(), ["🔥"])
+    assert rewriter.with_emoji("we won 👩🏽‍🚀🇫🇷! see <|url|> 💀", 0) == "we won! see <|url|>"
+    assert all(
+        "<|user|>" in text and "<|phone|>" in text
+        for text in (
+            rewriter.towards("<|user|> you are so late, ring <|phone|>", Register(4, 3, 3, 2)) for _ in range(50)
+        )
+    )
+
+
+def test_a_term_that_the_user_removed_is_never_written(tmp_path):
+    (tmp_path / "terms.txt").write_text("-deadass\n", encoding="utf-8")
+    shipped = Annotator.shipped()
+    own = Annotator(with_changes(shipped.terms, tmp_path / "terms.txt"), shipped.weights)
+    written = [
+        " ".join(Rewriter(one, []).towards(PLAIN * 3, Register(slang=4)) for _ in "ab") for one in (shipped, own)
+    ]
+    assert ["deadass" in text.lower() for text in written] == [True, False]
+
+
+@pytest.mark.slow
+def test_copies_fill_new_settings_and_carry_their_measured_levels(smoke):
+    real, annotator = pl.read_parquet(smoke / "annotated/*.parquet"), Annotator.shipped()
+    made = copies(real, 1.0, annotator, seed=0)
+    assert made.equals(copies(real, 1.0, annotator, seed=0)) and copies(real, 0, annotator, seed=0).is_empty()
+    assert made.select(DIALS).equals(annotator.annotate(made["text"]).select(DIALS))
+    assert made.select(DIALS).n_unique() > 2 * real.select(DIALS).n_unique()
+
+
+@pytest.mark.slow
+def test_validation_holds_no_copy_and_training_no_copy_of_a_held_out_document(smoke):
+    tokenizer, held_out = Tokenizer.load(smoke / "tokenizer.json"), pl.read_parquet(smoke / "held_out.parquet")["text"]
+
+    def read(pattern):
+        return [tokenizer.decode(np.fromfile(file, "<u2").tolist()) for file in smoke.glob(f"shards/{pattern}.bin")]
+
+    assert sum(text.count("<|/reg|>") for text in read("validation_*")) == len(held_out)
+    trained = "".join(read("*_0000"))
+    assert not [text for text in held_out if len(text) > 45 and text[:40] in trained]

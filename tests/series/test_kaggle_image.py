@@ -1,0 +1,67 @@
+"""The environment of `make kaggle-image`, and the fewest packages that a prepared run trains with."""
+
+import shutil
+import subprocess
+import sys
+from importlib import metadata
+from pathlib import Path
+
+import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from regdial.runs.folder import Run
+
+ROOT = Path(__file__).parents[2]
+IMAGE = ROOT / ".venv-kaggle/bin/python"
+TRAIN_WITHOUT = """
+import sys
+
+for module in sys.argv[2:]:
+    sys.modules.setdefault(module, None)  # so that importing it fails
+
+from regdial.cli import main
+
+sys.exit(main(["train", sys.argv[1]]))
+"""
+
+
+def with_dependencies(names):
+    found = set()
+    waiting = list(names)
+    while waiting:
+        name = canonicalize_name(waiting.pop())
+        if name not in found:
+            found.add(name)
+            for requirement in map(Requirement, metadata.requires(name) or []):
+                if not requirement.marker or requirement.marker.evaluate({"extra": ""}):
+                    waiting.append(requirement.name)
+    return found
+
+
+@pytest.mark.slow
+def test_a_prepared_run_trains_with_only_torch_numpy_safetensors_and_tokenizers(smoke, tmp_path):
+    run = Run.open(out=shutil.copytree(smoke, tmp_path / "run"))
+    for trained in ("model", "checkpoints"):
+        shutil.rmtree(run / trained)
+    allowed = with_dependencies(["torch", "numpy", "safetensors", "tokenizers"]) | {"regdial"}
+    absent = [
+        module
+        for module, distributions in metadata.packages_distributions().items()
+        if not allowed.intersection(map(canonicalize_name, distributions)) and module not in sys.stdlib_module_names
+    ]
+    assert {"polars", "psutil", "transformers"} <= set(absent)
+    done = subprocess.run([sys.executable, "-c", TRAIN_WITHOUT, run.folder, *absent], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert (run / "model/model.safetensors").is_file()
+
+
+if Path(sys.executable) == IMAGE:
+
+    @pytest.mark.kaggle_image
+    def test_installing_regdial_replaced_none_of_the_images_versions():
+        lines = (ROOT / "kaggle-image.txt").read_text(encoding="utf-8").splitlines()
+        pinned = dict(line.split("==") for line in lines if not line.startswith("#"))
+        assert {name: metadata.version(name) for name in pinned} == pinned
+        assert metadata.version("torch").startswith("2.10.")
+        assert metadata.version("ftfy")  # which the image lacks

@@ -1,0 +1,96 @@
+"""Paths that differ by device. They run on a GPU where there is one, and otherwise on the CPU."""
+
+from copy import deepcopy
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import tiny
+import torch
+import torch.distributed as dist
+
+from regdial import Register
+from regdial.checkup import probes
+from regdial.decoding.writer import Writer
+from regdial.evaluation.speed import transformers_twin
+from regdial.llama import export
+from regdial.llama.adapters import tuned_shape
+from regdial.llama.folder import read_shape
+from regdial.llama.model import Llama, Shape
+from regdial.settings import settings_for
+from regdial.tracks.rewriter import RewriteLearner
+from regdial.training import devices
+from regdial.training.learner import Learner
+from regdial.training.plan import Plan
+
+SETTINGS = settings_for("smoke", tiny.SETTINGS | tiny.BEST_DEVICE)
+DEVICE = devices.choose(SETTINGS).torch
+SHIPPED = Path(__file__).parents[2] / "outputs/reference/model"
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
+@pytest.mark.parametrize("probe", [probes.precision, probes.attention, probes.resume], ids=lambda one: one.__name__)
+def test_each_precision_passes_the_checks(probe, precision, monkeypatch):
+    monkeypatch.setattr(probes, "_SHAPE", replace(probes._SHAPE, context=32, width=32, ffn=32, vocab_size=64))
+    finding = probe(replace(SETTINGS, precision=precision), 60)
+    assert finding.status == "ok", finding.says
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_fsdp_in_a_group_of_one_learns_what_a_plain_learner_does(precision):
+    """On a GPU the group is NCCL's."""
+    shape, plan = Shape.of(SETTINGS), Plan("", precision, 2, False)
+    batches, losses = [probes.random_batch(shape, 4, seed) for seed in range(3)], []
+    backend = "cpu:gloo,cuda:nccl" if DEVICE.type == "cuda" else "gloo"
+    dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
+    try:
+        for fsdp in (False, True):
+            learner = Learner(shape, replace(SETTINGS, recompute=True), replace(plan, fsdp=fsdp))
+            losses.append([learner.learn(batch, 1e-2)[0] for batch in batches] + [learner.assess(batches[0])])
+    finally:
+        dist.destroy_process_group()
+    assert losses[1] == pytest.approx(losses[0], abs=2e-3) and losses[1][-1] < losses[1][0] - 0.05
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("kind", "precision"), [(Learner, "bf16"), (Learner, "fp16"), (RewriteLearner, "fp16")])
+def test_adapters_learn_and_resume(kind, precision):
+    shape = tuned_shape(SHIPPED, 8) if kind is Learner else replace(read_shape(SHIPPED), context=8)
+    settings, batch = replace(SETTINGS, recompute=precision == "fp16"), probes.random_batch(shape, 1)
+    first, second = (kind(shape, settings, Plan("", precision, 1, False), SHIPPED) for _ in range(2))
+    first._scaler["scale"] = min(first._scaler["scale"], 64)  # or the first steps would only search for a scale
+    before = first.learn(batch, 3e-3)[0]
+    second.restore(deepcopy(first.snapshot()))
+    assert first.learn(batch, 3e-3) == second.learn(batch, 3e-3)
+    assert first.assess(batch) == second.assess(batch) < before
+    if kind is Learner:
+        ids = torch.from_numpy(batch.inputs)
+        merged = first.model.merged(8).logits(ids)
+        torch.testing.assert_close(merged, first.model.logits(ids.to(DEVICE)).cpu(), rtol=0, atol=1e-3)
+
+
+@pytest.mark.slow
+def test_a_model_on_the_device_writes_steers_and_exports(tmp_path):
+    writer, asked = Writer.load(SHIPPED), Register(emoji=2)
+    assert writer.model.embedding.device.type == DEVICE.type
+    for plain in (True, False):
+        first, again = (writer.write("so", asked, seed=1, max_tokens=12, plain=plain) for _ in range(2))
+        assert first == again != ""
+    assert export.export(writer, SHIPPED, tmp_path / "export", "card")["largest"] < export.TOLERANCE
+    assert writer.model.embedding.device.type == DEVICE.type
+
+
+@pytest.mark.slow
+def test_the_export_gate_admits_a_large_models_rounding_and_still_sees_a_wrong_rope():
+    shape = Shape(512, context=64, width=512, layers=4, heads=8, kv_heads=4, ffn=1408)
+    model = Llama(shape)
+    for weight in model.parameters():
+        weight.data *= 4 if weight.ndim == 2 else 1
+    model.norm.data *= 20  # which magnifies rounding as far as a sound model of 135M did
+    twin = transformers_twin(model)
+    sound = export.logit_gaps(model.to(DEVICE), twin)
+    assert sound["largest"] > export.TOLERANCE and export.passes(sound["by_position"], sound["tolerance"])
+    model.rope = Llama(replace(shape, layers=0, rope_theta=10_100)).rope
+    faulty = export.logit_gaps(model, twin)
+    assert not export.passes(faulty["by_position"], faulty["tolerance"])
+    assert export.logit_gaps(small := tiny.model(), transformers_twin(small))["tolerance"] == export.TOLERANCE
