@@ -5,7 +5,7 @@ CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(
 FROM_CONDA := --yes --quiet --override-channels --channel conda-forge
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: run lab lint test test-fast kaggle-image test-kaggle
+.PHONY: run lab lint test test-all kaggle-image test-kaggle
 
 run: .venv/.ready $(if $(findstring --data,$(ARGS))$(findstring smoke,$(ARGS)),,.venv/.nltk)
 	$(BIN)/python -m regdial run $(ARGS)
@@ -21,10 +21,10 @@ lint: .venv/.ready
 	$(BIN)/python -m mypy
 
 test: lint
-	$(PYTEST) $(ARGS)
+	$(PYTEST) -m "not long" $(ARGS)
 
-test-fast: .venv/.ready
-	$(PYTEST) -m "not slow" $(ARGS)
+test-all: test
+	$(PYTEST) -m long $(ARGS)
 
 # The package versions of Kaggle's image, with our wheel installed among them as a notebook installs it.
 kaggle-image: .venv-kaggle/.ready

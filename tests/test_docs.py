@@ -167,7 +167,6 @@ def given(code, trained):
     return names
 
 
-@pytest.mark.slow
 @every_page
 @pytest.mark.usefixtures("readers_folder")
 def test_every_example_runs(page, parsers, trained, command):
@@ -247,7 +246,6 @@ def test_the_readmes_headline_numbers_are_the_stored_ones():
     assert card["annotator"]["digest"] == Annotator.load(REFERENCE / "model/annotator").digest
 
 
-@pytest.mark.slow
 def test_every_figure_that_a_page_shows_is_redrawn_from_the_results(tmp_path, command):
     shutil.copytree(REFERENCE / "results", tmp_path / "results")
     pictures = {Path(link).name for page in PAGES for link in links(page) if "figures/" in link}

@@ -29,7 +29,6 @@ def table(monkeypatch, tmp_path):
     return lambda *names: monkeypatch.setattr(checkup, "CHECKS", {n: Check(f"{__name__}:{n}", 1, True) for n in names})
 
 
-@pytest.mark.slow
 def test_a_crash_or_an_error_is_reported_and_the_rest_go_on(table, command):
     table("crashing", "raising", "sound")
     done = command("check", "--json", "--set", "precision=fp16")
@@ -43,7 +42,6 @@ def test_a_crash_or_an_error_is_reported_and_the_rest_go_on(table, command):
         checkup.require(PROFILES["quick"])
 
 
-@pytest.mark.slow
 def test_a_session_logs_the_traceback_of_a_check_that_it_fails(table, capsys):
     table("raising")
     with pytest.raises(UserError, match="no such kernel"):
@@ -52,7 +50,6 @@ def test_a_session_logs_the_traceback_of_a_check_that_it_fails(table, capsys):
     assert "in raising" in log and "and a page of details" in log
 
 
-@pytest.mark.slow
 def test_a_hang_is_reported_and_leaves_no_process(table, tmp_path, monkeypatch):
     def until_it_hangs(self, timeout=None, wait=subprocess.Popen.wait):
         while timeout and not (tmp_path / "pid").exists():
@@ -84,7 +81,6 @@ def test_checks_that_all_hang_end_within_five_minutes(monkeypatch):
     assert [name for name, _ in checkup.run_checks(PROFILES["quick"])] == list(checkup.CHECKS) and 250 < now[0] < 300
 
 
-@pytest.mark.slow
 def test_the_real_command_tries_several_ranks(command):
     done = command("check", "--only", "ranks", "--set", "device=cpu", "--json")
     found = json.loads(done.stdout)

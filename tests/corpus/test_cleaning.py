@@ -193,7 +193,6 @@ PIECES = ["@", ".", " ", "-", "(", ")", "+", ":", "1", "555", "4111", "GB12", "\
 
 @settings(max_examples=25, deadline=None)
 @given(st.lists(st.lists(st.sampled_from(PIECES) | st.characters(codec="utf-8")).map("".join), min_size=1, max_size=20))
-@pytest.mark.slow
 def test_any_text_is_cleaned_the_same_alone_as_in_a_batch(texts):
     together = preview(texts).select("text", "language")
     assert together.row(-1) == preview(texts[-1:]).select("text", "language").row(0)

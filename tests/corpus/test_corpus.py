@@ -160,7 +160,6 @@ def wait_for(condition):
         time.sleep(0.01)
 
 
-@pytest.mark.slow
 def test_a_killed_job_leaves_no_workers_and_resumes_to_the_same_bytes(three_files, tmp_path):
     data, result, digest = three_files
     script = "import sys; from regdial.corpus.build import Run, build; build(Run.open(out=sys.argv[1]))"
@@ -208,7 +207,6 @@ def test_finished_work_is_reused_unless_its_file_or_the_settings_changed(tmp_pat
     assert attempt(profanity=False) == [200, 201]
 
 
-@pytest.mark.slow
 def test_a_dask_cluster_writes_the_same_bytes(three_files, tmp_path):
     from distributed import LocalCluster
 
@@ -220,7 +218,6 @@ def test_a_dask_cluster_writes_the_same_bytes(three_files, tmp_path):
     assert content_digest(tmp_path / "run/corpus") == digest
 
 
-@pytest.mark.slow
 def test_clean_gives_a_json_line_per_document_in_order_without_torch(regdial, tmp_path):
     file = write(tmp_path / "chat.jsonl", ["hi @kim\nok 💀", "on se retrouve demain devant la gare", "hi @sam\nok 💀"])
     file.write_text(file.read_text(encoding="utf-8") + "{broken\n", encoding="utf-8")
@@ -242,7 +239,6 @@ def test_clean_reads_standard_input_and_keeps_escape_codes_off_the_terminal(monk
     assert "\x1b" not in out and "Kept 2 of 3" in err
 
 
-@pytest.mark.slow
 def test_notebook_01_builds_the_same_corpus_with_workers_started_in_its_kernel(regdial, three_files, tmp_path):
     data, _, digest = three_files
     done = regdial("run", "--only", "01", "--data", data, "--out", tmp_path, "--set", "workers=2")

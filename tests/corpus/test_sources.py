@@ -130,7 +130,6 @@ def corpus_zip(corpus):
 
 
 @pytest.mark.parametrize("packed", [False, True])
-@pytest.mark.slow
 def test_nltk_corpora_lose_their_markup_zipped_or_not(tmp_path, monkeypatch, packed):
     monkeypatch.setenv("NLTK_DATA", str(tmp_path))
     for corpus, files in NLTK_FILES.items():
@@ -253,7 +252,6 @@ def served(tmp_path, monkeypatch):
         yield served
 
 
-@pytest.mark.slow
 def test_a_hub_dataset_streams_a_part_for_each_shard(served, tmp_path):
     chat = "<|im_start|>system\nBe kind<|im_end|>\n<|im_start|>user\nhi<|im_end|>\n<|im_start|>assistant\nyo<|im_end|>"
     served.publish("me/chat", reddit([text for text in ("a", chat, "[deleted]") for _ in range(3)], shards=2))
@@ -267,7 +265,6 @@ def test_a_hub_dataset_streams_a_part_for_each_shard(served, tmp_path):
         check(sources_for(Run.open("smoke", tmp_path / "run", ["hf:chat"])))
 
 
-@pytest.mark.slow
 def test_the_hub_list_is_read_in_its_own_formats_mixed_by_its_weights_and_checked_by_its_columns(served, tmp_path):
     run = Run.open("30m", tmp_path / "run", overrides={"documents": 200})
     listed = sources_for(run)
@@ -280,7 +277,6 @@ def test_the_hub_list_is_read_in_its_own_formats_mixed_by_its_weights_and_checke
         check(sources_for(Run.open("30m", tmp_path / "later")))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "files",
     [
@@ -294,7 +290,6 @@ def test_a_dataset_need_not_declare_its_types_or_keep_to_them(served, tmp_path, 
     assert texts(Run.open("smoke", tmp_path / "run", ["hf:me/loose"])) == ["one", "two"]
 
 
-@pytest.mark.slow
 def test_any_one_request_may_be_dropped(served, tmp_path, monkeypatch):
     card = b"---\nconfigs:\n- config_name: default\n  data_files: ours/*\n---\n"  # without it, the other file is read
     files = {"README.md": card, "ours/a.parquet": parquet({"text": ["right"]}), "train.csv": b"text\nwrong"}
@@ -308,7 +303,6 @@ def test_any_one_request_may_be_dropped(served, tmp_path, monkeypatch):
     assert doomed > 5
 
 
-@pytest.mark.slow
 def test_a_stream_that_breaks_gives_each_row_once_or_one_line(served, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(hub, "_PAUSES", (0,) * 10)  # older clients retry none of the drops themselves
     said = [f"{n} {'x' * 450}" for n in range(13_000)]  # pandas gives 10,000 rows before the second 5 MB are fetched
@@ -322,7 +316,6 @@ def test_a_stream_that_breaks_gives_each_row_once_or_one_line(served, tmp_path, 
         list(part.rows())
 
 
-@pytest.mark.slow
 def test_a_run_keeps_the_revision_it_started_with_and_a_wrong_name_is_not_tried_again(served, tmp_path, capsys):
     def read(newest, run):
         served.publish("me/chat", {"a.csv": f"text\n{newest}".encode()})

@@ -117,7 +117,6 @@ def test_a_cached_commit_is_found_without_asking_the_hub(tmp_path, monkeypatch):
     assert find_model("owner/name", "a" * 40) == folder
 
 
-@pytest.mark.slow
 def test_converting_and_steering_need_no_torch():
     program = """
 import sys

@@ -31,7 +31,6 @@ def folder(tmp_path):
     return tmp_path / "model"
 
 
-@pytest.mark.slow
 def test_a_cached_batch_of_uneven_prompts_equals_transformers_one_by_one():
     model = tiny.model(tied=False)
     prompts = [[40 + i + j for j in range(1 + 3 * i)] for i in range(9)]
@@ -153,7 +152,6 @@ def test_a_damaged_model_gets_one_line(folder):
         load(folder)
 
 
-@pytest.mark.slow
 def test_the_export_suits_transformers_4_and_5(folder, tmp_path):
     from transformers import AutoTokenizer
 
@@ -166,7 +164,6 @@ def test_the_export_suits_transformers_4_and_5(folder, tmp_path):
     assert min(tokenizer("<|slang_4|>", split_special_tokens=True)["input_ids"]) >= 34
 
 
-@pytest.mark.slow
 def test_the_gate_exports_nothing_when_logits_differ(folder, tmp_path):
     writer = load(folder)
     config = (folder / "config.json").read_text(encoding="utf-8")

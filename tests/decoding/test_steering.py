@@ -39,7 +39,6 @@ def test_the_shipped_model_is_small_and_has_its_card():
     assert "research only" in card and "Licence:" in card and "non-commercial" not in card
 
 
-@pytest.mark.slow
 def test_steering_lands_nearer_than_plain_sampling_and_than_the_search_alone(writer):
     requests = [Register(3, 2, 2, 0, 0), Register(2, 0, 1, 1, 0), Register(0, 3, 2, 2, 0), Register(4, 0, 0, 0, 1)] * 2
     steered = error(writer, requests)
@@ -48,7 +47,6 @@ def test_steering_lands_nearer_than_plain_sampling_and_than_the_search_alone(wri
     )
 
 
-@pytest.mark.slow
 def test_it_writes_for_longer_when_the_request_needs_it_and_says_when_it_may_not(writer, capsys):
     measured = writer.annotator.measure(writer.write("", Register(emoji=1), seed=0))
     assert measured.levels.emoji == 1 and measured.tokens > 50 and not capsys.readouterr().err
@@ -86,7 +84,6 @@ def test_the_text_is_what_the_model_drew_with_nothing_edited(writer, monkeypatch
     assert text and text in drawn
 
 
-@pytest.mark.slow
 def test_placeholders_and_the_safety_list_stay_out_where_the_bare_model_writes_them(writer):
     requests = [("what the", Register(formal=0)), ("", Register(emoji=2)), ("this is so fuck", Register())] * 4
 

@@ -117,7 +117,6 @@ def test_damaged_data_is_an_error_and_not_a_reason_to_use_the_shipped_weights(tm
         refresh.weights(TERMS)
 
 
-@pytest.mark.slow
 def test_the_released_way_to_refresh_says_what_it_lacks(monkeypatch):
     monkeypatch.delenv("REGDIAL_MIRROR", raising=False)
     done = subprocess.run([sys.executable, "-m", "regdial.dials.refresh"], capture_output=True, encoding="utf-8")

@@ -227,7 +227,6 @@ def test_copies_and_the_cheat_reach_both_ends_of_a_fitted_dial():
     assert [annotator.measure(stuffed(annotator, register)).levels for register in ends] == ends
 
 
-@pytest.mark.slow
 def test_the_shipped_model_is_steered_to_words_that_it_hardly_knows():
     text = package.load(dials=[PIRATE]).write("", Register.of({"pirate": 2}), seed=0, max_tokens=20)
     assert package.measure(text, dials=[PIRATE]).levels.get("pirate") == 2, text
@@ -294,7 +293,6 @@ def test_the_server_measures_and_rewrites_on_its_own_dials(fit):
         assert requests.post(f"{url}/rewrite", json=body | {"register": {"polite": 4}}).status_code == 400
 
 
-@pytest.mark.slow
 def test_notebook_16_tunes_a_model_that_carries_the_dial(command, tmp_path):
     done = command("run", "--profile", "smoke", "--only", "16", "--out", tmp_path)
     assert done.returncode == 0, done.stderr

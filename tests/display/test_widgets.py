@@ -167,7 +167,6 @@ def was_busy_and_is_done(view):
     expect(view.locator("[role=status], [role=alert]")).to_have_count(0)
 
 
-@pytest.mark.slow
 def test_the_playground_by_mouse_and_by_keyboard(page):
     view = page.locator(".playground")
     assert not re.search(r"slang \d( ✓|, asked)", view.inner_text())
@@ -191,7 +190,6 @@ def test_the_playground_by_mouse_and_by_keyboard(page):
     was_busy_and_is_done(view)
 
 
-@pytest.mark.slow
 def test_the_notebooks_ratings_are_stored_and_compared(page, home):
     view = page.locator(".rating")
     press(view, 1, "End")
@@ -204,7 +202,6 @@ def test_the_notebooks_ratings_are_stored_and_compared(page, home):
     assert read_json(home / "outputs/playground/ratings.json")["ratings"][0]["levels"] == {"emoji": 3}
 
 
-@pytest.mark.slow
 def test_a_click_while_the_next_text_is_written_neither_rates_nor_skips_it(page, home):
     view, save = page.locator(".held"), page.locator(".held").get_by_role("button", name="Save, and next")
     lab.drag(view, 0, 1)
@@ -226,7 +223,6 @@ def test_a_click_while_the_next_text_is_written_neither_rates_nor_skips_it(page,
     expect(view.locator(".widget-readout")).to_have_text(["skip"] * 5)
 
 
-@pytest.mark.slow
 def test_the_five_views_answer_the_keyboard(page):
     shown = annotator, prefix, schedule, pairing, relay = [page.locator(f".{name}") for name in VIEWS[2:7]]
     expect(annotator).to_contain_text("slang 2")
@@ -248,7 +244,6 @@ def test_the_five_views_answer_the_keyboard(page):
         was_busy_and_is_done(view)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", ["chat", "talk"])
 def test_a_line_is_sent_whole_by_enter_and_not_by_tab_and_comes_back_if_it_fails(page, name):
     view, box = page.locator(f".{name}"), page.locator(f".{name}").get_by_label("you")
@@ -267,7 +262,6 @@ def test_a_line_is_sent_whole_by_enter_and_not_by_tab_and_comes_back_if_it_fails
     was_busy_and_is_done(view)
 
 
-@pytest.mark.slow
 def test_the_chats_next_reply_follows_a_slider(page):
     press(view := page.locator(".chat"), 0, "End")
     expect(view).to_contain_text("Deadass, that show")
@@ -277,7 +271,6 @@ def test_the_chats_next_reply_follows_a_slider(page):
     expect(view).to_contain_text(re.compile(r"the tea.*slang (4 ✓|\d, asked 4)", re.S))
 
 
-@pytest.mark.slow
 def test_the_rewriter_answers_the_keyboard(page):
     view = page.locator(".rewriting")
     view.get_by_label("message").fill("cant come tmrw, ask @jo_b")
@@ -286,13 +279,11 @@ def test_the_rewriter_answers_the_keyboard(page):
     was_busy_and_is_done(view)
 
 
-@pytest.mark.slow
 def test_each_dial_has_its_own_kind_of_line(page):
     look = "ones => ones.map(getComputedStyle).map(style => style.textDecorationLine + style.textDecorationStyle)"
     assert len(set(page.locator(".playground small").first.locator("b").evaluate_all(look))) == 6
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("theme", ["Dark", "Light"])
 def test_every_view_fits_800_pixels_and_can_be_read(page, home, theme):
     lab.set_theme(page, f"JupyterLab {theme}")
@@ -306,7 +297,6 @@ def test_every_view_fits_800_pixels_and_can_be_read(page, home, theme):
     assert min(texts)[0] >= 4.5 and min(lines)[0] >= 3  # WCAG AA, for text and for graphics
 
 
-@pytest.mark.slow
 def test_the_widget_that_make_lab_opens_rewrites_with_the_real_model(run_in_lab, home):
     """Its screenshot is docs/playground.png; take that on a machine with an emoji font."""
     cells = cells_of("15_rewriting")

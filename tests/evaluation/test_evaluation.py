@@ -80,7 +80,6 @@ def test_a_model_deaf_to_its_prefix_shows_no_advantage_and_a_perfect_one_no_erro
     assert evaluation.generation(writer, requests, [0, 1], texts=[["bussin " * 40] * 50] * 2) == deaf
 
 
-@pytest.mark.slow
 def test_redrawing_loads_no_torch(tmp_path):
     (tmp_path / "results").mkdir()
     shutil.copy(shipped_folder() / "results/dials.json", tmp_path / "results")

@@ -21,21 +21,18 @@ from regdial.files import read_json, write_json
 from regdial.places import notebook_path, shipped_folder
 
 
-@pytest.mark.slow
 def test_the_smoke_model_follows_its_dials(smoke):
     result = read_json(smoke / "results/evaluation.json")
     assert result["likelihood"]["cost"]["shuffled"]["low"] > 0.1
     assert result["generation"]["rce_below"]["shuffled"]["mean"] > 0.05
 
 
-@pytest.mark.slow
 def test_the_cheat_gets_the_register_right_and_is_exposed(smoke):
     rows = read_json(smoke / "results/scorecard.json")["held_out"]["rows"]
     assert rows["cheat"]["rce"]["all"]["mean"] < rows["plain"]["rce"]["all"]["mean"]
     assert {"repeats itself", "little variety"} <= set(rows["cheat"]["warnings"]) and not rows["real"]["warnings"]
 
 
-@pytest.mark.slow
 def test_the_grid_is_every_setting_once_and_a_smaller_one_is_its_start(smoke):
     held_out = pl.read_parquet(smoke / "held_out.parquet")
     whole, part = (scorecard.even_grid(held_out, count) for count in (960, 50))
@@ -51,7 +48,6 @@ def test_repetition_and_diversity_count_word_pairs():
     assert quality.diversity([[f"x{i} y{i} z{i}" for i in range(10)]], 20) == {"mean": 1, "low": 1, "high": 1}
 
 
-@pytest.mark.slow
 def test_copying_finds_a_training_document_and_not_a_held_out_one(smoke, tmp_path, capsys):
     documents = pl.read_parquet(smoke / "annotated/*.parquet").filter(pl.col("tokens") > 20)
     texts, tokenizer = (
@@ -63,7 +59,6 @@ def test_copying_finds_a_training_document_and_not_a_held_out_one(smoke, tmp_pat
     assert quality.copied(texts[0], tokenizer, tmp_path) is None and "left out" in capsys.readouterr().err
 
 
-@pytest.mark.slow
 def test_the_judges_padded_batches_give_each_texts_own_loss(smoke):
     writer, texts = load(smoke), ["see you at the station", "", "ok", "the soup was very good, and cheap"]
     found = quality.open_judge(str(smoke / "export")).nats(texts)
@@ -78,7 +73,6 @@ def test_a_judge_that_cannot_be_had_is_left_out_with_a_notice(tmp_path, capsys):
     assert quality.open_judge(str(tmp_path)) is None and "Fluency is left out" in capsys.readouterr().err
 
 
-@pytest.mark.slow
 def test_a_text_that_copies_is_counted_but_not_stored_and_dead_slang_is_counted(smoke):
     writer, held_out = load(smoke), pl.read_parquet(smoke / "held_out.parquet")
     recited = pl.read_parquet(smoke / "annotated/*.parquet").filter(~pl.col("held_out"), pl.col("tokens") > 20)["text"][
@@ -91,7 +85,6 @@ def test_a_text_that_copies_is_counted_but_not_stored_and_dead_slang_is_counted(
     assert card["rows"]["plain"]["copying"]["mean"] == card["rows"]["plain"]["dead_slang"]["mean"] == 0.5
 
 
-@pytest.mark.slow
 def test_two_runs_are_compared_under_the_first_ones_annotator(smoke, tmp_path):
     for name, annotator in {"fitted": Annotator.shipped(), "classic": Annotator.shipped(classic=True)}.items():
         shutil.copytree(smoke / "results", tmp_path / name / "results")
@@ -121,7 +114,6 @@ def test_the_cheat_and_the_grid_follow_the_annotators_dials():
     assert all(annotator.measure(scorecard.stuffed(annotator, one)).levels == one for one in grid.registers)
 
 
-@pytest.mark.slow
 def test_two_processes_steer_the_texts_of_one_and_only_the_baseline_is_thinned(smoke, monkeypatch):
     monkeypatch.setattr(scorecard, "_TASK_REQUESTS", 2)
     writer, grid = load(smoke), scorecard.even_grid(pl.read_parquet(smoke / "held_out.parquet"), 3)

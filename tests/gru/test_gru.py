@@ -158,7 +158,6 @@ def test_a_run_stopped_mid_epoch_ends_on_the_same_bits_with_carry_and_metrics(tm
     assert_resumes_exactly(tmp_path, **overrides)
 
 
-@pytest.mark.slow
 def test_a_run_killed_in_the_relay_ends_on_the_same_weights(regdial, command, tmp_path):
     store, options = ["--store", tmp_path / "store"], ["--set", "steps=150", "checkpoint_seconds=0.2"]
     started = command("relay", "start", *store, "--profile", "dialogue-smoke", "--out", tmp_path / "run", *options)
@@ -207,7 +206,6 @@ def test_an_option_that_fails_its_gate_is_refused(tmp_path, monkeypatch):
         train(prepared(tmp_path, int8="backward"))
 
 
-@pytest.mark.slow
 def test_notebook_12_goes_from_a_users_log_to_a_model_that_chats(command, tmp_path):
     from regdial.corpus.conversations import SAMPLE
 

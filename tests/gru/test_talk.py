@@ -59,7 +59,6 @@ def test_a_batch_replies_as_each_conversation_would_alone(talker):
     assert talker.reply_all(TALKS, "new", temperature=0, max_chars=30) == alone and all(alone)
 
 
-@pytest.mark.slow
 def test_a_saved_conversation_goes_on_alike_and_never_grows(talker, tmp_path):
     talk, later, sizes = talker.conversation(seed=1), talker.conversation(), []
     for speaker in "abab":

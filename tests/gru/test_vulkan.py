@@ -91,7 +91,6 @@ def test_the_product_is_also_right_in_the_shapes_that_a_gpu_is_given(device, mon
         assert_multiplies(device, 33, 20, 68, turned=TURNS[1])
 
 
-@pytest.mark.slow
 def test_a_cooperative_product_pads_to_its_tiles_and_keeps_small_numbers(cooperative, monkeypatch):
     for sizes, turned in itertools.product([(9, 1, 1), (33, 77, 65), (16, 64, 128)], TURNS):
         assert assert_multiplies(cooperative, *sizes, False, turned, scale=1) == "product_cooperative"
@@ -101,7 +100,6 @@ def test_a_cooperative_product_pads_to_its_tiles_and_keeps_small_numbers(coopera
     assert_multiplies(cooperative, 41, 77, 65, half=True, scale=1)
 
 
-@pytest.mark.slow
 def test_the_check_holds_the_plain_and_the_cooperative_step_to_torch(cooperative, monkeypatch):
     found = checks.check(AWKWARD, 60)
     assert found.status == "ok" and list(found.facts["gaps"]) == ["fp32", "fp16", "cooperative"], found
@@ -222,7 +220,6 @@ def test_a_step_that_overflows_is_skipped():
     assert not learner.learn(random_batch(AWKWARD), 1e-3)[1]
 
 
-@pytest.mark.slow
 def test_one_step_runs_at_the_published_width():
     settings = replace(PROFILES["dialogue-76m"], batch=2, context=2, accumulation=1, dropout=False, device="cpu")
     theirs, ours = both(settings)
@@ -233,12 +230,10 @@ def test_one_step_runs_at_the_published_width():
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
-@pytest.mark.slow
 def test_resume_is_bit_exact(tmp_path, precision):
     assert_resumes_exactly(tmp_path, backend="vulkan", precision=precision, width=16, layers=2)
 
 
-@pytest.mark.slow
 def test_a_run_moves_between_torch_and_vulkan(tmp_path):
     options = {"steps": 15, "dropout": False, "learning_rate": 1e-3}
     train(straight := prepared(tmp_path / "torch", **options))
@@ -247,7 +242,6 @@ def test_a_run_moves_between_torch_and_vulkan(tmp_path):
     assert_close(*({name: one.numpy() for name, one in last_checkpoint(run)[0].items()} for run in (straight, moved)))
 
 
-@pytest.mark.slow
 def test_chat_and_score_on_vulkan_never_load_torch(command, tmp_path):
     (tmp_path / "talk.txt").write_text("A: Do you like dogs?\nB: Yes, I have two.\n", encoding="utf-8")
     script = (
@@ -282,7 +276,6 @@ def test_no_adapter_and_too_large_a_model_say_what_to_do(regdial, device):
         gru_learner(replace(AWKWARD, backend="vulkan", context=10_000))
 
 
-@pytest.mark.slow
 def test_notebook_13_trains_200_steps_to_torchs_loss(command, tmp_path):
     done = command("run", "--only", "13", "--out", tmp_path)
     assert done.returncode == 0, done.stderr

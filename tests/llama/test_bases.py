@@ -32,7 +32,7 @@ from regdial.tokens.shards import write_shards
 from regdial.tokens.tokenizer import Tokenizer, round_trip_gate
 from regdial.tracks import train
 
-pytestmark = pytest.mark.slow  # importing transformers' models takes seconds
+pytestmark = pytest.mark.long  # importing transformers' models takes seconds
 TEMPLATE = "{% for m in messages %}{{ m.role }}: {{ m.content }}{{ eos_token }}{% endfor %}"
 SIZES = {"hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 2, "num_attention_heads": 4}
 SIZES |= {"num_key_value_heads": 2, "max_position_embeddings": 512, "initializer_range": 0.1}

@@ -25,7 +25,7 @@ from regdial.tokens.loader import NO_TARGET, Batch
 from regdial.tokens.tokenizer import Message, Tokenizer
 from regdial.training import checkpoints
 
-pytestmark = pytest.mark.slow  # importing transformers' models takes seconds, and `tuned` runs a notebook
+pytestmark = pytest.mark.long  # importing transformers' models takes seconds, and `tuned` runs a notebook
 TEMPLATE = "{% for m in messages %}<s>{{ m.role }}: {{ m.content }}</s>{% endfor %}<s>assistant:"
 
 

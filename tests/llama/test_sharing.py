@@ -38,7 +38,6 @@ def export(tmp_path):
     return shutil.copytree(find_model(), tmp_path / "export")
 
 
-@pytest.mark.slow
 def test_a_published_model_is_private_whole_and_its_card_runs_from_the_hub(hub, export, tmp_path):
     (export / "notes.txt").write_text("mine", encoding="utf-8")
     done = hub.publish("--model", export)
@@ -48,7 +47,6 @@ def test_a_published_model_is_private_whole_and_its_card_runs_from_the_hub(hub, 
     assert call(hub.env, "-c", snippet, cwd=tmp_path / "user").stdout.startswith("the new phone")
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("share", "said"), [(0, ""), (0.045, "4.5% of this model's"), (None, "no record")])
 def test_publishing_warns_when_samples_copy_the_training_text(hub, export, share, said):
     (export / "copying.json").unlink(missing_ok=True)  # as in an export of release 0.1.0
@@ -132,7 +130,6 @@ def test_a_model_without_dials_gets_no_modelfile(export, tmp_path, capsys):
     assert "no dials" in capsys.readouterr().err and not list(tmp_path.glob("m.*"))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("trouble", ["public", "relay's store", "try again"])
 def test_a_refused_publication_gets_one_line_and_changes_nothing(hub, smoke, trouble):
     hub.exists, hub.private = True, trouble != "public"
@@ -149,7 +146,6 @@ def llama_cpp(tmp_path):
         yield ask
 
 
-@pytest.mark.slow
 @llama_server.needed
 def test_llama_cpp_gives_nearly_our_chances_from_a_quantised_file(tmp_path):
     writer = load()
@@ -158,7 +154,6 @@ def test_llama_cpp_gives_nearly_our_chances_from_a_quantised_file(tmp_path):
     assert (tmp_path / "model.gguf").stat().st_size < 1.2 * writer.model.shape.parameters
 
 
-@pytest.mark.slow
 @llama_server.needed
 def test_llama_cpp_gives_our_token_ids_and_our_greedy_text(llama_cpp):
     writer = load()

@@ -11,7 +11,7 @@ from regdial.errors import UserError
 from regdial.reading import hub
 from regdial.reading.downloads import Unavailable
 
-pytestmark = [pytest.mark.slow, pytest.mark.kaggle_image]
+pytestmark = [pytest.mark.long, pytest.mark.kaggle_image]
 FILES = {
     "README.md": b"---\nconfigs:\n- config_name: default\n  data_files: ours/*\n---\n",
     "ours/a.parquet": parquet({"text": ["right"]}),

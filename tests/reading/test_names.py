@@ -101,7 +101,6 @@ def test_a_name_is_hidden_however_long_before_its_owner_speaks(monkeypatch):
     assert texts(Run.open("smoke", "run", [data]))[0] == HIDDEN[0]
 
 
-@pytest.mark.slow
 def test_a_hub_datasets_authors_are_hidden_in_every_shard_and_one_can_be_chosen(served):  # noqa: F811
     shards = {
         "a.parquet": parquet({"author": ["Tobias Vance"], "text": ["ask Nora Quill about it"]}),
@@ -114,7 +113,6 @@ def test_a_hub_datasets_authors_are_hidden_in_every_shard_and_one_can_be_chosen(
     assert texts(run) == HIDDEN[1:]
 
 
-@pytest.mark.slow
 def test_the_authors_of_a_listed_hub_source_are_hidden(served, monkeypatch):  # noqa: F811
     served.publish("me/chat", {"a.csv": (ASKS + ANSWERS.partition("\n")[2]).encode()})
     entry = sources.table("sources")["reddit"] | {"datasets": ["hf:me/chat"], "column": "text"}

@@ -26,7 +26,6 @@ relay = Relay(open_store({REPO!r}))
 train(restore(relay, relay.read(), Path("straight"), shards=True))"""
 
 
-@pytest.mark.slow
 @pytest.mark.kaggle_image
 def test_the_real_clients_get_past_every_trap_of_the_fakes(tmp_path):
     with closing(FakeHub()) as unused:
@@ -48,7 +47,6 @@ def test_every_notebook_packs_well_under_900_kb_with_its_cells_unchanged():
             assert "".join(cell["source"]) in packed
 
 
-@pytest.mark.slow
 def test_a_run_is_prepared_trained_and_exported_on_kaggle_bit_for_bit_beside_a_users_helpers_py(tmp_path):
     with closing(FakeHub()) as hub, closing(FakeKaggle(tmp_path)) as kaggle:
         env = client_environment(tmp_path / "user", hub, kaggle)
@@ -90,7 +88,6 @@ def test_a_run_is_prepared_trained_and_exported_on_kaggle_bit_for_bit_beside_a_u
     assert len(outputs) > 5 and not [file for file in outputs if TOKEN.encode() in file.read_bytes()]
 
 
-@pytest.mark.slow
 def test_tick_and_status_load_none_of_the_heavy_packages(tmp_path):
     heavy = {"torch", "numpy", "polars", "matplotlib", "papermill", "psutil", "tokenizers", "nbclient", "ftfy", "emoji"}
     script = f"""

@@ -27,7 +27,6 @@ from regdial.relay.stores import FolderStore, StoreFull, Unavailable
 from regdial.runs.folder import Run
 from regdial.series.kernel import execute
 
-pytestmark = pytest.mark.slow
 LOCAL = open_platform("local")
 
 

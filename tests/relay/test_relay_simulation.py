@@ -4,7 +4,6 @@ import pytest
 from relay_simulation import Unfenced, simulate
 
 
-@pytest.mark.slow
 def test_every_promise_holds_in_300_seeded_schedules_that_cover_every_fault():
     seen = sum(map(simulate, range(300)), Counter())
     calls = ("read", "upload", "commit", "purge", "squash")

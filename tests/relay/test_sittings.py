@@ -45,7 +45,6 @@ def relay_in(folder):
     return Relay(FolderStore(Path(folder)))
 
 
-@pytest.mark.slow
 @pytest.mark.kaggle_image
 def test_the_uploaded_notebook_trains_for_one_sitting_and_the_next_goes_on_from_its_output(tmp_path):
     sittings.pack(prepared(tmp_path), upload := tmp_path / "upload", "kaggle-gpu")

@@ -121,7 +121,6 @@ def test_a_chat_remembers_its_answers_as_they_were_before_rewriting(small):
     assert styled.messages == free.messages
 
 
-@pytest.mark.slow
 def test_a_persona_keeps_its_facts_over_turns_with_no_torch():
     script = "import sys; from regdial.cli import main; main(sys.argv[1:]); assert 'torch' not in sys.modules"
     words = [sys.executable, "-c", script, "chat", "--system", SMITH, "--temperature", "0", "--formal", "1"]
@@ -130,7 +129,6 @@ def test_a_persona_keeps_its_facts_over_turns_with_no_torch():
     assert "Brom" in done.stdout and "45" in done.stdout.splitlines()[-1]
 
 
-@pytest.mark.slow
 def test_a_reply_takes_the_persons_register_and_keeps_its_answer(command):
     done = command("chat", "--match", "--temperature", 0, stdin="yo whats the capital of japan 😭😭\n")
     assert "tokyo" in done.stdout.lower() and measure(done.stdout).levels.emoji >= 2, done

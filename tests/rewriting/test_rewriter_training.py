@@ -80,7 +80,6 @@ def test_a_bad_set_is_named_by_its_line(tmp_path, line):
         examples.read_sets([file], Annotator.shipped())
 
 
-@pytest.mark.slow
 def test_a_stopped_run_ends_on_the_same_adapter(tmp_path):
     class Stop(loop.Control):
         answers = iter([False, False, True])
@@ -96,7 +95,6 @@ def test_a_stopped_run_ends_on_the_same_adapter(tmp_path):
     assert len({sha256(find_adapter(run.folder) / "adapter.safetensors") for run in runs}) == 1
 
 
-@pytest.mark.slow
 def test_notebook_15_trains_an_adapter_that_the_command_loads(tmp_path, capsys):
     assert main(["run", "--profile", "rewrite-smoke", "--data", str(FEW), "--out", str(tmp_path)]) == 0
     capsys.readouterr()

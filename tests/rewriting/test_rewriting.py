@@ -41,7 +41,6 @@ def test_a_term_that_the_user_removed_is_never_written(tmp_path):
     assert ["deadass" in text.lower() for text in written] == [True, False]
 
 
-@pytest.mark.slow
 def test_copies_fill_new_settings_and_carry_their_measured_levels(smoke):
     real, annotator = pl.read_parquet(smoke / "annotated/*.parquet"), Annotator.shipped()
     made = copies(real, 1.0, annotator, seed=0)
@@ -50,7 +49,6 @@ def test_copies_fill_new_settings_and_carry_their_measured_levels(smoke):
     assert made.select(DIALS).n_unique() > 2 * real.select(DIALS).n_unique()
 
 
-@pytest.mark.slow
 def test_validation_holds_no_copy_and_training_no_copy_of_a_held_out_document(smoke):
     tokenizer, held_out = Tokenizer.load(smoke / "tokenizer.json"), pl.read_parquet(smoke / "held_out.parquet")["text"]
 

@@ -69,7 +69,6 @@ def test_a_file_edited_since_the_request_is_noticed_when_its_stage_begins(tmp_pa
     assert Run.open(out=tmp_path / "run").key("01") != before
 
 
-@pytest.mark.slow
 def test_a_second_run_in_a_busy_folder_is_refused_and_changes_nothing(tmp_path, capsys):
     run = Run.open("smoke", tmp_path)
     with run.lock("series"):
@@ -116,7 +115,7 @@ def test_hidden_files_and_kaggles_own_do_not_count(tmp_path):
     [
         "--profile dialogue --only 07",
         "--profile 1b --only 12",
-        pytest.param("--base dialogue", marks=pytest.mark.slow),
+        pytest.param("--base dialogue", marks=pytest.mark.long),
     ],
 )
 def test_a_refused_run_changes_nothing(tmp_path, options, out):
@@ -130,7 +129,7 @@ def test_a_refused_run_changes_nothing(tmp_path, options, out):
     ("arguments", "words"),
     [
         ("run --data absent.csv", "absent.csv does not exist"),
-        pytest.param("run --data empty.txt", "empty.txt", marks=pytest.mark.slow),
+        pytest.param("run --data empty.txt", "empty.txt", marks=pytest.mark.long),
         ("run --set stpes=10", "did you mean 'steps'"),
         ("run --set steps=many", "give a whole number"),
         ("run --set heads=5", "5 heads"),
@@ -159,7 +158,6 @@ def test_a_mistake_gets_one_line_and_exit_code_2(tmp_path, monkeypatch, capsys, 
     assert words in (said := capsys.readouterr().err) and len(said.splitlines()) == 1, said
 
 
-@pytest.mark.slow
 def test_importing_and_measuring_never_load_torch():
     script = "import sys, regdial.cli; sys.exit(regdial.cli.main(['measure', '-']) or 'torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script], input=b"ok lol\n").returncode == 0

@@ -1,10 +1,8 @@
-import pytest
 from jupyter_client.manager import run_kernel
 
 ASK = "from regdial.run.status import headless; print(headless(), end='')"
 
 
-@pytest.mark.slow
 def test_progress_is_redrawn_for_a_person_and_only_logged_for_papermill(monkeypatch):
     monkeypatch.delenv("REGDIAL_HEADLESS", raising=False)
     heard = []

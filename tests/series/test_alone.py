@@ -75,14 +75,12 @@ def test_source_comes_before_an_attached_wheel(set_up):
         assert set_up(source) == [source]
 
 
-@pytest.mark.slow
 def test_without_an_index_a_missing_package_is_told_how_to_attach_its_wheel(working, monkeypatch):
     monkeypatch.setenv("PIP_NO_INDEX", "1")
     with pytest.raises(UserError, match=r"internet is off.*pip wheel --wheel-dir wheels 'not-on-this-image>=1'`"):
         install_missing(["not-on-this-image>=1", "nor-this; extra == 'dev'", "torch>=99"])
 
 
-@pytest.mark.slow
 @pytest.mark.kaggle_image
 def test_a_notebook_alone_installs_from_git_and_builds_what_it_lacks_beside_a_users_helpers(working, tmp_path):
     shutil.copy(ROOT / "notebooks/02_lexicon.ipynb", working)
@@ -98,7 +96,6 @@ def test_a_notebook_alone_installs_from_git_and_builds_what_it_lacks_beside_a_us
     assert next((tmp_path / "image").rglob("regdial.py")) and shutil.which("regdial", path=python.parent)
 
 
-@pytest.mark.slow
 def test_the_furthest_attached_run_is_copied_once_and_nothing_is_built(smoke, working, capsys):
     shutil.copytree(smoke, f"{MOUNT}/whole")
     Run.open("smoke", f"{MOUNT}/begun")

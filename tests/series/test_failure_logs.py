@@ -57,14 +57,12 @@ def check_log(log, error):
     assert not [file for file in Path().rglob("*") if file.is_file() and TOKEN.encode() in file.read_bytes()]
 
 
-@pytest.mark.slow
 def test_a_notebook_alone_logs_the_traceback_of_an_earlier_one(faulty_notebooks, capsys):
     with pytest.raises(UserError, match="01_corpus stopped: RuntimeError") as caught:
         alone.catch_up(Run.open("smoke"), "02")
     check_log(capsys.readouterr().err, caught.value)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("way", ["relay", "sitting"])
 def test_a_session_logs_the_traceback_of_its_notebook(faulty_notebooks, tmp_path, capsys, way):
     sittings.pack(Run.draft("smoke"), tmp_path / "upload", "kaggle-gpu")
@@ -78,7 +76,6 @@ def test_a_session_logs_the_traceback_of_its_notebook(faulty_notebooks, tmp_path
     check_log(capsys.readouterr().out, caught.value)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("error", [RuntimeError(f"sent {TOKEN}"), OSError(errno.EIO, f"sent {TOKEN}")])
 def test_a_crash_in_training_is_logged_whole_and_stored_without_the_token(
     tmp_path, monkeypatch, command, capsys, error

@@ -39,7 +39,6 @@ def with_dependencies(names):
     return found
 
 
-@pytest.mark.slow
 def test_a_prepared_run_trains_with_only_torch_numpy_safetensors_and_tokenizers(smoke, tmp_path):
     run = Run.open(out=shutil.copytree(smoke, tmp_path / "run"))
     for trained in ("model", "checkpoints"):

@@ -25,7 +25,6 @@ from regdial.settings.tracks import STAGES
 from regdial.training import checkpoints
 
 ROOT = Path(__file__).parents[2]
-pytestmark = pytest.mark.slow
 
 
 @pytest.fixture

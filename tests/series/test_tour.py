@@ -40,7 +40,6 @@ def test_it_imports_only_what_kaggles_image_has_and_is_no_stage(tour, command, t
     assert command("run", "--only", "00", cwd=tmp_path).returncode == 2 and not list(tmp_path.iterdir())
 
 
-@pytest.mark.slow
 def test_it_reads_nltks_files_or_the_users_and_takes_out_names_and_links(tour, tmp_path, monkeypatch):
     for name in ("twitter_samples", "abc"):
         (tmp_path / "corpora" / name).mkdir(parents=True)
@@ -57,7 +56,6 @@ def test_it_reads_nltks_files_or_the_users_and_takes_out_names_and_links(tour, t
         read(tour, DATA=tmp_path / "few.txt")
 
 
-@pytest.mark.slow
 def test_it_runs_alone_with_no_corpus_says_so_and_learns_to_read_the_levels(tour, tmp_path):
     checks = """assert own[-1] < other[-1] and own[-1] < own[0]
 assert "<script" not in table(["<script>lol</script> <script>"]) and max(encode("<|slang_2|> 🦖")) < END

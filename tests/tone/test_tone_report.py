@@ -100,7 +100,6 @@ def test_a_report_replaces_a_report_takes_a_dial_and_can_be_more_discreet(folder
     assert not re.search("zorped|memes|private example|Draft", said)
 
 
-@pytest.mark.slow
 def test_a_report_needs_no_torch(folder, regdial):
     files = folder / "drafts.txt", "--like", folder / "Zorana's export.csv", "--out", folder / "light.html"
     done = regdial("report", *map(str, files), env={"PYTHONPROFILEIMPORTTIME": "1"})
@@ -109,7 +108,6 @@ def test_a_report_needs_no_torch(folder, regdial):
     assert (folder / "light.html").read_bytes() == (folder / "page.html").read_bytes()
 
 
-@pytest.mark.slow
 def test_in_a_browser_text_stays_text_and_marks_need_no_colour(folder):
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=BROWSER).new_page(viewport={"width": 380, "height": 800})

@@ -52,7 +52,6 @@ def test_fsdp_in_a_group_of_one_learns_what_a_plain_learner_does(precision):
     assert losses[1] == pytest.approx(losses[0], abs=2e-3) and losses[1][-1] < losses[1][0] - 0.05
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "precision"), [(Learner, "bf16"), (Learner, "fp16"), (RewriteLearner, "fp16")])
 def test_adapters_learn_and_resume(kind, precision):
     shape = tuned_shape(SHIPPED, 8) if kind is Learner else replace(read_shape(SHIPPED), context=8)
@@ -69,7 +68,6 @@ def test_adapters_learn_and_resume(kind, precision):
         torch.testing.assert_close(merged, first.model.logits(ids.to(DEVICE)).cpu(), rtol=0, atol=1e-3)
 
 
-@pytest.mark.slow
 def test_a_model_on_the_device_writes_steers_and_exports(tmp_path):
     writer, asked = Writer.load(SHIPPED), Register(emoji=2)
     assert writer.model.embedding.device.type == DEVICE.type
@@ -80,7 +78,6 @@ def test_a_model_on_the_device_writes_steers_and_exports(tmp_path):
     assert writer.model.embedding.device.type == DEVICE.type
 
 
-@pytest.mark.slow
 def test_the_export_gate_admits_a_large_models_rounding_and_still_sees_a_wrong_rope():
     shape = Shape(512, context=64, width=512, layers=4, heads=8, kv_heads=4, ffn=1408)
     model = Llama(shape)

@@ -33,7 +33,6 @@ def test_passes_with_few_and_many_targets_add_up_to_one_large_batch(monkeypatch)
     torch.testing.assert_close(apart, whole, rtol=1e-5, atol=1e-7)  # fp32 sums in another order
 
 
-@pytest.mark.slow
 def test_without_a_compiler_training_says_so_and_goes_on(tmp_path):
     script = (
         "import test_learner as t; from regdial.training.learner import *; "
@@ -46,7 +45,6 @@ def test_without_a_compiler_training_says_so_and_goes_on(tmp_path):
     assert done.stderr.startswith(b"torch.compile failed") and len(done.stderr.splitlines()) == 1
 
 
-@pytest.mark.slow
 def test_compiled_and_plain_steps_have_the_same_gradients(monkeypatch):
     batch = tiny.batch([30, 64, 20, 50])
     plain, compiled = (gradients(batch, Plan("", "fp32", 3, on), monkeypatch) for on in (False, True))
@@ -108,7 +106,6 @@ def test_fsdp_is_chosen_only_where_copies_do_not_fit_so_1b_fits_two_t4s(optimize
 
 
 @pytest.mark.parametrize(("precision", "recompute"), [("fp32", False), ("bf16", False), ("fp32", True)])
-@pytest.mark.slow
 def test_the_memory_estimate_is_a_little_above_the_measurement(precision, recompute):
     settings = replace(PROFILES["quick"], precision=precision, recompute=recompute, device="cpu")
     shape, batch = Shape.of(settings), tiny.batch([25, 40, 31, 55, 18, 70] * 8, context=256)

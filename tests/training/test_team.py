@@ -17,7 +17,6 @@ from regdial.errors import UserError
 from regdial.tracks import train
 from regdial.training import checkpoints
 
-pytestmark = pytest.mark.slow
 # Five windows over two ranks, two at a time: the ranks take unequal numbers of passes and of targets.
 SETTINGS = {"batch": 5, "micro_batch": 2}
 FSDP = {"fsdp": "on"}
