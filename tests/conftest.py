@@ -55,7 +55,12 @@ def pytest_runtest_makereport():
 
 @pytest.fixture(scope="session")
 def smoke(tmp_path_factory):
-    """A finished smoke run, made by an installed wheel in an empty folder. Tests share it, so copy to change."""
+    """A finished smoke run, made by an installed wheel in an empty folder. Tests share it, so copy to change.
+
+    While you work on one test, REGDIAL_TEST_SMOKE may name a run made earlier.
+    """
+    if made_earlier := os.environ.get("REGDIAL_TEST_SMOKE"):
+        return Path(made_earlier)
     home = tmp_path_factory.getbasetemp()
     home = (home.parent if "PYTEST_XDIST_WORKER" in os.environ else home) / "installed"
     with FileLock(f"{home}.lock"):
