@@ -11,7 +11,7 @@ from collections import Counter
 from regdial.dials.annotator import Annotator
 from regdial.dials.register import MIN_TOKENS, RATE_EDGES
 from regdial.dials.tally import role_of
-from regdial.dials.words import WORD_SHAPES, look, token_pattern, unstretched
+from regdial.dials.words import WORD_SHAPES, classify_token, token_pattern, unstretched
 
 
 class PlainAnnotator:
@@ -28,7 +28,7 @@ class PlainAnnotator:
     def count(self, text: str) -> Counter:
         count, keys, opening = Counter(), [], True
         tokens = token_pattern().findall(text)
-        looks = [look(token) for token in tokens]
+        looks = [classify_token(token) for token in tokens]
         initial = False
         for at, (token, (shape, key, runs)) in enumerate(zip(tokens, looks, strict=True)):
             count[shape] += 1

@@ -111,7 +111,7 @@ def prepare(home: Path) -> dict[str, float]:
         label_corpus(run)
 
     parts = files_under(run / "annotated")
-    real = pl.concat(mixture.sample_of(parts, held_out=False, share=1))
+    real = pl.concat(mixture.sample_documents(parts, held_out=False, share=1))
     repeats = mixture.level_repeats(mixture.level_support(real.lazy()), run.settings.max_repeats)
     sampled, some = copies.MOST_SOURCES / len(real), real.gather_every(2)
     with step("04 copies", 2 * sampled, False):
@@ -119,7 +119,7 @@ def prepare(home: Path) -> dict[str, float]:
     with step("04 tokenizer", sampled, False):
         texts = (text[:2000] for part in (mixture.repeated(real, repeats), rewritten) for text in part["text"])
         tokenizer = Tokenizer.train(texts, run.settings.vocab_size)
-    held_out = pl.concat(mixture.sample_of(parts, held_out=True, share=1))
+    held_out = pl.concat(mixture.sample_documents(parts, held_out=True, share=1))
     with step("04 encode and pack", scale, True):
         shards.write_shards(parts, held_out, repeats, tokenizer, run.settings, run / "shards", {})
     for name in ("corpus", "annotated", "shards"):

@@ -56,8 +56,8 @@ def test_it_writes_for_longer_when_the_request_needs_it_and_says_when_it_may_not
 
 def test_a_setting_is_called_impossible_only_if_no_text_has_it():
     fitted, classic = Annotator.shipped(), Annotator.shipped(classic=True)
-    impossible = {register for register in reach.ALL_SETTINGS if reach.obstacle(fitted, register)}
-    assert len(impossible) == 240 and not any(reach.obstacle(classic, register) for register in reach.ALL_SETTINGS)
+    impossible = {register for register in reach.ALL_REGISTERS if reach.obstacle(fitted, register)}
+    assert len(impossible) == 240 and not any(reach.obstacle(classic, register) for register in reach.ALL_REGISTERS)
     formal = "The delivery was delayed; therefore, the department postponed the inspection. "
     texts = [formal * sentences + "💀" * emoji for sentences in range(1, 9) for emoji in range(8)]
     assert not impossible & {fitted.measure(text).levels for text in texts}

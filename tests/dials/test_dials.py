@@ -69,7 +69,7 @@ def test_an_annotator_carries_its_dials_to_the_command(own, tmp_path, capsys):
 
 
 def test_reach_and_cringe_follow_the_dials(own):
-    assert len(set(reach.settings(own.dials))) == 16 and len(reach.settings(SHIPPED_DIALS)) == 960
+    assert len(set(reach.register_grid(own.dials))) == 16 and len(reach.register_grid(SHIPPED_DIALS)) == 960
     rare = annotator_with(Dial("rare", 3, WordList(["zorp"], [0.5, 2])))
     assert "rare 1 needs 51 tokens" in reach.obstacle(rare, Register.of({"rare": 1}), most_tokens=50)
     assert reach.nearest_possible(rare, Register.of({"rare": 1}), most_tokens=50) == Register.of({"rare": 0})

@@ -15,7 +15,7 @@ from regdial.decoding.writer import Writer
 from regdial.dials.annotator import Annotator
 from regdial.dials.dial import Dial, Level, WordList
 from regdial.display import views
-from regdial.display.controls import Status, errors_shown
+from regdial.display.controls import Status, display_errors
 from regdial.display.rewrite_view import rewriting
 from regdial.display.widgets import agreement, dials, rating, sample_html
 from regdial.files import read_json
@@ -42,10 +42,10 @@ def test_an_error_shows_until_the_next_try_and_an_interrupt_leaves_nothing_busy(
     assert "shorten it" in status.value and not result.value
     prompt.value = "zq"
     assert not status.value and "zq" in result.value
-    with errors_shown(place := ipywidgets.HTML()):
+    with display_errors(place := ipywidgets.HTML()):
         raise KeyError("<odd>")
     assert "KeyError" in place.value and "<odd>" not in place.value
-    with errors_shown(place), pytest.raises(KeyboardInterrupt), (status := Status()).busy("Writing"):
+    with display_errors(place), pytest.raises(KeyboardInterrupt), (status := Status()).busy("Writing"):
         raise KeyboardInterrupt
     assert place.value == status.value == ""
 

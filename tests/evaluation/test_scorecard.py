@@ -109,7 +109,7 @@ def test_the_cheat_and_the_grid_follow_the_annotators_dials():
     shipped, dials = Annotator.shipped(), (Dial("polite", 4, WordList(["please"])), Dial("emoji", 4))
     annotator, texts = Annotator(shipped.terms, shipped.weights, dials), ["please do", "fine"]
     grid = scorecard.even_grid(annotator.annotate(texts).with_columns(text=pl.Series(texts)), 60, dials)
-    assert set(grid.registers) == set(reach.settings(dials)) and len(grid.units) == 16
+    assert set(grid.registers) == set(reach.register_grid(dials)) and len(grid.units) == 16
     assert sorted(grid.real.values()) == sorted(texts)
     assert all(annotator.measure(scorecard.stuffed(annotator, one)).levels == one for one in grid.registers)
 

@@ -75,7 +75,7 @@ def test_a_rare_level_is_repeated_and_reaches_every_stage(tmp_path):
 
 
 def test_some_prefixes_omit_some_or_all_levels():
-    shown = mixture.shown_dials(20_000, np.random.RandomState(0)).sum(axis=1)
+    shown = mixture.draw_visible_dials(20_000, np.random.RandomState(0)).sum(axis=1)
     assert [(shown == 0).mean(), (shown == 5).mean()] == pytest.approx([0.084, 0.804], abs=0.01)
 
 

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from regdial.cli.options import Commands, add_dials, asked_register, spelt
+from regdial.cli.options import Commands, add_dials, asked_register, format_levels
 from regdial.cli.say import print_growing
 from regdial.dials.register import LEVELS, Register
 from regdial.errors import UserError, notice, printable
@@ -167,7 +167,7 @@ def _with_dials(chat: "Chat", args: argparse.Namespace, register: Register) -> C
             print(printable(text), flush=True)
             if asked != Register():
                 got = [pair for pair in annotator.measure(text).levels.items() if asked.get(pair[0]) is not None]
-                notice(f"(asked {spelt(asked.items())}; got {spelt(got)})")
+                notice(f"(asked {format_levels(asked.items())}; got {format_levels(got)})")
 
     return answer
 

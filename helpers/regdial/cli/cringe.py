@@ -8,7 +8,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from regdial.cli.inputs import add_reading_options, reading_of
-from regdial.cli.measure import MAX_CHARS, add_annotator_options, annotator_of, print_json, shown, told_rows
+from regdial.cli.measure import (
+    MAX_CHARS,
+    add_annotator_options,
+    format_line,
+    load_annotator,
+    print_json,
+    rows_with_notices,
+)
 from regdial.cli.options import Commands
 from regdial.errors import UserError, notice, printable
 from regdial.files import write_text
@@ -88,15 +95,15 @@ def _as_json(review: "Review", suggestion: "Suggestion | None") -> dict[str, obj
 
 
 def _print(draft: str, review: "Review", suggestion: "Suggestion | None") -> None:
-    print(shown(draft))
+    print(format_line(draft))
     print("  ✗ Sounds off." if review.flagged else "  ✓ Fits, with a remark." if review.findings else "  ✓ Fits.")
     for finding in review.findings:
-        print(f"    {shown(str(finding), 300)}")
+        print(f"    {format_line(str(finding), 300)}")
     if suggestion:
         text = "\n      ".join(printable(suggestion.text).splitlines())
         print(f"    {'Try' if suggestion.fits else 'Closer, but still off'}: {text}")
         if suggestion.left:
-            print(f"    Left for you to reword: {shown(', '.join(suggestion.left))}")
+            print(f"    Left for you to reword: {format_line(', '.join(suggestion.left))}")
     elif review.flagged:
         print("    No automatic edit was safe here; reword it by hand.")
 
@@ -108,11 +115,11 @@ def _cringe(args: argparse.Namespace) -> None:
     _check_one_stdin(args)
     if args.propose and args.propose.exists():
         raise UserError(f"{args.propose} exists and may hold your edits; give --propose a new name.")
-    annotator = annotator_of(args)
+    annotator = load_annotator(args)
     messages, setting = _audience(args.like, reading_of(args, MAX_CHARS, "like-"), annotator)
     rewriter = _rewriter(args, annotator)
     reading = replace(reading_of(args, MAX_CHARS), drafts=True, every_record=args.json)
-    for row in told_rows(args.file, reading):
+    for row in rows_with_notices(args.file, reading):
         review = setting.review(row.text)
         suggestion = None if row.problem else suggest(row.text, review, setting, rewriter)
         if args.json:
@@ -137,7 +144,7 @@ def _report(args: argparse.Namespace) -> None:
     if not args.like and (args.like_column or args.like_format or args.like_speaker):
         raise UserError("there is no --like file for its options; give one, or use --column, --format and --speaker.")
     tone.check_place(out := args.out.expanduser())
-    annotator, of_drafts, drafts = annotator_of(args), reading_of(args, _LONGEST_CARD), []
+    annotator, of_drafts, drafts = load_annotator(args), reading_of(args, _LONGEST_CARD), []
     if args.like:
         of_drafts.drafts = True
         every = read_messages(args.file, of_drafts)

@@ -117,7 +117,7 @@ def _with_interval(figure: "Estimate") -> str:
 
 
 def _report(fit: "Fit", out: Path) -> Iterator[str]:
-    from regdial.dials.rulers import readable
+    from regdial.dials.rulers import format_phrase
 
     dial = fit.dial
     yield f"{dial.name} has {dial.levels} levels" + (f", shown here on {fit.texts:,} texts." if fit.texts else ".")
@@ -127,7 +127,7 @@ def _report(fit: "Fit", out: Path) -> Iterator[str]:
     yield ""
     for heading, phrases in (("Raises it most: ", fit.raising), ("Lowers it most: ", fit.lowering)):
         if phrases:
-            yield heading + ", ".join(dict.fromkeys(f'"{readable(phrase)}"' for phrase, _ in phrases))
+            yield heading + ", ".join(dict.fromkeys(f'"{format_phrase(phrase)}"' for phrase, _ in phrases))
     for level, (word, example) in enumerate(dial.guide):
         yield f"\nLevel {level}, {word}" + (f": {fit.shares[level]:.0%} of the texts" if fit.texts else "")
         yield from (f"  {' '.join(text.split())}" for text in fit.examples[level] or [example] if text)

@@ -31,14 +31,14 @@ def add_commands(commands: Commands) -> None:
 
 
 def add_annotator_options(parser: argparse.ArgumentParser) -> None:
-    """Add `--classic`, `--model`, `--terms` and `--dial`, which `annotator_of` reads."""
+    """Add `--classic`, `--model`, `--terms` and `--dial`, which `load_annotator` reads."""
     parser.add_argument("--classic", action="store_true", help="formality from five equal weights")
     parser.add_argument("--model", metavar="M", help="use the annotator of this run, model or export folder")
     parser.add_argument("--terms", metavar="FILE", type=Path, help="your file of terms to add or remove")
     add_dial_files(parser)
 
 
-def annotator_of(args: argparse.Namespace) -> "Annotator":
+def load_annotator(args: argparse.Namespace) -> "Annotator":
     from regdial.dials.annotator import Annotator
     from regdial.dials.formality import CLASSIC
     from regdial.dials.lexicon import with_changes
@@ -52,23 +52,23 @@ def annotator_of(args: argparse.Namespace) -> "Annotator":
     return Annotator(with_changes(base.terms, args.terms), CLASSIC if args.classic else base.weights, base.dials)
 
 
-def told_rows(file: str, reading: Reading) -> Iterator["Row"]:
+def rows_with_notices(file: str, reading: Reading) -> Iterator["Row"]:
     """A file's rows, with a notice for each that cannot be read."""
     for row in typed_rows(file, reading):
         if row.problem not in (None, BOT):
-            notice(f"regdial: skipped {shown(row.where)}: {row.problem}")
+            notice(f"regdial: skipped {format_line(row.where)}: {row.problem}")
         yield row
 
 
-def sample_of(file: str, column: str, format: str = "", speaker: str = "") -> list[str]:
+def read_sample(file: str, column: str, format: str = "", speaker: str = "") -> list[str]:
     """The texts that a `--like` option stands for."""
     from regdial.tone.cringe import sample
 
-    rows = told_rows(file, Reading(column, MAX_CHARS, format, speaker))
+    rows = rows_with_notices(file, Reading(column, MAX_CHARS, format, speaker))
     return sample((row.text for row in rows if not row.problem and row.text.strip()), 20_000)
 
 
-def shown(text: str, width: int = 110) -> str:
+def format_line(text: str, width: int = 110) -> str:
     """`text` on one line, with nothing in it that a terminal would obey."""
     line = printable(" ".join(text.split()))
     return line if len(line) <= width else line[: width - 1] + "…"
@@ -82,10 +82,10 @@ def print_json(row: "Row", found: dict[str, Any]) -> None:
 
 
 def _measure(args: argparse.Namespace) -> None:
-    annotator = annotator_of(args)
+    annotator = load_annotator(args)
     reading = reading_of(args, MAX_CHARS)
     reading.every_record = args.json
-    rows = told_rows(args.file, reading)
+    rows = rows_with_notices(args.file, reading)
     width, scores = max(map(len, annotator.names)), {dial.name for dial in annotator.dials if not dial.rate_edges}
     while args.json and (batch := list(islice(rows, 5000))):
         for row, values in zip(batch, annotator.annotate([row.text for row in batch]).to_dicts(), strict=True):
@@ -94,7 +94,7 @@ def _measure(args: argparse.Namespace) -> None:
     for row in (row for row in rows if not row.problem):
         measured = annotator.measure(row.text)
         signals = sorted(measured.signals.items(), key=lambda part: -abs(part[1]))
-        print(shown(row.text))
+        print(format_line(row.text))
         for dial, value in measured.raw.items():
             why = [at.text for at in measured.evidence if at.dial == dial]
             if dial == "formal":
@@ -102,4 +102,6 @@ def _measure(args: argparse.Namespace) -> None:
             elif dial in scores:
                 spans = sorted((at for at in measured.evidence if at.dial == dial), key=lambda at: -abs(at.weight))
                 why = [f"{at.text} {at.weight:+.2f}" for at in spans[:3]]
-            print(f"  {dial:<{width}} {measured.levels.get(dial)}{value:>8.2f}  {shown(', '.join(why), 90)}".rstrip())
+            print(
+                f"  {dial:<{width}} {measured.levels.get(dial)}{value:>8.2f}  {format_line(', '.join(why), 90)}".rstrip()
+            )

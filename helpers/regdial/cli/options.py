@@ -45,7 +45,7 @@ def asked_register(args: argparse.Namespace) -> Register:
     return Register.of([*((dial, getattr(args, dial)) for dial in LEVELS), *args.level])
 
 
-def spelt(levels: Iterable[tuple[str, int]]) -> str:
+def format_levels(levels: Iterable[tuple[str, int]]) -> str:
     return ", ".join(f"{dial} {level}" for dial, level in levels)
 
 

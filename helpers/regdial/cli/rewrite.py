@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from regdial.cli.drafts import Draft, read_drafts
 from regdial.cli.inputs import add_reading_options, reading_of
-from regdial.cli.options import Commands, add_dials, asked_register, spelt
+from regdial.cli.options import Commands, add_dials, asked_register, format_levels
 from regdial.cli.say import register_like
 from regdial.dials.register import PRESETS, Register
 from regdial.errors import UserError, notice, printable
@@ -58,7 +58,7 @@ def _remark(result: "Rewrite") -> str:
     if result.kept.unchanged:
         return f"unchanged: {result.kept.reason}"
     missed = [(dial, level) for dial, level in result.levels.items() if result.request.get(dial) not in (None, level)]
-    return result.kept.reason + (f": {spelt(missed)}" if missed else "")
+    return result.kept.reason + (f": {format_levels(missed)}" if missed else "")
 
 
 def _versions(rewriter: "Rewriter", draft: Draft, request: Register, args: argparse.Namespace) -> Iterator["Rewrite"]:

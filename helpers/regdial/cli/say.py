@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from regdial.cli.inputs import add_reading_options, like_options
-from regdial.cli.measure import sample_of
-from regdial.cli.options import Commands, add_dials, asked_register, spelt
+from regdial.cli.measure import read_sample
+from regdial.cli.options import Commands, add_dials, asked_register, format_levels
 from regdial.dials.register import Register
 from regdial.errors import UserError, notice, printable
 
@@ -57,10 +57,10 @@ def register_like(args: argparse.Namespace, annotator: "Annotator") -> Register:
     """The register that `--like` stands for, which the user is told."""
     from regdial.decoding.steering import typical_register
 
-    if not (sample := sample_of(args.like, *like_options(args))):
+    if not (sample := read_sample(args.like, *like_options(args))):
         raise UserError(f"{args.like} holds no text to take a register from; give a file with a text on each line.")
     like = typical_register(annotator, sample)
-    notice(f"The sample's register is {spelt(like.items())}.")
+    notice(f"The sample's register is {format_levels(like.items())}.")
     return like
 
 
@@ -118,5 +118,5 @@ def _say(args: argparse.Namespace) -> None:
             if reason not in told:
                 notice(f"{reason}; this is the nearest that can be written.")
             elif not reason and not args.json:
-                notice(f"(the closest text found has {spelt(missed)})")
+                notice(f"(the closest text found has {format_levels(missed)})")
             told.add(reason)

@@ -72,7 +72,7 @@ def typical_register(annotator: Annotator, texts: Sequence[str]) -> Register:
 
 def _without_strays(register: Register, annotator: Annotator) -> Register:
     """A formal request means its free dials at 0. The model would mix them in, as its rewritten copies do."""
-    informal = annotator.narrowed(Register(slang=0, emoji=0, abbrev=0, elong=0))
+    informal = annotator.restrict(Register(slang=0, emoji=0, abbrev=0, elong=0))
     return Register.of([*informal.items(), *register.items()]) if (register.formal or 0) >= 2 else register
 
 

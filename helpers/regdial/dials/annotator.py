@@ -18,7 +18,7 @@ from regdial.dials.dial import SHIPPED_DIALS, Dial, own_dials
 from regdial.dials.lexicon import SHIPPED, Term, read_lexicon, write_lexicon
 from regdial.dials.register import AMBIGUOUS_WEIGHT, MIN_TOKENS, RATE_EDGES, Register, checked_level
 from regdial.dials.tally import Tallier, Tally
-from regdial.dials.words import SHAPES, UNFOLDED, folded, narrow, token_pattern
+from regdial.dials.words import NEEDS_NORMALISING, SHAPES, normalise, to_half_width, token_pattern
 from regdial.errors import UserError
 from regdial.files import aside, digest, read_json, write_json
 
@@ -134,7 +134,7 @@ class Annotator:
             checked_level(dial, level, self.levels[dial])
         return register
 
-    def narrowed(self, register: Register) -> Register:
+    def restrict(self, register: Register) -> Register:
         """`register` without the dials that this annotator lacks, as a preset may have."""
         return Register.of((dial, level) for dial, level in register.items() if dial in self.levels)
 
@@ -146,10 +146,10 @@ class Annotator:
         """The levels of one text, with the evidence for them. Leaving that out saves a third of the time."""
         if not isinstance(text, str):
             raise UserError(f"measure takes one text, not a {type(text).__name__}; for many, use annotate.")
-        tokens = token_pattern().findall(narrow(text))
-        tally = self._tallier.of_one(tokens := tokens if text.isascii() else list(map(folded, tokens)))
+        tokens = token_pattern().findall(to_half_width(text))
+        tally = self._tallier.of_one(tokens := tokens if text.isascii() else list(map(normalise, tokens)))
         raw, parts = self._raw(tally)
-        raw |= {name: ruler.raw([folded(text)])[0] for name, ruler in self._rulers.items()}
+        raw |= {name: ruler.raw([normalise(text)])[0] for name, ruler in self._rulers.items()}
         raw = {dial: float(raw[dial]) for dial in self.names}
         levels = Register.of({dial: bisect_right(self._edges[dial], raw[dial]) for dial in self.names})
         spans, terms = self._evidence(text, tokens, tally) if evidence else ((), {})
@@ -159,7 +159,7 @@ class Annotator:
     def _evidence(
         self, text: str, tokens: list[str], tally: Tally
     ) -> tuple[tuple[Evidence, ...], dict[Evidence, Term]]:
-        found = list(token_pattern().finditer(narrow(text)))
+        found = list(token_pattern().finditer(to_half_width(text)))
 
         def span(first: int, after: int, dial: str, weight: float) -> Evidence:
             start, end = found[first].start(), found[after - 1].end()
@@ -193,12 +193,12 @@ class Annotator:
             raise UserError("annotate takes texts; convert each value with str(), or leave it out.") from None
         except UnicodeEncodeError:
             series = pl.Series([_SURROGATE.sub("\ufffd", text or "") for text in texts])
-        series = mend(series.fill_null(""), UNFOLDED, folded)
+        series = mend(series.fill_null(""), NEEDS_NORMALISING, normalise)
         return self._frame(self._tallier.of_texts(series), series)
 
     def annotate_few(self, texts: Sequence[str]) -> pl.DataFrame:
         """`annotate` without its few milliseconds of set-up, for a handful of texts at a time."""
-        texts = [folded(text) for text in ([texts] if isinstance(texts, str) else texts)]
+        texts = [normalise(text) for text in ([texts] if isinstance(texts, str) else texts)]
         return self._frame([self._tallier.of_tokens(*map(token_pattern().findall, texts))], texts)
 
     def _frame(self, tallies: Iterable[Tally], texts: Sequence[str] | pl.Series) -> pl.DataFrame:

@@ -18,7 +18,7 @@ from regdial.dials.annotator import Annotator
 from regdial.dials.lexicon import Term
 from regdial.dials.tally import Tallier
 from regdial.dials.usage import CHAT, pinned_text, pinned_texts
-from regdial.dials.words import keys, look
+from regdial.dials.words import classify_token, token_keys
 
 GENRES = ("answers", "blog", "email", "news")
 _EDITED = ("sotu/sotu.tar.gz", "scitldr/train.jsonl.gz", "wikitext-2/test.txt.gz")
@@ -81,9 +81,11 @@ def _ridge(dense: np.ndarray, by_word: sparse.coo_array, target: np.ndarray) -> 
 
 def fit(rated: pl.DataFrame, terms: Sequence[Term], leanings: Mapping[str, float]) -> formality.Weights:
     """Weights for signals and words. A word starts from its leaning, and the `rated` sentences correct it."""
-    uses = Counter(key for text in rated["text"] for key in set(keys(text)) if key[:1].isalpha())
+    uses = Counter(key for text in rated["text"] for key in set(token_keys(text)) if key[:1].isalpha())
     seen = pl.Series(sorted({word for word, count in uses.items() if count >= 3} | set(leanings)))
-    seen = seen.filter([not look(word).runs for word in seen])  # a stretched word takes the plain one's weight
+    seen = seen.filter(
+        [not classify_token(word).runs for word in seen]
+    )  # a stretched word takes the plain one's weight
     words = seen.filter(objections(seen, seen.str.split(" "), safety=True, profanity=True).is_null()).to_list()
     (tally,) = Tallier(terms, words).of_texts(rated["text"], batch_bytes=2**40)
     listed = (tally.word > 0) & (tally.word <= len(words))

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from regdial.dials.words import keys, look
+from regdial.dials.words import classify_token, token_keys
 from regdial.errors import UserError
 from regdial.files import write_text
 
@@ -34,7 +34,7 @@ class Term(NamedTuple):
         """The token keys of the term and of each form. A capital counts only where case is the clue (Kappa, RN)."""
         if self.kind in ("emote", "abbrev?", "literal") and self.term.isalnum() and not self.term.islower():
             return [(self.term,)]
-        return [keys(form) for form in (self.term, *self.forms.split("|")) if form]
+        return [token_keys(form) for form in (self.term, *self.forms.split("|")) if form]
 
 
 def read_lexicon(folder: Path) -> list[Term]:
@@ -96,15 +96,15 @@ def with_changes(terms: Iterable[Term], path: Path | None) -> list[Term]:
         kind, name = (kind.strip().lower(), name.strip()) if colon else ("slang", kind)
         if kind not in KINDS:
             raise UserError(f"{where}: '{kind[:40]}' is not a kind; choose from {', '.join(KINDS)}.")
-        key = keys(name)
-        if not 0 < len(key) <= _LONGEST_TERM or any(not part or look(part).shape == "emoji" for part in key):
+        key = token_keys(name)
+        if not 0 < len(key) <= _LONGEST_TERM or any(not part or classify_token(part).shape == "emoji" for part in key):
             raise UserError(f"{where}: give one term of 1 to {_LONGEST_TERM} words, without emoji or links.")
         if line.startswith("-"):
             kept.pop(key, None)
             kept.pop((name,), None)
             for other, term in kept.items():  # it may also be a form of another term
                 if key[0] in term.forms:
-                    forms = [form for form in term.forms.split("|") if keys(form) != key]
+                    forms = [form for form in term.forms.split("|") if token_keys(form) != key]
                     kept[other] = term._replace(forms="|".join(forms))
         else:
             forms = inflections(name.lower()) if kind == "slang" else []

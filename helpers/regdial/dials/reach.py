@@ -10,12 +10,12 @@ from regdial.dials.rulers import LONGEST_NEEDED
 
 
 @cache
-def settings(dials: tuple[Dial, ...]) -> tuple[Register, ...]:
+def register_grid(dials: tuple[Dial, ...]) -> tuple[Register, ...]:
     """Every register that sets all of `dials`, the last of them changing fastest."""
     return tuple(map(Register.of, product(*([(dial.name, level) for level in range(dial.levels)] for dial in dials))))
 
 
-ALL_SETTINGS = settings(SHIPPED_DIALS)
+ALL_REGISTERS = register_grid(SHIPPED_DIALS)
 
 
 @cache
@@ -55,5 +55,5 @@ def nearest_possible(annotator: Annotator, register: Register, most_tokens: int 
     if not obstacle(annotator, register, most_tokens):
         return register
     asked = tuple(dial for dial in annotator.dials if register.get(dial.name) is not None)
-    possible = [other for other in settings(asked) if not obstacle(annotator, other, most_tokens)]
+    possible = [other for other in register_grid(asked) if not obstacle(annotator, other, most_tokens)]
     return min(possible, key=lambda other: (distance(register, other), shortest_length(other, asked)))

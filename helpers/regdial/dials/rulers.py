@@ -14,7 +14,7 @@ import polars as pl
 from regdial.dials.lexicon import Term
 from regdial.dials.register import MIN_TOKENS, MOST_LEVELS, reachable_levels
 from regdial.dials.tally import Tallier
-from regdial.dials.words import folded, keys, look, token_pattern
+from regdial.dials.words import classify_token, normalise, token_keys, token_pattern
 from regdial.errors import UserError
 
 LONGEST_NEEDED = 199  # tokens, within which every level of a rate can be reached
@@ -40,7 +40,7 @@ class WordList:
 
     def __post_init__(self) -> None:
         listed = isinstance(self.words, list | tuple) and self.words
-        if not listed or not all(isinstance(word, str) and any(keys(word)) for word in listed):
+        if not listed or not all(isinstance(word, str) and any(token_keys(word)) for word in listed):
             raise UserError("a dial's words must be a list of words or phrases, none of them empty.")
         object.__setattr__(self, "words", tuple(self.words))
         object.__setattr__(self, "edges", tuple(self.edges))
@@ -73,7 +73,7 @@ class WordList:
 @lru_cache(maxsize=2**16)
 def _key(token: str) -> str:
     """All numbers are alike, and an address is nothing, so that no phrase holds a personal one."""
-    shape, key, _ = look(token)
+    shape, key, _ = classify_token(token)
     return "0" if shape == "number" else key
 
 
@@ -98,11 +98,11 @@ def _phrases(words: Sequence[str]) -> list[list[str]]:
 
 def phrases_of(text: str) -> tuple[set[str], float]:
     """The phrases in a text, and what each is worth there: less in a longer text."""
-    tokens = token_pattern().findall(folded(text))
+    tokens = token_pattern().findall(normalise(text))
     return set().union(*_phrases([key for _, key in _marked(tokens)])) - {OPENING}, _worth(tokens)
 
 
-def readable(phrase: str) -> str:
+def format_phrase(phrase: str) -> str:
     """A phrase as one would quote it: a capital opens a sentence, and dots stand for any one token."""
     said = re.sub(f"{OPENING} (.)", lambda at: at[1].upper(), phrase.replace(GAP, "…")).replace(OPENING, "")
     return re.sub(r" (?=[.,!?])", "", said).strip()

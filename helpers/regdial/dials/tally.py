@@ -17,7 +17,7 @@ import polars as pl
 
 from regdial.corpus.markers import word_lists
 from regdial.dials.lexicon import KINDS, Term
-from regdial.dials.words import SHAPES, WORD_SHAPES, look, token_pattern, unstretched
+from regdial.dials.words import SHAPES, WORD_SHAPES, classify_token, token_pattern, unstretched
 
 _ROLE_WORDS = word_lists("roles")
 _ROLE_OF = {word: role for role, words in _ROLE_WORDS.items() for word in words}
@@ -77,7 +77,7 @@ class Tallier:
         self._remembered = lru_cache(maxsize=2**16)(self._describe)
 
     def _describe(self, token: str) -> bytes:
-        shape, key, runs = look(token)
+        shape, key, runs = classify_token(token)
         if shape not in WORD_SHAPES:  # an emoticon is found whole, but each of its symbols is a token
             return _pack(self._place.get(key, 0), _CODE[shape], 0, 0, 0, len(token) - 1 if shape == "emoticon" else 0)
         letters = len(key)

@@ -13,7 +13,7 @@ from wordfreq import zipf_frequency
 
 from regdial.corpus.filters import unsafe
 from regdial.dials.lexicon import ORDINARY_ZIPF, Term
-from regdial.dials.words import look, token_pattern
+from regdial.dials.words import classify_token, token_pattern
 from regdial.reading.downloads import pinned
 from regdial.reading.readers import read
 from regdial.reading.streams import open_binary
@@ -78,7 +78,7 @@ def _spellings(texts: Iterable[str]) -> tuple[dict[str, Counter[tuple[str, bool]
     for text in texts:
         tokens = [token for token in token_pattern().findall(re.sub(r"[#$]\w+", "", text)) if token.isalnum()]
         total += len(tokens)
-        for key, token in {look(token).key: token for token in tokens}.items():
+        for key, token in {classify_token(token).key: token for token in tokens}.items():
             spellings[key][token, len(set(tokens)) == 1 or tokens.count(token) > 2] += 1
     return spellings, max(total, 1)
 
@@ -93,7 +93,7 @@ def discover(texts: Iterable[str], known: Sequence[Term], baseline: Iterable[str
     taken = {spelling[0].lower() for term in known for spelling in term.spellings() if len(spelling) == 1}
     proposals = []
     for key, ways in spellings.items():
-        if (count := ways.total()) < 3 or len(key) < 2 or key in taken or key[0].isdigit() or look(key).runs:
+        if (count := ways.total()) < 3 or len(key) < 2 or key in taken or key[0].isdigit() or classify_token(key).runs:
             continue
         zipf = zipf_frequency(key, "en")
         rate = 10 ** (max(zipf, 2) - 9) if baseline is None else (before[key].total() + 0.5) / total_before

@@ -28,7 +28,7 @@ _ADDRESS = (
     r"|[A-Za-z0-9][A-Za-z0-9._+-]{0,40}(?:@[A-Za-z0-9-]+(?:\.[A-Za-z0-9-]+)+"
     r"|\.(?:com|org|net|edu|gov|io|ly|tv|co)\b(?:/[!-~]*)?)"
 )
-UNFOLDED = "[\u0300-\u036f\uff01-\uff5e]"  # a text without these is its own `folded`
+NEEDS_NORMALISING = "[\u0300-\u036f\uff01-\uff5e]"  # a text without these is its own `normalise`
 _NARROW = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 _RUN = re.compile(r"([^\W\d_])\1\1+")
 _NOT_STRETCHED = re.compile(
@@ -45,7 +45,7 @@ _STRAIGHT = str.maketrans(_APOSTROPHES + "“”", "''''\"\"")
 _WORD = re.compile(f"[{_APOSTROPHES}]?[{_LETTER}][{_LETTER}{_APOSTROPHES}]*")
 
 
-class Look(NamedTuple):
+class TokenForm(NamedTuple):
     """A token's shape, the key it is looked up by, and how many stretched letter runs it has."""
 
     shape: str
@@ -71,31 +71,37 @@ def token_pattern() -> re.Pattern[str]:
     return re.compile(f"{_ADDRESS}|{emoji_pattern().pattern}|{_EMOTICON}|{_WORD.pattern}|[^{_UNSEEN}]", re.ASCII)
 
 
-def narrow(text: str) -> str:
+def to_half_width(text: str) -> str:
     """Full-width letters, digits and marks as plain ones. Every character keeps its place."""
     return text if text.isascii() else text.translate(_NARROW)
 
 
-def folded(text: str) -> str:
-    """`narrow`, with decomposed accents composed."""
-    return text if text.isascii() else unicodedata.normalize("NFC", narrow(text))
+def normalise(text: str) -> str:
+    """`to_half_width`, with decomposed accents composed."""
+    return text if text.isascii() else unicodedata.normalize("NFC", to_half_width(text))
 
 
-def look(token: str) -> Look:
+def classify_token(token: str) -> TokenForm:
     """Describe one token. Case, the kind of apostrophe and the length of a letter run leave its key unchanged."""
     if not (token.isascii() and token.isalnum()) and not _WORD.fullmatch(token):
         if not token.isascii() and emoji_pattern().fullmatch(token):
-            return Look("emoji", token)
+            return TokenForm("emoji", token)
         if len(token) == 1:
-            return Look(_SHAPE_OF_MARK.get(token, "symbol"), token.translate(_STRAIGHT))
-        return Look("emoticon", token) if len(token) < 4 and re.fullmatch(_EMOTICON, token) else Look("placeholder", "")
+            return TokenForm(_SHAPE_OF_MARK.get(token, "symbol"), token.translate(_STRAIGHT))
+        return (
+            TokenForm("emoticon", token)
+            if len(token) < 4 and re.fullmatch(_EMOTICON, token)
+            else TokenForm("placeholder", "")
+        )
     word = token if token.isalnum() and token.isascii() else token.translate(_STRAIGHT).strip("'")
     key, runs = word.lower(), 0
     if _RUN.search(key) and not _NOT_STRETCHED.fullmatch(key):
         key, runs = _RUN.subn(lambda run: run[0][:3], key)
     if word[0].isupper():
-        return Look("all capitals" if word.isupper() and len(word) > 1 and word[1] != "'" else "capitalised", key, runs)
-    return Look("number" if word[0].isdigit() else "lower case", key, runs)
+        return TokenForm(
+            "all capitals" if word.isupper() and len(word) > 1 and word[1] != "'" else "capitalised", key, runs
+        )
+    return TokenForm("number" if word[0].isdigit() else "lower case", key, runs)
 
 
 def unstretched(key: str) -> tuple[str, ...]:
@@ -103,9 +109,9 @@ def unstretched(key: str) -> tuple[str, ...]:
     return key, _RUN.sub(lambda run: run[0][:2], key), _RUN.sub(lambda run: run[1], key)
 
 
-def keys(text: str) -> tuple[str, ...]:
+def token_keys(text: str) -> tuple[str, ...]:
     """The keys of a text's tokens."""
-    return tuple(look(token).key for token in token_pattern().findall(text))
+    return tuple(classify_token(token).key for token in token_pattern().findall(text))
 
 
 def word_pairs(text: str) -> list[tuple[str, str]]:

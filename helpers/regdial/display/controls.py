@@ -94,7 +94,7 @@ def evidence_html(
 
 
 @contextmanager
-def errors_shown(where: widgets.HTML) -> Iterator[None]:
+def display_errors(where: widgets.HTML) -> Iterator[None]:
     """A callback's error would otherwise go to a log that nobody sees. The next try removes it."""
     if where.value.startswith(_ALERT):
         where.value = ""
@@ -115,7 +115,7 @@ class Status(widgets.HTML):
     def busy(self, doing: str) -> Iterator[None]:
         self.value = working = f'<i role="status">{doing}…</i>'
         try:
-            with errors_shown(self):
+            with display_errors(self):
                 yield
         finally:
             self.value = self.value.replace(working, "")

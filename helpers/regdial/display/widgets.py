@@ -31,7 +31,7 @@ def side_by_side(writer: Writer, prompt: str, registers: Mapping[str, Register],
     """One prompt at several registers, as HTML that gains a column at a time. `options` go to `Writer.write`."""
     columns = ""
     for name, preset in registers.items():
-        register = writer.annotator.narrowed(preset)
+        register = writer.annotator.restrict(preset)
         text = sample_html(writer, prompt, register, writer.write(prompt, register, **options))
         columns += f'<div style="border-top:2px solid #9a9a9a"><b>{escape(name)}</b>{text}</div>'
         yield f'<div style="{_GRID}">{columns}</div>'

@@ -38,7 +38,7 @@ def _levels(annotator: Annotator, frame: pl.DataFrame) -> np.ndarray:
 
 def _room(writer: Writer) -> int:
     """The tokens that fit after the longest prefix."""
-    return writer.decoder.context - len(writer.tokenizer.prefix(reach.settings(writer.annotator.dials)[0]))
+    return writer.decoder.context - len(writer.tokenizer.prefix(reach.register_grid(writer.annotator.dials)[0]))
 
 
 def text_losses(writer: Writer, texts: Sequence[str], registers: Sequence[Register]) -> np.ndarray:
@@ -130,7 +130,7 @@ def sweep(writer: Writer, samples: int, seed: int) -> dict[str, list[dict[str, A
 def _continue_all(writer: Writer, requests: Sequence[Sequence[str]], seed: int) -> list[dict[str, Any]]:
     annotator = writer.annotator
     requests = [request for request in requests if len(writer.tokenizer.encode(request[1])) < _room(writer)]
-    asked = [(prompt, annotator.narrowed(PRESETS[preset])) for preset, prompt in requests]
+    asked = [(prompt, annotator.restrict(PRESETS[preset])) for preset, prompt in requests]
     return [
         {"preset": preset, "prompt": prompt, "text": text, "levels": dict(annotator.measure(text).levels.items())}
         for (preset, prompt), text in zip(requests, writer.write_all(asked, seed=seed, steering=None), strict=True)

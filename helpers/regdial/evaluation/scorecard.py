@@ -79,7 +79,7 @@ def from_documents(documents: pl.DataFrame, names: Sequence[str] = DIALS) -> Req
 
 def even_grid(held_out: pl.DataFrame, count: int, dials: tuple[Dial, ...] = SHIPPED_DIALS) -> Requests:
     """The first `count` of all the settings of `dials`, in one fixed random order."""
-    settings = reach.settings(dials)
+    settings = reach.register_grid(dials)
     registers = [settings[row] for row in np.random.RandomState(0).permutation(len(settings))[:count]]
     texts = dict(zip(registers_of(held_out, [dial.name for dial in dials]), held_out["text"], strict=True))
     real = {row: texts[register] for row, register in enumerate(registers) if register in texts}

@@ -10,7 +10,7 @@ from wordfreq import word_frequency
 from regdial.dials.annotator import Annotator, Measurement
 from regdial.dials.reach import distance
 from regdial.dials.register import MIN_TOKENS, RATE_EDGES, Register
-from regdial.dials.words import emoji_pattern, look, token_pattern
+from regdial.dials.words import classify_token, emoji_pattern, token_pattern
 from regdial.rewriting import spelling
 from regdial.rewriting.spelling import (
     Edit,
@@ -165,7 +165,7 @@ def _drawls(text: str) -> Iterator[Edit]:
     """Edits that draw out a word's last letter, as in "todayyy": best at the end of a clause, and late in the text."""
     for at in re.finditer(r"(?<!\S)(?<!\d )[a-z]{2,7}[aeoywlnrms](?=([.,!?]|$| [^\w{])| )", folded(text)):
         word, long = at[0], at[0] + at[0][-1] * 2
-        if text[at.start() : at.end()] != word or look(word).runs or pattern("$UNSTRETCHED").fullmatch(word):
+        if text[at.start() : at.end()] != word or classify_token(word).runs or pattern("$UNSTRETCHED").fullmatch(word):
             continue
         if at[1] is None and not pattern("$STRESSED").fullmatch(word):
             continue

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from wordfreq import word_frequency
 
-from regdial.dials.words import emoji_pattern, look
+from regdial.dials.words import classify_token, emoji_pattern
 
 _FOLD = str.maketrans(ascii_uppercase + "’", ascii_lowercase + "'")  # unlike `lower`, it keeps every position
 _VERBATIM = re.compile(r'"[^"]*"|“[^”]*”|(?<=\{)[a-z](?=\})')
@@ -192,7 +192,7 @@ def stretches(text: str) -> Iterator[Edit]:
     for start, word in words(text) if _RUN.search(text) else ():
         written = text[start : start + len(word)]
         name = written.istitle() and not opens_sentence(text, start)
-        if look(word).runs and not name and (short := unstretched(written)):
+        if classify_token(word).runs and not name and (short := unstretched(written)):
             yield Edit(start, start + len(word), short)
 
 

@@ -41,7 +41,7 @@ _LAST_LETTER = re.compile(r"(?<=[a-z]{2})[aeoyswnm](?=[.!?,]|$| [\U0001f300-\U00
 _EMOJI_PLACE = re.compile(r"(?<=[a-z]{2}[.!?])(?=\s)|$")
 
 
-class Rewriter:
+class Restyler:
     """Moves a text towards a register. `emoji` is the stock that a text without any of its own draws from."""
 
     def __init__(self, annotator: Annotator, emoji: list[str], seed: int = 0) -> None:
@@ -149,11 +149,11 @@ def excerpt(text: str, tokens: int, start: float) -> str:
     return " ".join(sentences[: max(1, (lengths <= tokens).sum())])
 
 
-def _hits(source: dict, rewriter: Rewriter) -> dict[str, float]:
+def _hits(source: dict, rewriter: Restyler) -> dict[str, float]:
     return {dial: source[f"{dial}_raw"] * max(source["tokens"], MIN_TOKENS) / 100 for dial in rewriter.rates}
 
 
-def _turned(documents: pl.DataFrame, count: int, rewriter: Rewriter, random: np.random.RandomState) -> pl.DataFrame:
+def _turned(documents: pl.DataFrame, count: int, rewriter: Restyler, random: np.random.RandomState) -> pl.DataFrame:
     """Copies of short community texts with one dial turned up: they show the model what that dial alone does."""
     turns = [
         (Register.of({dial: level}), weight)
@@ -173,7 +173,7 @@ def _turned(documents: pl.DataFrame, count: int, rewriter: Rewriter, random: np.
     return sources.with_columns(text=pl.Series(texts, dtype=pl.String)).filter(pl.col("text") != sources["text"])
 
 
-def _aimed(documents: pl.DataFrame, count: int, rewriter: Rewriter, random: np.random.RandomState) -> pl.DataFrame:
+def _aimed(documents: pl.DataFrame, count: int, rewriter: Restyler, random: np.random.RandomState) -> pl.DataFrame:
     """Copies aimed evenly at the rates. Swaps only lower formality, so their sources lean to the most formal."""
     movable = rewriter.rates | {dial: ruler.edges for dial, ruler in rewriter.scores.items()}
     aims = {dial: random.randint(len(edges) + 1, size=count) for dial, edges in movable.items()}
@@ -201,7 +201,7 @@ def copies(documents: pl.DataFrame, share: float, annotator: Annotator, seed: in
         return documents.clear()
     some = documents["text"].gather_every(1 + len(documents) // 40_000)
     stock = [found[0] for text in some if (found := emoji_pattern().search(text))]
-    rewriter, dials = Rewriter(annotator, stock, seed), annotator.names
+    rewriter, dials = Restyler(annotator, stock, seed), annotator.names
     flips, turns = round(_FLIPPED_SHARE * count) if "emoji" in dials else 0, round(_TURNED_SHARE * count)
     polite = documents.filter(~unsafe_rows(documents["text"], profanity=False))  # copies must not multiply the swearing
     documents = (polite if len(polite) else documents).with_columns(pl.col("text").str.replace_all(_FRAME, ""))

@@ -21,7 +21,7 @@ from regdial.errors import UserError
 from regdial.reading.records import Turn
 from regdial.runs.folder import Run
 from regdial.settings import Settings
-from regdial.tokens.copies import LONG_TOKENS, Rewriter, excerpt
+from regdial.tokens.copies import LONG_TOKENS, Restyler, excerpt
 from regdial.tokens.tokenizer import Message, Tokenizer
 
 _ASSISTANTS = ("assistant", "gpt", "model")
@@ -71,7 +71,7 @@ def _offhand(text: str) -> str:
     return re.sub(r"(?<=[a-z])[.,](?=\s|$)", "", text.lower()).rstrip(".")
 
 
-def _rewritten(text: str, rewriter: Rewriter, random: np.random.RandomState) -> str:
+def _rewritten(text: str, rewriter: Restyler, random: np.random.RandomState) -> str:
     rates = rewriter.rates.items()
     aim = {dial: 0 if random.random_sample() < _REST else random.randint(1, len(edges) + 1) for dial, edges in rates}
     if aim.get("emoji") == 1 and len(text.split()) < LONG_TOKENS[0] - 6:
@@ -106,7 +106,7 @@ def examples(
 ) -> pl.DataFrame:
     """Annotated replies that fit a window, with the ids that come `before` each."""
     random, context = np.random.RandomState(settings.seed), settings.context
-    rewriter = Rewriter(annotator, list(_EMOJI), settings.seed)
+    rewriter = Restyler(annotator, list(_EMOJI), settings.seed)
 
     def reply(text: str) -> str:
         rewrite = copies and random.random_sample() >= _KEPT_SHARE

@@ -46,13 +46,13 @@ def deal_stages(documents: pl.DataFrame, random: np.random.RandomState) -> np.nd
     return (drawn[np.arange(len(documents)) - copy] + copy) % 3
 
 
-def shown_dials(count: int, random: np.random.RandomState, dials: int = len(LEVELS)) -> np.ndarray:
+def draw_visible_dials(count: int, random: np.random.RandomState, dials: int = len(LEVELS)) -> np.ndarray:
     """Which dials each of `count` prefixes shows, so that a user may leave any of them free."""
     lot, toss = random.random_sample((count, 1)), random.random_sample((count, dials)) < 0.5
     return (lot >= NO_LEVELS_SHARE + SOME_LEVELS_SHARE) | ((lot >= NO_LEVELS_SHARE) & toss)
 
 
-def sample_of(parts: Sequence[Path], held_out: bool, share: float) -> Iterator[pl.DataFrame]:
+def sample_documents(parts: Sequence[Path], held_out: bool, share: float) -> Iterator[pl.DataFrame]:
     """Evenly spaced documents from one side of the split, a part at a time."""
     carried = 0
     for part in parts:

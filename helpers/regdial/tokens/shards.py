@@ -96,7 +96,7 @@ class _Packer:
         """Deal out training documents. Every file gets windows from every call, so each mixes all the sources."""
         random, dials = self._random, self._dials
         for stage, chosen, texts in self._by_stage(documents, mixture.deal_stages(documents, random)):
-            windows = self._windows(chosen, texts, mixture.shown_dials(len(chosen), random, len(dials)))
+            windows = self._windows(chosen, texts, mixture.draw_visible_dials(len(chosen), random, len(dials)))
             drawn = random.randint(len(files), size=len(windows))
             for file in np.unique(drawn):
                 with (self._folder / f"{stage}_{files[file]:04}.bin").open("ab") as handle:
@@ -133,7 +133,7 @@ def _pack_lot(lot: _Lot, tokenizer_json: str, repeats: dict[str, list[int]], con
     remove(lot.folder)
     lot.folder.mkdir()
     packer = _Packer(lot.folder, Tokenizer(tokenizer_json), list(repeats), context, lot.seed)
-    for part in mixture.sample_of(lot.parts, held_out=False, share=share):
+    for part in mixture.sample_documents(lot.parts, held_out=False, share=share):
         packer.add(mixture.repeated(part, repeats), lot.files)
     if lot.rewritten is not None:
         packer.add(lot.rewritten.with_columns(copy=0), lot.files)

@@ -96,7 +96,7 @@ def suggest(draft: str, review: Review, setting: Setting, rewriter: Rewriter) ->
             now = setting.review(text := applied(text, edits))
     source = text
     for aim in _aims(now) if now.flagged else ():
-        moved = setting.review(rewritten := rewriter.rewrite(source, rewriter.annotator.narrowed(aim)).text)
+        moved = setting.review(rewritten := rewriter.rewrite(source, rewriter.annotator.restrict(aim)).text)
         if moved.strain < now.strain:
             text, now = rewritten, moved
         if not now.flagged:

@@ -19,7 +19,7 @@ from regdial.corpus.repair import mend
 from regdial.dials.annotator import Annotator
 from regdial.dials.lexicon import Term
 from regdial.dials.tally import Tallier, Tally
-from regdial.dials.words import UNFOLDED, WORD_SHAPES, folded, narrow, token_pattern
+from regdial.dials.words import NEEDS_NORMALISING, WORD_SHAPES, normalise, to_half_width, token_pattern
 
 DATED = ("dead", "aging")
 _WEIGHTS = {"dead": 1.8, "aging": 1.5, "craze": 1.35, "trend": 0.9, "office": 0.8, "emote": 0.6}
@@ -115,7 +115,7 @@ class Vocabulary:
         self._prior = _PRIOR_WORDS * np.array([self._english.get(entry.family, 0) for entry in self._entries])
 
         series = pl.Series("text", [text.encode(errors="replace").decode() for text in texts], pl.String)
-        series, done, batches = mend(series, UNFOLDED, folded), 0, []
+        series, done, batches = mend(series, NEEDS_NORMALISING, normalise), 0, []
         for tally in self._tallier.of_texts(series):
             start, _, term = tally.matches
             batches.append(np.stack([tally.document[start] + done, term, self._doubtful(tally)]))
@@ -168,8 +168,8 @@ class Vocabulary:
 
     def uses(self, draft: str) -> list[Use]:
         """The draft's terms, and its rare words that the audience never wrote. What is repeated is paid for once."""
-        found = list(token_pattern().finditer(narrow(draft)))
-        tally = self._tallier.of_one([folded(token[0]) for token in found])
+        found = list(token_pattern().finditer(to_half_width(draft)))
+        tally = self._tallier.of_one([normalise(token[0]) for token in found])
         (start, end, term), doubtful = tally.matches, self._doubtful(tally)
         counts = self._uses[self._sense(term, doubtful)]
         uses, listed = [], set[int]()
