@@ -23,7 +23,7 @@ from regdial.dials.annotator import Annotator
 from regdial.dials.register import DIALS
 from regdial.dials.usage import CHAT, pinned_text, pinned_texts
 from regdial.files import write_json
-from regdial.reading.downloads import pinned
+from regdial.reading.downloads import pinned_file
 from regdial.reading.readers import read
 from regdial.runs.folder import software
 from regdial.tone.cringe import sample
@@ -101,7 +101,9 @@ def false_alarms() -> dict[str, Any]:
     """On abstracts and speeches that were not looked at while the lists were written."""
     abstracts = pinned_texts(["scitldr/dev.jsonl.gz", "scitldr/test.jsonl.gz"])
     speeches = [
-        row.text for row in read(pinned("sotu/sotu.tar.gz"), max_chars=10**6) if re.search(r"\d{3}[13579]_", row.where)
+        row.text
+        for row in read(pinned_file("sotu/sotu.tar.gz"), max_chars=10**6)
+        if re.search(r"\d{3}[13579]_", row.where)
     ]
     sets = {
         "abstracts": abstracts,

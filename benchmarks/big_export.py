@@ -15,7 +15,7 @@ from pathlib import Path
 
 import psutil
 
-from regdial.corpus.markers import DATA
+from regdial.corpus.packaged_data import DATA
 from regdial.files import write_json
 from regdial.reading.readers import read
 from regdial.runs.folder import software

@@ -15,7 +15,7 @@ from regdial.corpus.repair import repair
 from regdial.corpus.scrubbing import scrub
 from regdial.corpus.sieve import preview
 from regdial.files import write_json
-from regdial.reading.downloads import pinned
+from regdial.reading.downloads import pinned_file
 from regdial.reading.readers import open_binary, read
 from regdial.runs.folder import software
 
@@ -25,7 +25,7 @@ FRAMES = ("{}", "it was {} last time", "try {}.", "({}) keeps coming up", "{}: a
 
 
 def content(name: str) -> str:
-    with open_binary(pinned(name)) as file:
+    with open_binary(pinned_file(name)) as file:
         return file.read().decode(errors="replace")
 
 
@@ -118,7 +118,7 @@ def scrubbing() -> dict[str, dict[str, float]]:
 def repeats() -> dict[str, dict[str, float]]:
     """Tweets and sentences, each followed later by a copy with one word replaced."""
     rng, figures = random.Random(0), {}
-    texts = [row.text for row in read(pinned("tweeteval/sentiment/test_text.txt.gz"))]
+    texts = [row.text for row in read(pinned_file("tweeteval/sentiment/test_text.txt.gz"))]
     texts += [sentence for line in lines("scitldr/test.jsonl.gz") for sentence in json.loads(line)["source"]]
     kept = [text.split() for text in preview(texts).filter(pl.col("dropped").is_null())["text"] if "<|" not in text]
     for low, high in ((8, 14), (15, 24), (25, 60)):

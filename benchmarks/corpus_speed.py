@@ -18,7 +18,7 @@ from pathlib import Path
 import psutil
 
 from regdial.files import write_json
-from regdial.reading.downloads import pinned
+from regdial.reading.downloads import pinned_file
 from regdial.reading.readers import read
 from regdial.runs.folder import software
 
@@ -53,7 +53,7 @@ def measure(name: str, documents: int, *command: object) -> dict[str, float]:
 
 
 def main(folder: Path, peer: list[str]) -> dict[str, object]:
-    tweets = [row.text for name in EMOJI for row in read(pinned(f"tweets-with-emoji/{name}.csv.gz"))]
+    tweets = [row.text for name in EMOJI for row in read(pinned_file(f"tweets-with-emoji/{name}.csv.gz"))]
     rng, halves = random.Random(0), [tweet.split(" ") for tweet in tweets]
 
     def spliced() -> str:  # new documents without end, so that the index of repeats has to grow

@@ -23,7 +23,7 @@ from scipy.stats import binomtest
 from regdial.dials.annotator import Annotator
 from regdial.dials.usage import CHAT, pinned_text, pinned_texts
 from regdial.files import write_json
-from regdial.reading.downloads import pinned
+from regdial.reading.downloads import pinned_file
 from regdial.reading.messages import Reading
 from regdial.reading.readers import read_messages
 from regdial.rewriting.rewriter import Rewriter
@@ -66,7 +66,7 @@ def audiences(tuning: bool) -> dict[str, list[str]]:
             "StockTwits": column("stockemotions/train_stockemo.csv.gz", "original"),
             "SMS": pinned_texts(CHAT["2015"]).to_list(),
         }
-    irc = read_messages(pinned("ubuntu-irc/ubuntu-irc.tar.gz"), Reading(quiet=True))
+    irc = read_messages(pinned_file("ubuntu-irc/ubuntu-irc.tar.gz"), Reading(quiet=True))
     return {
         "Twitch chat": column("twitch-chat/labeled_dataset.csv.gz", "message"),
         "Reddit comments": pinned_texts(["goemotions/train.tsv.gz"]).to_list(),

@@ -29,7 +29,7 @@ from regdial.dials.labelling import label_corpus
 from regdial.dials.usage import CHAT, pinned_texts
 from regdial.files import files_under, write_json
 from regdial.reading import hub
-from regdial.reading.downloads import pinned
+from regdial.reading.downloads import pinned_file
 from regdial.reading.messages import Reading
 from regdial.runs.folder import Run, software
 from regdial.settings import PROFILES
@@ -44,7 +44,7 @@ seconds: Counter[tuple[str, bool]] = Counter()  # at full size, by step and by w
 def stand_ins() -> dict[str, list[str]]:
     prose, pages, page = pinned_texts(["scitldr/train.jsonl.gz"]).to_list(), [], ""
     for name in ("onestopenglish", "sotu"):
-        with tarfile.open(pinned(f"{name}/{name}.tar.gz")) as tar:
+        with tarfile.open(pinned_file(f"{name}/{name}.tar.gz")) as tar:
             prose += [file.read().decode(errors="replace") for file in map(tar.extractfile, tar) if file]
     for sentence in (one for text in prose for one in text.split(". ")):
         if len(page := f"{page}{sentence}. ") >= PAGE_CHARS:

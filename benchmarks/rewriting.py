@@ -31,7 +31,7 @@ from regdial.llama.foreign import ForeignTokenizer
 from regdial.rewriting import examples, loading
 from regdial.rewriting.edits import plain
 from regdial.runs.folder import software
-from regdial.status import counted
+from regdial.status import with_progress
 
 RESULTS = Path("outputs/reference/results/rewriting.json")
 TEXTS, SHEET = RESULTS.with_name("rewrites.jsonl"), Path("outputs/rewriting-sheet.jsonl")
@@ -41,13 +41,13 @@ ASKED_IN_WORDS, RATED_PAIRS = 100, 1000
 def write() -> dict[str, Any]:
     cases, rows, base = rewrites.held_out_cases(), read_rows(TEXTS), loading.base_of(None)
     rewriter, quick = loading.load_rewriter(), loading.load_rewriter(quick=True)
-    for case in counted(cases[sum(row["way"] == "rewriter" for row in rows) :], "rewriting"):
+    for case in with_progress(cases[sum(row["way"] == "rewriter" for row in rows) :], "rewriting"):
         result = rewriter.rewrite(case.text, case.preset)
         row = {"way": "rewriter", "preset": case.preset, "source": case.text, "text": result.text}
         write_rows(TEXTS, rows := [*rows, row | {"passed": result.kept.ok}])
     sets = examples.read_sets([examples.SHIPPED_SETS], rewriter.annotator)
     untouched, tokenizer = open_decoder(base), ForeignTokenizer(base)
-    for case in counted(cases[sum(row["way"] == "in words" for row in rows) : ASKED_IN_WORDS], "asking in words"):
+    for case in with_progress(cases[sum(row["way"] == "in words" for row in rows) : ASKED_IN_WORDS], "asking in words"):
         text = rewrites.asked_in_words(untouched, tokenizer, sets, case.text, PRESETS[case.preset])
         write_rows(
             TEXTS, rows := [*rows, {"way": "in words", "preset": case.preset, "source": case.text, "text": text}]
@@ -96,7 +96,7 @@ def meaning() -> dict[str, Any]:
     table = table.gather_every(2, offset=1).sample(RATED_PAIRS, seed=0)
     pairs = table.select("INPUT:text_first", "INPUT:text_second").rows()
     check, people = loading.meaning_check(), table["average"].to_numpy()
-    scores = np.array([check.scores([first], [second])[0] for first, second in counted(pairs, "scoring")])
+    scores = np.array([check.scores([first], [second])[0] for first, second in with_progress(pairs, "scoring")])
     vetoed = np.array([bool(check.veto(plain(first), plain(second))) for first, second in pairs])
 
     def agreement(ours: np.ndarray) -> dict[str, float]:

@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from regdial.files import aside, files_under, write_text
+from regdial.files import atomic_write, files_under, write_text
 from regdial.gru.folder import RELEASED
 from regdial.llama.publishing import card_at
 from regdial.runs.folder import Run
@@ -19,7 +19,7 @@ SHIPPED = Path(__file__).parents[1] / "outputs/reference"
 def ship_model(source: Path, name: str, most_bytes: int) -> None:
     if (size := sum(file.stat().st_size for file in files_under(source))) > most_bytes:
         sys.exit(f"{source} has {size:,} bytes, and the shipped one may have {most_bytes:,}.")
-    with aside(SHIPPED / name) as scratch:
+    with atomic_write(SHIPPED / name) as scratch:
         shutil.copytree(source, scratch)
         card = card_at((scratch / "README.md").read_text(encoding="utf-8"), f"outputs/reference/{name}")
         write_text(scratch / "README.md", card)
@@ -33,7 +33,7 @@ if run.track.name == "gru":
         ship_model(shutil.copytree(run / "model", Path(both, "dialogue"), dirs_exist_ok=True), "dialogue", 12_000_000)
 elif run.track.name == "rewriter":
     own = ("15_",)
-    with aside(SHIPPED / "rewriter") as scratch:
+    with atomic_write(SHIPPED / "rewriter") as scratch:
         shutil.copytree(run / "model", scratch)
 elif run.base:
     own = ("pretrained", "replies", "11_")

@@ -21,7 +21,7 @@ from regdial.decoding.drafts import write_together
 from regdial.decoding.engines import open_decoder
 from regdial.decoding.sampling import Sampling
 from regdial.dials.register import PRESETS
-from regdial.files import aside, read_json, write_json
+from regdial.files import atomic_write, read_json, write_json
 from regdial.llama.chat_template import ChatTokenizer
 from regdial.rewriting import facts, loading
 from regdial.rewriting.edits import edited, plain
@@ -108,7 +108,7 @@ def answers(args: argparse.Namespace) -> None:
             kept[other] = edited(answer, PRESETS[other], fluent.annotator)
             record = {"topic": turns[-1]["content"], "messages": turns, "versions": [answer, *kept.values()]}
             lines.append(json.dumps(record, ensure_ascii=False) + "\n")
-        with aside(file) as scratch:
+        with atomic_write(file) as scratch:
             scratch.write_text("".join(lines), "utf-8")
         print(file, flush=True)
 
@@ -172,7 +172,7 @@ def train(args: argparse.Namespace) -> None:
     track.prepare(run := Run.open("rewrite", HOME / "run", str(HOME / "sets"), overrides=settings))
     with patch.object(loop, "open_track", Tuning):
         train(run)
-    with aside(SHIPPED) as scratch:
+    with atomic_write(SHIPPED) as scratch:
         scratch.mkdir()
         shutil.copy(run / "model" / ADAPTER, scratch)
         write_json(scratch / "config.json", read_json(run / "model/config.json") | {"model_type": "regdial-tuned"})

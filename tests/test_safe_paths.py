@@ -19,7 +19,7 @@ from relay_parts import released
 
 from regdial.cli import main
 from regdial.errors import NewerFormat, UserError, notice, printable
-from regdial.files import aside, read_json, write_text
+from regdial.files import atomic_write, read_json, write_text
 from regdial.relay.state import Relay
 from regdial.relay.stores import FolderStore
 from regdial.runs.folder import Run
@@ -165,7 +165,7 @@ def test_a_file_replaces_only_a_file_and_a_folder_only_a_folder(path, make):
     plant(["folder/notes.txt", "file"])
     os.mkfifo("pipe")
     before = tree()
-    with pytest.raises(UserError, match="give a new name"), aside(Path(path)) as scratch:
+    with pytest.raises(UserError, match="give a new name"), atomic_write(Path(path)) as scratch:
         make(scratch)
     assert tree() == before
 

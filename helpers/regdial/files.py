@@ -42,7 +42,7 @@ def check_replaceable(path: Path, opening: bytes, cure: str) -> None:
 
 
 @contextmanager
-def aside(path: Path) -> Iterator[Path]:
+def atomic_write(path: Path) -> Iterator[Path]:
     """Yield a scratch path to write a file or folder at; it is flushed and renamed to `path` if the block succeeds.
 
     A file replaces only a file, and a folder only a folder, with all that was in it.
@@ -98,7 +98,7 @@ def content_digest(path: Path) -> str:
 
 def write_text(path: Path, text: str) -> None:
     """Write UTF-8 with the same bytes on every system."""
-    with aside(path) as scratch:
+    with atomic_write(path) as scratch:
         scratch.write_bytes(text.encode(errors="backslashreplace"))  # a file name may hold a lone surrogate
 
 

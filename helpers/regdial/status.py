@@ -24,7 +24,7 @@ def headless() -> bool:
     return not sys.stderr.isatty()
 
 
-def clock(seconds: float) -> str:
+def format_duration(seconds: float) -> str:
     return str(timedelta(seconds=round(seconds)))
 
 
@@ -61,11 +61,11 @@ class StatusLine:
         self._width = len(text)
 
 
-def counted(items: Collection[T], label: str) -> Iterator[T]:
+def with_progress(items: Collection[T], label: str) -> Iterator[T]:
     """Yield `items`, showing how many are done and, from their pace so far, the time left."""
     started = time.monotonic()
     with closing(StatusLine()) as line:
         for done, item in enumerate(items, 1):
             yield item
             left = (time.monotonic() - started) / done * (len(items) - done)
-            line.show(f"{label}: {done:,} of {len(items):,}, {clock(left)} left")
+            line.show(f"{label}: {done:,} of {len(items):,}, {format_duration(left)} left")

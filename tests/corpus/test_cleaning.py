@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from regdial.corpus.filters import unsafe
+from regdial.corpus.filters import is_unsafe
 from regdial.corpus.repair import cap_runs, repair
 from regdial.corpus.scrubbing import scrub
 from regdial.corpus.sieve import preview
@@ -179,11 +179,11 @@ def test_each_drop_has_its_reason(text, reason):
     ],
 )
 def test_innocent_words_that_hold_a_rude_one_are_safe(text):
-    assert not unsafe(text, profanity=False)
+    assert not is_unsafe(text, profanity=False)
 
 
 def test_safety_and_profanity_are_separate_settings():
-    assert unsafe("free PORN") and not unsafe("oh shit") and unsafe("oh shiiiit", profanity=False)
+    assert is_unsafe("free PORN") and not is_unsafe("oh shit") and is_unsafe("oh shiiiit", profanity=False)
     assert fate("watch free porn", safety=False)["dropped"] is None
     assert fate("this is f*cking great", profanity=False)["dropped"] == "profanity"
 

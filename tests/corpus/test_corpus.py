@@ -79,7 +79,7 @@ def test_a_dropped_text_does_not_push_out_its_clean_twin():
 
 def test_the_hashes_behind_the_split_and_the_repeats_never_change():
     texts = pl.Series(["so real", "So real!", "one two three four five six seven eight"])
-    assert duplicates.lots(texts, words_of(texts)).round(6).tolist() == [0.768724, 0.768724, 0.151724]
+    assert duplicates.hash_fractions(texts, words_of(texts)).round(6).tolist() == [0.768724, 0.768724, 0.151724]
     assert duplicates.fingerprints(texts, words_of(texts))[2, [0, 1, 16]].tolist() == [
         2798809262645059789,
         15753522787763974827,

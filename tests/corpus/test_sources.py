@@ -22,7 +22,7 @@ from regdial.dials.register import LEVELS
 from regdial.errors import UserError
 from regdial.reading import downloads, hub
 from regdial.reading.corpora import PARSERS
-from regdial.reading.downloads import pinned
+from regdial.reading.downloads import pinned_file
 from regdial.reading.records import UnclearColumn
 from regdial.reading.streams import open_binary
 from regdial.runs.folder import Run
@@ -183,34 +183,34 @@ def origin(server, monkeypatch, tmp_path):
 
 def test_a_pinned_file_is_downloaded_once_and_again_if_damaged(origin):
     origin.files["/o/r/c0/d/a%20b.txt"] = b"hello\n"
-    assert pinned("s/a.txt.gz").read_bytes() == b"hello\n"
-    pinned("s/a.txt.gz").write_bytes(b"hel")
+    assert pinned_file("s/a.txt.gz").read_bytes() == b"hello\n"
+    pinned_file("s/a.txt.gz").write_bytes(b"hel")
     assert len(origin.asked) == 1
-    assert pinned("s/a.txt.gz").read_bytes() == b"hello\n"
+    assert pinned_file("s/a.txt.gz").read_bytes() == b"hello\n"
 
 
 @pytest.mark.parametrize("served, message", [(None, "could not be downloaded"), (b"jello\n", "wrong SHA-256")])
 def test_a_failed_download_leaves_nothing(origin, tmp_path, served, message):
     origin.files["/o/r/c0/d/a%20b.txt"] = served
     with pytest.raises(UserError, match=message):
-        pinned("s/a.txt.gz")
+        pinned_file("s/a.txt.gz")
     assert not [path for path in (tmp_path / "cache").rglob("*") if path.is_file()]
 
 
 def test_a_cache_that_the_release_filled_spares_the_network(origin, tmp_path):
     kept = write(tmp_path / "cache/s/a.txt", "hello\n")
-    assert pinned("s/a.txt.gz").samefile(kept) and origin.asked == []
+    assert pinned_file("s/a.txt.gz").samefile(kept) and origin.asked == []
 
 
 def test_a_mirror_is_checked_and_spares_the_network(origin, tmp_path):
     with pytest.raises(downloads.Unavailable, match="no byte-equal origin"):
-        pinned("s/made.gz")
+        pinned_file("s/made.gz")
     write(tmp_path / "mirror/s/a.txt.gz", gzip.compress(b"hello\n"))
-    with open_binary(pinned("s/a.txt.gz")) as file:
+    with open_binary(pinned_file("s/a.txt.gz")) as file:
         assert file.read() == b"hello\n"
     write(tmp_path / "mirror/s/a.txt.gz", gzip.compress(b"jello\n"))
     with pytest.raises(UserError, match="does not match its SHA-256"):
-        pinned("s/a.txt.gz")
+        pinned_file("s/a.txt.gz")
     assert origin.asked == []
 
 

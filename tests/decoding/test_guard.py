@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from regdial import Register, load
-from regdial.corpus.filters import unsafe
+from regdial.corpus.filters import is_unsafe
 from regdial.decoding.chat import Chat
 from regdial.decoding.sampling import Sampling
 from regdial.display import widgets
@@ -50,7 +50,7 @@ class Insistent:
 
 
 def offends(text):
-    return "<|url|>" in text or unsafe(text, profanity=False)
+    return "<|url|>" in text or is_unsafe(text, profanity=False)
 
 
 @pytest.fixture(scope="module")

@@ -91,7 +91,7 @@ def test_placeholders_and_the_safety_list_stay_out_where_the_bare_model_writes_t
         texts = writer.write_all(requests, Sampling(16, guarded=False), 0, steering)
         return [
             any(mark in text for text in texts for mark in PLACEHOLDERS),
-            any(filters.unsafe(text, profanity=False) for text in texts),
+            any(filters.is_unsafe(text, profanity=False) for text in texts),
         ]
 
     assert faults(Steering()) == [False, False]

@@ -9,7 +9,7 @@ import tarfile
 import polars as pl
 import pytest
 
-from regdial.corpus.filters import objections
+from regdial.corpus.filters import drop_reasons
 from regdial.dials import fitting, lexicon_build, refresh, usage
 from regdial.dials.annotator import Annotator
 from regdial.dials.formality import CLASSIC
@@ -36,7 +36,7 @@ def test_the_shipped_lexicon_has_dates_reasons_every_status_and_no_slur():
     assert all(term.first_seen for term in TERMS if term.status != "unknown")
     assert all("; " in term.gloss for term in TERMS if term.kind == "slang?")
     words = pl.Series([*(term.term for term in TERMS), *Annotator.shipped().weights.words])
-    assert not {"slur", "sexual"} & set(objections(words, words.str.split(" "), safety=True, profanity=True))
+    assert not {"slur", "sexual"} & set(drop_reasons(words, words.str.split(" "), safety=True, profanity=True))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
@@ -88,7 +88,7 @@ def test_the_build_dates_terms_and_admits_only_listed_headwords(tmp_path, monkey
     for name, text in files.items():
         (tmp_path / name).write_bytes(gzip.compress(text.encode()))
     for module in (lexicon_build, usage):
-        monkeypatch.setattr(module, "pinned", lambda local: tmp_path / local.split("/")[-1])
+        monkeypatch.setattr(module, "pinned_file", lambda local: tmp_path / local.split("/")[-1])
     monkeypatch.setattr(lexicon_build, "CHAT", {"2015": ["old.txt.gz"], "2023": ["new.txt.gz"]})
     terms, funnel = lexicon_build.build_lexicon()
     dated = {term.term: (term.first_seen, term.status) for term in terms}

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 
 from regdial import Register, load_dialogue
 from regdial.corpus.conversations import SAMPLE
-from regdial.corpus.markers import word_lists
+from regdial.corpus.packaged_data import word_lists
 from regdial.errors import UserError
 from regdial.gru.alphabet import EOS, SYMBOLS, Turn, encode, ids_of
 from regdial.gru.blanks import has_blank

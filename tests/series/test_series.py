@@ -172,8 +172,8 @@ def test_progress_reaches_the_terminal_and_stays_out_of_the_executed_notebook(tm
     cell = """
 import time, ipywidgets
 from regdial.errors import notice
-from regdial.status import counted
-for _ in counted(range(10), "naps"):
+from regdial.status import with_progress
+for _ in with_progress(range(10), "naps"):
     time.sleep(0.3)
 notice("awake")
 ipywidgets.IntSlider()

@@ -12,7 +12,7 @@ import psutil
 from fake_datasets import hub_list, spliced
 from fake_services import REPO, call, client_environment
 
-from regdial.corpus.markers import DATA, table
+from regdial.corpus.packaged_data import DATA, read_table
 from regdial.reading.readers import read
 
 _BEGIN = f"""
@@ -32,7 +32,7 @@ def machine(folder, hub):
 
 def publish_sources(hub, documents, shards):
     """Fill the list's datasets with more than their share of `documents`, made from the package's sample."""
-    entries = table("sources")
+    entries = read_table("sources")
     stock = [row.text for entry in entries.values() for name in entry.get("packaged", ()) for row in read(DATA / name)]
     weights = {name: entry["hub"]["weight"] for name, entry in entries.items() if "hub" in entry}
     texts = {name: spliced(stock, round(documents * weight / 80) + 8, name) for name, weight in weights.items()}

@@ -224,7 +224,7 @@ def test_progress_is_a_line_a_minute_in_a_log_and_one_live_line_for_a_watcher(mo
     ]
 
     monkeypatch.setattr(status, "headless", lambda: False)
-    assert list(status.counted("abc", "letters")) == ["a", "b", "c"]
+    assert list(status.with_progress("abc", "letters")) == ["a", "b", "c"]
     shown = capsys.readouterr().err
     assert "\rletters: 1 of 3, 0:00:40 left\r" in shown and "\n" not in shown and shown.endswith(" \r")
 

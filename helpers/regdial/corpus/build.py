@@ -15,14 +15,14 @@ import polars as pl
 from regdial import __version__
 from regdial.corpus import sieve, sources
 from regdial.corpus.duplicates import find_repeats
-from regdial.corpus.workers import Spread, workforce
+from regdial.corpus.workers import ParallelMap, worker_pool
 from regdial.errors import UserError, notice
-from regdial.files import aside, files_under, remove
+from regdial.files import atomic_write, files_under, remove
 from regdial.reading.downloads import Unavailable
 from regdial.runs import resuming
 from regdial.runs.folder import Run
 from regdial.settings import Settings
-from regdial.status import counted
+from regdial.status import with_progress
 
 MIN_DOCUMENTS, MIN_CHARS = 200, 10_000  # the least to train on
 
@@ -64,7 +64,7 @@ def _vouch_if_sifted(folder: Path) -> None:
         resuming.vouch_for(folder, [*files, *(file.with_suffix(".npy") for file in files), *folder.glob("*.end")])
 
 
-def _sift_all(parts: dict[Path, sources.Part], settings: Settings, spread: Spread, width: int) -> None:
+def _sift_all(parts: dict[Path, sources.Part], settings: Settings, spread: ParallelMap, width: int) -> None:
     """Sift each part into its folder. It takes a second round only if a cluster lost a worker in mid-batch."""
     while pending := [(folder, part) for folder, part in parts.items() if not resuming.receipt(folder)]:
         for folder, _ in pending:
@@ -73,7 +73,7 @@ def _sift_all(parts: dict[Path, sources.Part], settings: Settings, spread: Sprea
                     marker.unlink()
         tasks = [[one] for one in pending] + [pending] * (width - 1)  # a core with no file left helps with the others'
         done = spread(partial(_sift, settings=settings), tasks)
-        for task, _ in zip(counted(tasks, "sifting files"), done, strict=True):
+        for task, _ in zip(with_progress(tasks, "sifting files"), done, strict=True):
             for folder, _ in task:
                 _vouch_if_sifted(folder)
 
@@ -139,7 +139,7 @@ def _build(run: Run, work: Path) -> dict[str, Any]:
     for name in ("repeats", "out/corpus", "out/corpus-hinglish"):
         (work / name).mkdir(parents=True)
 
-    with workforce(settings.workers, settings.dask) as (spread, width):
+    with worker_pool(settings.workers, settings.dask) as (spread, width):
         _sift_all(dict(parts), settings, spread, width)
         groups = list(_groups(parts))
         find_repeats([[file.with_suffix(".npy") for file in files] for _, files in groups], work / "repeats")
@@ -153,7 +153,7 @@ def _build(run: Run, work: Path) -> dict[str, Any]:
     if total["bad_rows"]:
         notice(f"Skipped bad rows, first of all {'; '.join(total['bad_rows'])}.")
     for pool in ("corpus-hinglish", "corpus"):
-        with aside(run / pool) as scratch:
+        with atomic_write(run / pool) as scratch:
             (work / "out" / pool).rename(scratch)
     return {**total, "sources": by_source}
 

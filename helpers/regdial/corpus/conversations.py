@@ -7,11 +7,11 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from regdial.corpus.markers import DATA, table
+from regdial.corpus.packaged_data import DATA, read_table
 from regdial.errors import UserError, notice
 from regdial.reading import hub, transcripts
 from regdial.reading.corpora import chat_posts
-from regdial.reading.downloads import nltk_files, pinned
+from regdial.reading.downloads import nltk_files, pinned_file
 from regdial.reading.messages import Reading
 from regdial.reading.names import Names
 from regdial.reading.records import Conversation, Turn
@@ -34,7 +34,7 @@ class Selection(NamedTuple):
     def sources(self) -> dict[str, dict[str, Any]]:
         """By name, with a licence and a credit each."""
         if not self.paths:
-            entries = table("conversations")
+            entries = read_table("conversations")
             return {name: entry for name, entry in entries.items() if self.listed in entry.get(self.use, ())}
         facts = {"licence": "the owner's", "credit": "The owner's own conversations"}
         hubs = {path: facts | {"datasets": [path]} for path in self.paths if path.startswith("hf:")}
@@ -91,7 +91,7 @@ def _read(
         if first := next(found, None):
             notice(f"{reading.taken_for(name)}.")  # by its number, as an export's name tells whom it is with
             yield from chain([first], found)
-    for path in (*(DATA / file for file in entry.get("packaged", ())), *map(pinned, entry.get("pinned", ()))):
+    for path in (*(DATA / file for file in entry.get("packaged", ())), *map(pinned_file, entry.get("pinned", ()))):
         for turns in transcripts.read(path, tally):
             yield [Turn(speaker, _molweni(said)) for speaker, said in turns] if name == "molweni" else turns
 

@@ -29,7 +29,7 @@ def _mixed(values: np.ndarray) -> np.ndarray:
     return values ^ values >> np.uint64(29)
 
 
-def lots(texts: pl.Series, words: pl.Series) -> np.ndarray:
+def hash_fractions(texts: pl.Series, words: pl.Series) -> np.ndarray:
     """A number from 0 to 1 for each text, drawn from its words: `So real!` and `so real` get the same."""
     return _hashes(joined or text for joined, text in zip(words.list.join(" "), texts, strict=True)) / 2.0**64
 

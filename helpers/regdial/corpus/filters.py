@@ -6,7 +6,7 @@ from operator import or_
 
 import polars as pl
 
-from regdial.corpus.markers import PATTERNS, word_lists
+from regdial.corpus.packaged_data import PATTERNS, word_lists
 from regdial.corpus.repair import EDGE
 
 _ARTICLE = 150  # words; a text this long may quote a bot or an advert without being one
@@ -45,12 +45,12 @@ def unsafe_rows(texts: pl.Series, profanity: bool = True) -> pl.Series:
     return reduce(or_, _offences(texts.str.to_lowercase(), True, profanity).values())
 
 
-def unsafe(text: str, profanity: bool = True) -> bool:
+def is_unsafe(text: str, profanity: bool = True) -> bool:
     """`unsafe_rows` for one text."""
     return unsafe_rows(pl.Series([text]), profanity).item()
 
 
-def objections(texts: pl.Series, words: pl.Series, safety: bool, profanity: bool) -> pl.Series:
+def drop_reasons(texts: pl.Series, words: pl.Series, safety: bool, profanity: bool) -> pl.Series:
     """The first reason, if any, to drop each scrubbed text."""
     lower, count = texts.str.to_lowercase(), words.list.len()
     tags = lower.str.count_matches(r"[#$][a-z]|<\|(?:user|url)\|>")

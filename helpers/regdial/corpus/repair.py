@@ -12,7 +12,7 @@ from html.entities import html5
 import ftfy
 import polars as pl
 
-from regdial.corpus.markers import PATTERNS
+from regdial.corpus.packaged_data import PATTERNS
 
 EDGE: str = PATTERNS["parts"]["EDGE"]  # a word border
 _LONGEST_KEPT = 4  # letters in a run; the annotator counts a stretch from three
@@ -26,7 +26,7 @@ _RUN = re.compile(r"([^\W\d_])\1{2,}", re.IGNORECASE)
 _MAYBE_RUN = "|".join(letter * 3 for letter in "abcdefghijklmnopqrstuvwxyzáàâãäåæçéèêëíìîïñóòôõöøúùûü")
 
 
-def mend(texts: pl.Series, suspect: str, fix: Callable[[str], str]) -> pl.Series:
+def fix_matching(texts: pl.Series, suspect: str, fix: Callable[[str], str]) -> pl.Series:
     """`texts`, with `fix` applied to those that match the pattern `suspect`."""
     rows = texts.str.contains(suspect).arg_true()
     return texts.clone().scatter(rows, [fix(text) for text in texts.gather(rows)]) if len(rows) else texts
@@ -57,9 +57,9 @@ def _folded(text: str) -> str:
 
 def repair(texts: pl.Series) -> pl.Series:
     """Decode entities, escapes and mojibake; remove control characters; straighten letters, apostrophes and spacing."""
-    texts = mend(texts, rf'{_ENTITY}|{_ESCAPE}|\\[n"]', _decoded)
-    texts = mend(texts, _MOJIBAKE, ftfy.fix_encoding)
-    texts = mend(texts, f"[\u0300-\u036f]|{_WIDE}", _folded)
+    texts = fix_matching(texts, rf'{_ENTITY}|{_ESCAPE}|\\[n"]', _decoded)
+    texts = fix_matching(texts, _MOJIBAKE, ftfy.fix_encoding)
+    texts = fix_matching(texts, f"[\u0300-\u036f]|{_WIDE}", _folded)
     for pattern, replacement in PATTERNS["repairs"]:
         texts = texts.str.replace_all(pattern, replacement)
     return texts.str.strip_chars()

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 from wordfreq import word_frequency
 
-from regdial.corpus.markers import word_lists
+from regdial.corpus.packaged_data import word_lists
 
 POOLS = ("en", "hinglish")
 

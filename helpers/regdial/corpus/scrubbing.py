@@ -12,8 +12,8 @@ from types import SimpleNamespace
 
 import polars as pl
 
-from regdial.corpus.markers import PATTERNS
-from regdial.corpus.repair import mend
+from regdial.corpus.packaged_data import PATTERNS
+from regdial.corpus.repair import fix_matching
 from regdial.placeholders import PLACEHOLDERS
 
 _PHONE, _IP, _ACCOUNT = PLACEHOLDERS[3:]
@@ -126,4 +126,4 @@ def scrub(texts: pl.Series) -> pl.Series:
     """Turn links, emails, handles, phone numbers, IP addresses and account numbers into one placeholder each."""
     for pattern, replacement in _ADDRESSES:
         texts = texts.str.replace_all(pattern, replacement)
-    return mend(texts, PATTERNS["numbers"]["maybe"], _without_numbers)
+    return fix_matching(texts, PATTERNS["numbers"]["maybe"], _without_numbers)

@@ -8,11 +8,11 @@ import numpy as np
 import polars as pl
 
 from regdial.corpus import duplicates
-from regdial.corpus.filters import objections
+from regdial.corpus.filters import drop_reasons
 from regdial.corpus.repair import cap_runs, repair
 from regdial.corpus.routing import POOLS, route, words_of
 from regdial.corpus.scrubbing import scrub
-from regdial.files import aside
+from regdial.files import atomic_write
 from regdial.reading.records import Row
 from regdial.settings import Settings
 
@@ -46,14 +46,14 @@ def sift(rows: Sequence[Row], settings: Settings) -> tuple[pl.DataFrame, np.ndar
     words, as_kept = words_of(texts), one_addressee(texts)
     frame = frame.with_columns(
         language=pl.when(sound).then(route(texts, words)),
-        held_out=duplicates.lots(as_kept, words) < settings.held_out,
+        held_out=duplicates.hash_fractions(as_kept, words) < settings.held_out,
         where=pl.when(~sound).then("where"),
     ).with_columns(
         dropped=pl.coalesce(
             "problem",
             pl.when("bot").then(pl.lit("bot")),
             pl.when(~pl.col("language").is_in(POOLS)).then(pl.lit("language")),
-            objections(texts, words, settings.safety, settings.profanity),
+            drop_reasons(texts, words, settings.safety, settings.profanity),
         )
     )
     keys = duplicates.fingerprints(as_kept, words)
@@ -63,9 +63,9 @@ def sift(rows: Sequence[Row], settings: Settings) -> tuple[pl.DataFrame, np.ndar
 
 def store(file: Path, frame: pl.DataFrame, keys: np.ndarray) -> None:
     """Save a sifted batch. The Parquet `file` comes last, so it vouches for the fingerprints beside it."""
-    with aside(file.with_suffix(".npy")) as scratch, scratch.open("wb") as handle:
+    with atomic_write(file.with_suffix(".npy")) as scratch, scratch.open("wb") as handle:
         np.save(handle, keys)
-    with aside(file) as scratch:
+    with atomic_write(file) as scratch:
         frame.write_parquet(scratch, compression="zstd", compression_level=1, statistics=False)
 
 

@@ -8,16 +8,16 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from regdial.corpus import conversations
-from regdial.corpus.markers import DATA, table
+from regdial.corpus.packaged_data import DATA, read_table
 from regdial.corpus.roster import Roster, roster_of
 from regdial.errors import UserError
 from regdial.files import digest, sha256
 from regdial.reading import hub
 from regdial.reading.corpora import PARSERS
-from regdial.reading.downloads import nltk_files, pinned
+from regdial.reading.downloads import nltk_files, pinned_file
 from regdial.reading.messages import Reading
 from regdial.reading.names import without_names
-from regdial.reading.readers import counted, data_files, parse_files, read_files
+from regdial.reading.readers import count_messages, data_files, parse_files, read_files
 from regdial.reading.records import Row, UnclearColumn, as_rows, rows_of
 from regdial.reading.streams import decoded
 from regdial.runs.folder import Run
@@ -77,7 +77,7 @@ def sources_for(run: Run, roster: Roster | None = None) -> list[Source]:
         for entry in entries:  # files weigh by size; a Hub dataset, of unknown size, as the mean file does
             entry["weight"] = entry["weight"] * len(sizes) / max(sum(sizes), 1) if "files" in entry else 1.0
     else:
-        listed, chosen = table("sources"), run.settings.sources
+        listed, chosen = read_table("sources"), run.settings.sources
         entries = [{"name": name, **entry, **entry[chosen]} for name, entry in listed.items() if chosen in entry]
     facts = ("name", "stage", "weight", "years", "licence", "credit")
     pieces = partial(_pieces, max_chars=run.settings.max_chars, record=run / "hub_revisions.json", roster=roster)
@@ -168,7 +168,7 @@ def _pieces(entry: dict[str, Any], max_chars: int, record: Path, roster: Roster)
     for file, name in entry.get("files", []) + [(DATA / name, name) for name in entry.get("packaged", ())]:
         add(name, file.stat().st_size, partial(list, [(file, name)]))
     for name in entry.get("pinned", ()):
-        add(name, 1, partial(list, [(pinned(name), name)]))
+        add(name, 1, partial(list, [(pinned_file(name), name)]))
     for name in entry.get("corpora", ()):
         add(name, 1, partial(nltk_files, name))
     return found
@@ -180,7 +180,7 @@ def _content(recipe: str, files: _Files) -> list[str]:
 
 def _hub_rows(dataset: hub.Dataset, index: int, new_reading: Callable[[], Reading], roster: Roster) -> Iterator[Row]:
     reading = new_reading()
-    messages = counted(hub.piece_messages(dataset, index, reading), reading)
+    messages = count_messages(hub.piece_messages(dataset, index, reading), reading)
     return roster.hide_in(as_rows(without_names(messages, reading)))
 
 

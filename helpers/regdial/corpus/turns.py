@@ -60,7 +60,7 @@ def wanted_turns(
     return kept
 
 
-def merged(turns: Conversation, tally: Counter[str]) -> Conversation:
+def merge_turns(turns: Conversation, tally: Counter[str]) -> Conversation:
     """One speaker's messages in a row are one turn, a line each; one that only repeats the last is dropped."""
     joined = []
     for speaker, own in groupby(turns, lambda turn: turn.speaker):

@@ -12,7 +12,9 @@ from typing import Any
 
 from regdial.errors import UserError
 
-Spread = Callable[[Callable[[Any], Any], Sequence[Any]], Iterator[Any]]  # like `map`: results come in the tasks' order
+ParallelMap = Callable[
+    [Callable[[Any], Any], Sequence[Any]], Iterator[Any]
+]  # like `map`: results come in the tasks' order
 
 
 def _start_worker(lifeline: Any) -> None:
@@ -30,7 +32,7 @@ def _start_worker(lifeline: Any) -> None:
 
 
 @contextmanager
-def _cluster(address: str) -> Iterator[tuple[Spread, int]]:
+def _cluster(address: str) -> Iterator[tuple[ParallelMap, int]]:
     try:
         import distributed
     except ImportError:
@@ -52,7 +54,7 @@ def _cluster(address: str) -> Iterator[tuple[Spread, int]]:
 
 
 @contextmanager
-def workforce(workers: int, dask: str = "") -> Iterator[tuple[Spread, int]]:
+def worker_pool(workers: int, dask: str = "") -> Iterator[tuple[ParallelMap, int]]:
     """Yield a parallel `map` and how many tasks it runs at once. `workers=0` takes every core."""
     workers = workers or (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
     if dask:

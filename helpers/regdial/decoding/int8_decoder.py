@@ -11,7 +11,7 @@ from filelock import FileLock
 
 from regdial.decoding.decoder import Ids, joined, log_softmax, room_after
 from regdial.errors import UserError, notice
-from regdial.files import aside, digest, own_cache
+from regdial.files import atomic_write, digest, own_cache
 from regdial.llama.config import read_shape
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or importing ONNX Runtime starts reporting to its makers
@@ -44,7 +44,7 @@ def cached_graph(folder: Path, adapter: Path | None) -> Path:
 
             weight = weight_reader(folder, adapter)
             notice(f"{'Replacing a stale or damaged' if place.exists() else 'Making an'} 8-bit copy in {place}.")
-            with aside(place) as scratch:
+            with atomic_write(place) as scratch:
                 scratch.mkdir()
                 write_graph(read_shape(folder), weight, *(scratch / name for name in _FILES))
                 (scratch / "stamp").write_bytes(_stamp(scratch, sources))

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import polars as pl
 
-from regdial.corpus.repair import mend
+from regdial.corpus.repair import fix_matching
 from regdial.dials import formality
 from regdial.dials.dial import SHIPPED_DIALS, Dial, own_dials
 from regdial.dials.lexicon import SHIPPED, Term, read_lexicon, write_lexicon
@@ -20,7 +20,7 @@ from regdial.dials.register import AMBIGUOUS_WEIGHT, MIN_TOKENS, RATE_EDGES, Reg
 from regdial.dials.tally import Tallier, Tally
 from regdial.dials.words import NEEDS_NORMALISING, SHAPES, normalise, to_half_width, token_pattern
 from regdial.errors import UserError
-from regdial.files import aside, digest, read_json, write_json
+from regdial.files import atomic_write, digest, read_json, write_json
 
 _VERSION = 1  # of the rules in code; raise it when the same lexicon and weights would measure differently
 _DIAL_OF = {"slang": "slang", "slang?": "slang", "abbrev": "abbrev", "abbrev?": "abbrev", "emote": "emoji"}
@@ -103,7 +103,7 @@ class Annotator:
         if others := {path.name for path in Path(folder).glob("*")} - _FILES:
             raise UserError(f"{folder} holds {min(others)}, which would be lost; give the annotator a new folder.")
         stored = {"version": _VERSION, "digest": self.digest, **self.weights._asdict()} | self._own_dials()
-        with aside(Path(folder)) as scratch:
+        with atomic_write(Path(folder)) as scratch:
             write_lexicon(scratch, self.terms)
             write_json(scratch / "annotator.json", stored)
 
@@ -193,7 +193,7 @@ class Annotator:
             raise UserError("annotate takes texts; convert each value with str(), or leave it out.") from None
         except UnicodeEncodeError:
             series = pl.Series([_SURROGATE.sub("\ufffd", text or "") for text in texts])
-        series = mend(series.fill_null(""), NEEDS_NORMALISING, normalise)
+        series = fix_matching(series.fill_null(""), NEEDS_NORMALISING, normalise)
         return self._frame(self._tallier.of_texts(series), series)
 
     def annotate_few(self, texts: Sequence[str]) -> pl.DataFrame:

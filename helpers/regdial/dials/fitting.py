@@ -12,7 +12,7 @@ import polars as pl
 from scipy import sparse
 from scipy.sparse.linalg import lsqr
 
-from regdial.corpus.filters import objections
+from regdial.corpus.filters import drop_reasons
 from regdial.dials import formality
 from regdial.dials.annotator import Annotator
 from regdial.dials.lexicon import Term
@@ -86,7 +86,7 @@ def fit(rated: pl.DataFrame, terms: Sequence[Term], leanings: Mapping[str, float
     seen = seen.filter(
         [not classify_token(word).runs for word in seen]
     )  # a stretched word takes the plain one's weight
-    words = seen.filter(objections(seen, seen.str.split(" "), safety=True, profanity=True).is_null()).to_list()
+    words = seen.filter(drop_reasons(seen, seen.str.split(" "), safety=True, profanity=True).is_null()).to_list()
     (tally,) = Tallier(terms, words).of_texts(rated["text"], batch_bytes=2**40)
     listed = (tally.word > 0) & (tally.word <= len(words))
     row, column = tally.document[listed], tally.word[listed] - 1

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import polars as pl
 
-from regdial.corpus.workers import workforce
+from regdial.corpus.workers import worker_pool
 from regdial.dials.annotator import Annotator
-from regdial.files import aside, content_digest, files_under, remove, sha256
+from regdial.files import atomic_write, content_digest, files_under, remove, sha256
 from regdial.runs import resuming
 from regdial.runs.folder import Run
-from regdial.status import counted
+from regdial.status import with_progress
 
 _WORTH_WORKERS = 20_000_000  # bytes of Parquet; less is labelled sooner than processes start
 
@@ -23,7 +23,7 @@ def _annotator(folder: Path, content: str) -> Annotator:
 def _label(task: tuple[Path, Path], annotator: tuple[Path, str]) -> None:
     file, folder = task
     part = pl.read_parquet(file, glob=False)
-    with aside(folder / file.name) as scratch:
+    with atomic_write(folder / file.name) as scratch:
         part.hstack(_annotator(*annotator).annotate(part["text"])).write_parquet(scratch)
     resuming.vouch_for(folder, [folder / file.name])
 
@@ -35,11 +35,11 @@ def label_corpus(run: Run) -> None:
     folders = resuming.part_folders(run / "annotated", [[ruler, file.name, sha256(file)] for file in files])
     tasks = [(file, folder) for file, folder in zip(files, folders, strict=True) if not resuming.receipt(folder)]
     small = sum(file.stat().st_size for file, _ in tasks) < _WORTH_WORKERS
-    with workforce(1 if small else run.settings.workers) as (spread, _):
+    with worker_pool(1 if small else run.settings.workers) as (spread, _):
         done = spread(partial(_label, annotator=((run / "annotator").resolve(), ruler)), tasks)
-        for _ in zip(counted(tasks, "measuring files"), done, strict=True):
+        for _ in zip(with_progress(tasks, "measuring files"), done, strict=True):
             pass
-    with aside(run / "annotated") as scratch:
+    with atomic_write(run / "annotated") as scratch:
         scratch.mkdir()
         for file, folder in zip(files, folders, strict=True):
             (folder / file.name).rename(scratch / file.name)

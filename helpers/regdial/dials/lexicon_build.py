@@ -15,11 +15,11 @@ from typing import Any
 import numpy as np
 from wordfreq import zipf_frequency
 
-from regdial.corpus.filters import unsafe
+from regdial.corpus.filters import is_unsafe
 from regdial.dials.lexicon import ORDINARY_ZIPF, WORDLISTS, Term, inflections, regular_forms
 from regdial.dials.tally import Tallier
 from regdial.dials.usage import CHAT, pinned_text, pinned_texts
-from regdial.reading.downloads import pinned
+from regdial.reading.downloads import pinned_file
 from regdial.reading.streams import open_binary
 
 _OUR_LISTS = ("drifted", "abbreviations", "revived", "recent", "established")
@@ -55,7 +55,10 @@ def _table(local: str) -> csv.DictReader:
 
 def _headwords() -> dict[str, str]:
     """Each headword of the two Urban Dictionary dumps, with the year of its first definition."""
-    with open_binary(pinned("urban-archive/dictionary.tar.gz")) as file, tarfile.open(fileobj=file, mode="r|") as tar:
+    with (
+        open_binary(pinned_file("urban-archive/dictionary.tar.gz")) as file,
+        tarfile.open(fileobj=file, mode="r|") as tar,
+    ):
         pages = [json.load(tar.extractfile(member) or io.BytesIO(b"{}")) for member in tar]
     dated = [(entry["written_on"][:4], word) for page in pages for word in page for entry in page[word]]
     dated += [(row["date"][-4:], row["word"]) for row in _table("urban-dictionary-votes/urban_dictionary.csv.gz")]
@@ -69,7 +72,7 @@ def _initialisms() -> list[Term]:
         word, meaning = row["Slang"].lower(), row["Description"].lower()
         initials = "".join(re.findall(r"(?<![\w'’])\w", meaning.replace("you", "ŷ"))).replace("ŷ", "[uy]")
         spelt = re.fullmatch("[a-z]{4,}", word) and re.fullmatch(initials, word)
-        if spelt and zipf_frequency(word, "en") < 1.5 and not re.search(_LEWD, meaning) and not unsafe(meaning):
+        if spelt and zipf_frequency(word, "en") < 1.5 and not re.search(_LEWD, meaning) and not is_unsafe(meaning):
             terms.append(Term(word, "abbrev", "dumps", "an initialism from texting"))
     return terms
 

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from regdial.corpus.markers import word_lists
+from regdial.corpus.packaged_data import word_lists
 from regdial.dials.lexicon import KINDS, Term
 from regdial.dials.words import SHAPES, WORD_SHAPES, classify_token, token_pattern, unstretched
 

@@ -11,10 +11,10 @@ from typing import NamedTuple
 import polars as pl
 from wordfreq import zipf_frequency
 
-from regdial.corpus.filters import unsafe
+from regdial.corpus.filters import is_unsafe
 from regdial.dials.lexicon import ORDINARY_ZIPF, Term
 from regdial.dials.words import classify_token, token_pattern
-from regdial.reading.downloads import pinned
+from regdial.reading.downloads import pinned_file
 from regdial.reading.readers import read
 from regdial.reading.streams import open_binary
 
@@ -33,7 +33,7 @@ CHAT = {  # by the last year that each corpus covers
 
 def pinned_text(local: str) -> str:
     """The whole of a pinned text file."""
-    with open_binary(pinned(local)) as file:
+    with open_binary(pinned_file(local)) as file:
         return file.read().decode(errors="replace")
 
 
@@ -46,7 +46,7 @@ def pinned_texts(files: Iterable[str]) -> pl.Series:
         elif ".csv" in local:
             texts += pl.read_csv(pinned_text(local).encode(), infer_schema=False)["Text"].drop_nulls().to_list()
         elif ".tar" in local:
-            texts += (row.text for row in read(pinned(local), max_chars=1_000_000))
+            texts += (row.text for row in read(pinned_file(local), max_chars=1_000_000))
         elif ".jsonl" in local:
             texts += (" ".join(json.loads(line)["source"]) for line in pinned_text(local).strip().split("\n"))
         else:
@@ -101,7 +101,7 @@ def discover(texts: Iterable[str], known: Sequence[Term], baseline: Iterable[str
         alone = sum(uses for (_, by_itself), uses in ways.items() if by_itself) / count
         emote = not term.islower() and (alone >= 0.2 or re.search("(?<!^Mc)(?<=[a-z])[A-Z]", term))
         named = not term.islower() and not emote
-        if zipf < ORDINARY_ZIPF and not named and (lift := count / total / rate) >= 3 and not unsafe(key):
+        if zipf < ORDINARY_ZIPF and not named and (lift := count / total / rate) >= 3 and not is_unsafe(key):
             kind = "emote" if emote else "slang" if re.search("[aeiouy]", key) else "abbrev"
             proposals.append(Proposal(term, kind, count, round(lift, 1)))
     return sorted(proposals, key=lambda found: (-found.documents * math.log(found.lift), found.term))

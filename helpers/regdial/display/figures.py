@@ -11,7 +11,7 @@ from regdial.dials.register import DIALS
 from regdial.display import data_figures, evaluation_figures, training_figures
 from regdial.errors import UserError
 from regdial.evaluation.metrics import Interval, interval
-from regdial.files import aside, read_json
+from regdial.files import atomic_write, read_json
 
 # A figure's name, to the result it reads and the function that draws it.
 FIGURES = {
@@ -43,7 +43,7 @@ FIGURES = {
 
 def _save(figure: Figure, path: Path) -> Path:
     """Write a PNG whose bytes depend on the picture alone."""
-    with aside(path) as scratch:
+    with atomic_write(path) as scratch:
         figure.savefig(scratch, format="png", metadata={"Software": None})
     return path
 

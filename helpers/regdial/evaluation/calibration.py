@@ -16,7 +16,7 @@ from regdial.dials.annotator import Annotator
 from regdial.dials.register import DIALS, PRESETS, Register
 from regdial.errors import UserError
 from regdial.evaluation.metrics import by_dial, floor_errors, interval, ratio, request_resamples, shuffled_errors
-from regdial.status import counted
+from regdial.status import with_progress
 from regdial.tokens.tokenizer import END, Message
 
 LIKELIHOOD_DOCUMENTS = 1000
@@ -53,7 +53,9 @@ def likelihood(writer: Writer, held_out: pl.DataFrame, seed: int) -> dict[str, A
     documents = held_out[np.random.RandomState(seed).permutation(len(held_out))[:LIKELIHOOD_DOCUMENTS]]
     texts, true = documents["text"].to_list(), writer.annotator.registers(documents)
     prefixes = {"true": true, "shuffled": true[1:] + true[:1], "none": [Register()] * len(true)}
-    losses = {name: text_losses(writer, texts, prefixes[name]) for name in counted(prefixes, "scoring under prefixes")}
+    losses = {
+        name: text_losses(writer, texts, prefixes[name]) for name in with_progress(prefixes, "scoring under prefixes")
+    }
     differs = np.array([own != other for own, other in zip(true, prefixes["shuffled"], strict=True)])
     gain = losses["shuffled"] - losses["true"]
     return {
@@ -123,7 +125,7 @@ def sweep(writer: Writer, samples: int, seed: int) -> dict[str, list[dict[str, A
     def point(dial: str, level: int) -> dict[str, Any]:
         return interval(written(Register.of(dict.fromkeys(annotator.names, 0) | {dial: level}))[dial].to_numpy())
 
-    dials = counted(annotator.dials, "turning each dial")
+    dials = with_progress(annotator.dials, "turning each dial")
     return {dial.name: [point(dial.name, level) for level in range(dial.levels)] for dial in dials}
 
 

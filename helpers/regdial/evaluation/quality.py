@@ -13,7 +13,7 @@ from regdial.errors import notice
 from regdial.evaluation.metrics import Interval, resampled_ratios
 from regdial.files import files_under
 from regdial.placeholders import PLACEHOLDERS
-from regdial.status import counted
+from regdial.status import with_progress
 from regdial.tokens.loader import ID_TYPES
 from regdial.tokens.tokenizer import Tokenizer
 
@@ -102,7 +102,7 @@ class Judge:
         start, rows = self._tokenizer.eos_token_id, np.zeros((len(distinct), 2))
         encoded = [[start, *self._tokenizer.encode(text, add_special_tokens=False)[:128]] for text in distinct]
         order = sorted((row for row, ids in enumerate(encoded) if len(ids) > 1), key=lambda row: len(encoded[row]))
-        for batch in counted([order[at : at + 12] for at in range(0, len(order), 12)], "the outside model reads"):
+        for batch in with_progress([order[at : at + 12] for at in range(0, len(order), 12)], "the outside model reads"):
             longest = len(encoded[batch[-1]])
             ids = torch.tensor([encoded[row] + [-100] * (longest - len(encoded[row])) for row in batch])
             ids = ids.to(self._model.device)  # padded on the right, where causality hides it

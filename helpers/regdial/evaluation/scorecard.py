@@ -18,7 +18,7 @@ import polars as pl
 import torch
 
 from regdial.corpus import filters
-from regdial.corpus.workers import workforce
+from regdial.corpus.workers import worker_pool
 from regdial.decoding.sampling import UNGUARDED
 from regdial.decoding.steering import Steering
 from regdial.decoding.writer import Writer
@@ -29,7 +29,7 @@ from regdial.dials.register import DIALS, MIN_TOKENS, Register
 from regdial.evaluation import quality
 from regdial.evaluation.calibration import cut_to_limit, registers_of
 from regdial.evaluation.metrics import by_dial, interval, request_resamples, shown, spread
-from regdial.status import counted
+from regdial.status import with_progress
 
 WAYS: dict[str, Steering | None] = {"plain": None, "steered": Steering(), "no prefix": Steering(prefix=False)}
 _TASK_REQUESTS = 15  # each task has a seed of its own, so the texts do not depend on the number of workers
@@ -131,7 +131,7 @@ def _in_worker(folder: Path, task: _Task) -> list[tuple[str, float]]:
 def steering_team(folder: Path, workers: int) -> Iterator[_Team | None]:
     """Processes that steer with the model in `folder`. A search's steps are too small to share among threads."""
     workers = 1 if torch.cuda.is_available() else workers or min(os.cpu_count() or 1, _MOST_WORKERS)
-    with workforce(workers) as (parallel_map, _):
+    with worker_pool(workers) as (parallel_map, _):
         yield partial(parallel_map, partial(_in_worker, folder)) if workers > 1 else None
 
 
@@ -148,7 +148,7 @@ def write(writer: Writer, requests: Requests, way: str, seeds: Sequence[int], te
     starts = range(0, len(rows), size)
     tasks = [(asked[at : at + size], seed + at * _SEED_GAP, WAYS[way]) for seed in seeds for at in starts]
     done = team(tasks) if team and WAYS[way] else map(partial(_timed_texts, writer), tasks)
-    texts, seconds = zip(*(pair for _ in counted(tasks, f"writing, {way}") for pair in next(done)), strict=True)
+    texts, seconds = zip(*(pair for _ in with_progress(tasks, f"writing, {way}") for pair in next(done)), strict=True)
     return Entry(rows, [list(texts[at : at + len(rows)]) for at in range(0, len(texts), len(rows))], list(seconds))
 
 

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from regdial.corpus import conversations
 from regdial.dials.lexicon import SHIPPED
 from regdial.errors import UserError
-from regdial.files import aside, read_json, sha256, write_json
+from regdial.files import atomic_write, read_json, sha256, write_json
 from regdial.gru import preparation
 from regdial.gru.alphabet import BOS, SYMBOLS, UNK
 from regdial.gru.latches import Hints
@@ -50,7 +50,7 @@ def _write_records(run: Run) -> None:
         sizes = {"characters": sum(len(r.ids) for r in own), "unknown": sum(int((r.ids == UNK).sum()) for r in own)}
         sources.append({"source": name, "read": len(found), "kept": len(own), **sizes})
     summary = {"sources": sources, "changes": dict(sorted((+tally).items()))}
-    with aside(run / "shards") as scratch:
+    with atomic_write(run / "shards") as scratch:
         scratch.mkdir()
         rows = [record._asdict() | {"ids": record.ids.tobytes()} for record in records]
         pq.write_table(pa.Table.from_pylist(rows), scratch / _FILE, compression="zstd")

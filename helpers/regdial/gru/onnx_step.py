@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto, TensorProto, helper, numpy_helper
 
-from regdial.files import aside, check_replaceable, write_json
+from regdial.files import atomic_write, check_replaceable, write_json
 from regdial.gru.alphabet import BOS, DIALS, EOS, FIRST_SPEAKER, PAD, SYMBOLS, UNK
 from regdial.gru.folder import NORM_EPS, GruShape, Weights, load_gru
 from regdial.gru.replies import REPLY_CHARS, TEMPERATURE, TOP_P
@@ -110,7 +110,7 @@ def write_onnx(folder: Path, file: Path) -> list[Path]:
     check_replaceable(alphabet, rb'{\s*"format": \d+,\s*"made_for": "' + _PRODUCER.encode(), cure)
     shape, weights = load_gru(folder)
     for path in (file, small):
-        with aside(path) as scratch:
+        with atomic_write(path) as scratch:
             scratch.write_bytes(step_graph(shape, weights, int8=path == small).SerializeToString())
     write_json(alphabet, _alphabet(shape))
     return [file, small, alphabet]

@@ -11,7 +11,7 @@ import polars as pl
 
 from regdial.corpus.repair import repair
 from regdial.corpus.scrubbing import PLACEHOLDERS, scrub
-from regdial.corpus.turns import merged, wanted_turns
+from regdial.corpus.turns import merge_turns, wanted_turns
 from regdial.dials.annotator import Annotator
 from regdial.errors import UserError
 from regdial.gru.alphabet import LOST, SLOTS, encode, transliterate
@@ -127,7 +127,7 @@ def prepare(
         own = []
         tally["conversation dropped: empty"] += found.count([])
         for turns in filter(None, found):
-            pieces = list(_pieces(merged(turns, tally), longest))
+            pieces = list(_pieces(merge_turns(turns, tally), longest))
             tally["conversation: cut in pieces"] += len(pieces) > 1
             for piece in pieces:
                 if fault := _fault(piece, seen):
@@ -136,7 +136,7 @@ def prepare(
                 tally["conversation: speakers share slots"] += len({turn.speaker for turn in piece}) > SLOTS
                 own.append(piece)
         splits = _splits(len(own), settings.held_out, random) if own else np.empty(0)
-        own = [merged(without_blanks(turns, tally), tally) for turns in own]
+        own = [merge_turns(without_blanks(turns, tally), tally) for turns in own]
         kept += [(name, str(split), turns) for split, turns in zip(splits, own, strict=True) if turns]
     left = sum(_size(turns) for *_, turns in kept)
     if left < MIN_CHARS or len({split for _, split, _ in kept}) < 3:

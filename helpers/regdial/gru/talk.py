@@ -15,7 +15,7 @@ from safetensors.numpy import save
 from regdial.dials.annotator import Annotator
 from regdial.dials.register import PRESETS, Register
 from regdial.errors import NewerFormat, UserError, notice
-from regdial.files import FORMAT, aside, sha256
+from regdial.files import FORMAT, atomic_write, sha256
 from regdial.gru import alphabet, preparation
 from regdial.gru.alphabet import DIALS, EOS, FIRST_SPEAKER, PAD, Slots, Turn, log_chances
 from regdial.gru.folder import RELEASED, GruShape, Weights, load_gru
@@ -260,7 +260,7 @@ class Talk:
         facts["random"] = self._random.bit_generator.state
         facts["registers"] = [(speaker, dict(register.items())) for speaker, register in self.registers.items()]
         state = np.ascontiguousarray(self._lanes.get_state())
-        with aside(Path(path)) as scratch:
+        with atomic_write(Path(path)) as scratch:
             scratch.write_bytes(save({"state": state}, {"regdial": json.dumps(facts)}))
 
     def restore(self, path: str | Path) -> None:

@@ -11,7 +11,7 @@ from regdial.gru.backends import gru_learner
 from regdial.gru.preparation import Record
 from regdial.gru.talk import PARITY_LOSS, Talker
 from regdial.settings import Settings
-from regdial.status import counted
+from regdial.status import with_progress
 from regdial.training.progress import learning_rate, plateau_steps
 
 TRIAL_CHARS = 400_000
@@ -49,7 +49,7 @@ def trial(records: Sequence[Record], settings: Settings, chars: int = TRIAL_CHAR
     loader = lanes.LaneLoader(text, small.batch, small.context)
     small = replace(small, steps=max(2, loader.windows[lanes.STAGE] // small.batch), warmup_steps=0, micro_batch=0)
     learner = gru_learner(small)
-    for step in counted(range(small.steps), "a trial"):
+    for step in with_progress(range(small.steps), "a trial"):
         learner.learn(loader.take(lanes.STAGE, small.batch), learning_rate(step, small, plateau_steps(small)))
     validation = _thinned(lanes.of_split(records, "validation"), chars // 5)
     return Trial(learner.metrics["loss"], Talker.of(learner.shape, learner.weights()).sums(validation))

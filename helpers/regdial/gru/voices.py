@@ -11,7 +11,7 @@ from random import Random
 
 import numpy as np
 
-from regdial.corpus.markers import word_lists
+from regdial.corpus.packaged_data import word_lists
 from regdial.dials.annotator import Annotator
 from regdial.dials.register import Register
 from regdial.gru.alphabet import DIALS, LOST, encode, transliterate

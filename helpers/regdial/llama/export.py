@@ -10,7 +10,7 @@ import torch
 
 from regdial.dials.register import LEVELS, Register
 from regdial.errors import UserError
-from regdial.files import aside, write_json, write_text
+from regdial.files import atomic_write, write_json, write_text
 from regdial.llama.config import Parts, filled
 from regdial.llama.model import Llama
 from regdial.tokens.tokenizer import Message
@@ -108,7 +108,7 @@ def export(
 
     logging.disable_progress_bar()
     levels: dict[str, Any] = {writer.annotator.names[0]: 1}
-    with aside(target) as scratch:
+    with atomic_write(target) as scratch:
         shutil.copytree(source, scratch)
         write_text(scratch / "README.md", card)
         write_json(scratch / "copying.json", {"share": copying and copying["mean"]})

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from regdial.dials.register import PRESETS, Register
 from regdial.errors import UserError
-from regdial.files import aside, check_replaceable, write_text
+from regdial.files import atomic_write, check_replaceable, write_text
 from regdial.llama.config import TEMPERATURE, TOP_K, TOP_P, filled, read_shape
 from regdial.llama.folder import load_model, transformers_weights
 from regdial.llama.foreign import ForeignTokenizer
@@ -89,7 +89,7 @@ def write_gguf(
     marked |= dict.fromkeys(spare.values(), kinds.UNUSED)
     named = {name: vocabulary.get(token, tokenizer.end) for name, token in template_tokens(folder).items()}
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH[shape.family.upper()], shape.layers)
-    with aside(target) as scratch:
+    with atomic_write(target) as scratch:
         out = gguf.GGUFWriter(scratch, shape.family)
         out.add_name("regdial-q8_0" if quantise else "regdial")
         out.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0 if quantise else gguf.LlamaFileType.ALL_F32)

@@ -34,7 +34,7 @@ def _pins() -> dict[str, dict[str, Any]]:
     return {f"{name}/{file}": facts | pin for name, facts in sets.items() for file, pin in facts["files"].items()}
 
 
-def pinned(local: str) -> Path:
+def pinned_file(local: str) -> Path:
     """A checked copy of a pinned file, from REGDIAL_MIRROR or else its origin. Open it with `open_binary`."""
     if not (pin := _pins().get(local)):
         raise UserError(f"{local} is not a pinned file; the names are in helpers/regdial/reading/pins.toml.")

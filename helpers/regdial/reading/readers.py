@@ -61,7 +61,7 @@ def read_files(files: _Files, column: str, max_chars: int, reading: Reading | No
     """
     reading = reading or Reading(column, max_chars, quiet=True)
     messages = parse_files(files, partial(file_messages, reading=reading))
-    rows = as_rows(without_names(counted(messages, reading), reading))
+    rows = as_rows(without_names(count_messages(messages, reading), reading))
     first = list(islice(rows, 1))
     if first and not reading.quiet and not multiprocessing.parent_process():
         notice_once(f"{reading.taken_for('--data')}.")
@@ -73,7 +73,7 @@ def every_message(path: str | Path, reading: Reading) -> Iterator[Message]:
     files = [(None, "stdin")] if str(path) == "-" else data_files(Path(path).expanduser())
     name = "stdin" if str(path) == "-" else Path(path).name or str(path)
     size, done = sum(file.stat().st_size for file, _ in files if file), _Progress()
-    messages = counted(parse_files(files, partial(file_messages, reading=reading), done.opened), reading)
+    messages = count_messages(parse_files(files, partial(file_messages, reading=reading), done.opened), reading)
     if reading.quiet or not reading.progress:
         yield from messages
     else:
@@ -94,7 +94,7 @@ def every_message(path: str | Path, reading: Reading) -> Iterator[Message]:
         notice(reading.summary(name))
 
 
-def counted(messages: Iterable[Message], reading: Reading) -> Iterator[Message]:
+def count_messages(messages: Iterable[Message], reading: Reading) -> Iterator[Message]:
     """Mark bots' lines and other speakers', and count every message's fate in `reading`."""
     wanted, speakers = plain_speaker(reading.speaker).casefold(), reading.speakers
     aliases = {wanted, *(alias.casefold() for alias in reading.aliases)}

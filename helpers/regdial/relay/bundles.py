@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from regdial.errors import UserError, notice
-from regdial.files import aside, files_under, sha256, write_json
+from regdial.files import atomic_write, files_under, sha256, write_json
 from regdial.relay.state import INTERMEDIATE, LAST_READER, Relay, State, spent
 from regdial.relay.stores import Blob
 from regdial.runs.folder import Run
@@ -77,7 +77,7 @@ def receive(relay: Relay, blob: Blob, root: Path) -> None:
             for name in archive.namelist():
                 if not (root / name).resolve().is_relative_to(root.resolve()):
                     raise damaged
-                with aside(root / name) as target, archive.open(name) as source, target.open("wb") as sink:
+                with atomic_write(root / name) as target, archive.open(name) as source, target.open("wb") as sink:
                     shutil.copyfileobj(source, sink, 1 << 20)
 
 

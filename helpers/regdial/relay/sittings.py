@@ -12,7 +12,7 @@ import zipfile
 from pathlib import Path
 
 from regdial.errors import UserError, notice
-from regdial.files import aside, check_replaceable, digest, files_under, write_text
+from regdial.files import atomic_write, check_replaceable, digest, files_under, write_text
 from regdial.places import is_hub_name, run_folder
 from regdial.relay import actions, packing, remote
 from regdial.relay.platforms import open_platform
@@ -87,7 +87,7 @@ def pack(run: Run, out: Path, platform: str) -> None:
         _begin(run, Path(scratch, STORE))
         stored = {file: file.relative_to(scratch) for file in files_under(Path(scratch))}
         names = stored | packing.package_files(large=False) | packing.package_files(large=True)
-        with aside(out / SEED) as seed, zipfile.ZipFile(seed, "w", strict_timestamps=False) as archive:
+        with atomic_write(out / SEED) as seed, zipfile.ZipFile(seed, "w", strict_timestamps=False) as archive:
             for file, name in names.items():
                 archive.write(file, name)
     cells = [
@@ -143,7 +143,7 @@ def _take_store(seed: Path) -> Relay:
     else:
         notice(f"Going on from {best}, at step {current_step(state):,}.")
     if best is not own:
-        with aside(own) as scratch:
+        with atomic_write(own) as scratch:
             for name in file_names(best):
                 copy_file(best, name, scratch)
     return Relay(FolderStore(own))

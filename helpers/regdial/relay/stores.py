@@ -13,7 +13,7 @@ from typing import NamedTuple, Protocol, TypedDict
 from filelock import FileLock, Timeout
 
 from regdial.errors import UserError
-from regdial.files import aside, files_under, write_text
+from regdial.files import atomic_write, files_under, write_text
 
 STATE_FILE = "RUN_STATE.json"
 FREE_HUB_GIGABYTES = 100  # of private storage, for the whole account
@@ -109,7 +109,7 @@ class FolderStore:
         target = self._folder / path
         own = target.with_name(f"{target.name}.{uuid.uuid4().hex}")  # two sessions may send the same file at once
         try:
-            with aside(own) as scratch:
+            with atomic_write(own) as scratch:
                 shutil.copyfile(file, scratch)
             own.replace(target)
         except OSError as error:

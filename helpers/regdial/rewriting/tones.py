@@ -101,7 +101,7 @@ def _asides(dial: Dial) -> list[str]:
     words = list(dial.ruler.cues)
     if isinstance(dial.ruler, Phrases):  # `changes` knows better where a greeting or thanks fits
         words = [word for word in dial.ruler.asides if not pattern(_ADDRESSED).match(word)]
-    return [word for word in words[:_MOST_ASIDES] if not filters.unsafe(word, profanity=False)]
+    return [word for word in words[:_MOST_ASIDES] if not filters.is_unsafe(word, profanity=False)]
 
 
 def _with_asides(text: str, asides: Mapping[str, bool]) -> Iterator[str]:

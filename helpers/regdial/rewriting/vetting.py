@@ -83,7 +83,7 @@ def _offends(text: str, source: str) -> bool:
     """Whether it cheers at bad news, or has what the guard bars, where the source does not."""
     cheers = _CHEER.search(text) and not _CHEER.search(source) and mood_of(source) in ("grave", "bad")
     text_barred, source_barred = barred([text, source])
-    worse_than_swearing = source_barred and filters.unsafe(text) and not filters.unsafe(source)
+    worse_than_swearing = source_barred and filters.is_unsafe(text) and not filters.is_unsafe(source)
     return bool(cheers or (text_barred and not source_barred) or worse_than_swearing)
 
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
 from regdial.errors import UserError
-from regdial.files import aside
+from regdial.files import atomic_write
 from regdial.places import ATTACHED
 
 Attached = Path | zipfile.Path  # a zip is read in place, as a second copy of an output might not fit on the disk
@@ -50,5 +50,5 @@ def file_names(folder: Attached) -> list[PurePosixPath]:
 def copy_file(folder: Attached, name: PurePosixPath, target: Path) -> None:
     """Copy one file to the same place under `target`. Only its bytes are taken, since an input is read-only."""
     file = folder / str(name)
-    with reading(file), aside(target / name) as scratch, file.open("rb") as source, scratch.open("wb") as sink:
+    with reading(file), atomic_write(target / name) as scratch, file.open("rb") as source, scratch.open("wb") as sink:
         shutil.copyfileobj(source, sink, 1 << 20)

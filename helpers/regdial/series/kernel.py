@@ -21,7 +21,7 @@ from regdial.errors import UserError, printable
 from regdial.files import write_text
 from regdial.places import notebook_path
 from regdial.redaction import redact
-from regdial.status import STATUS_FILE, StatusLine, clock
+from regdial.status import STATUS_FILE, StatusLine, format_duration
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
@@ -60,7 +60,7 @@ class _Watcher(threading.Thread):
         while not self._over.wait(1):
             said = self._status.read_text(encoding="utf-8", errors="replace")
             with self._drawing:
-                self._line.show(f"{self.name}: {said or clock(time.monotonic() - started) + ' so far'}")
+                self._line.show(f"{self.name}: {said or format_duration(time.monotonic() - started) + ' so far'}")
 
     def write(self, text: str) -> None:
         with self._drawing:

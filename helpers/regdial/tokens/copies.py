@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 
 from regdial.corpus.filters import unsafe_rows
-from regdial.corpus.markers import word_lists
+from regdial.corpus.packaged_data import word_lists
 from regdial.dials.annotator import Annotator
 from regdial.dials.register import MIN_TOKENS, Register
 from regdial.dials.rulers import Phrases

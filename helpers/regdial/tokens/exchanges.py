@@ -14,7 +14,7 @@ from regdial.corpus import conversations, duplicates
 from regdial.corpus.repair import repair
 from regdial.corpus.routing import words_of
 from regdial.corpus.scrubbing import scrub
-from regdial.corpus.turns import merged, wanted_turns
+from regdial.corpus.turns import merge_turns, wanted_turns
 from regdial.dials.annotator import Annotator
 from regdial.dials.register import Register
 from regdial.errors import UserError
@@ -46,7 +46,7 @@ def read(run: Run) -> pl.DataFrame:
     tally, frames = Counter[str](), []
     by_source, people = conversations.read(conversations.chats_of(run), run, tally)
     for name, found in by_source.items():
-        wanted = [merged(turns, tally) for turns in wanted_turns(found, run.settings, tally, people=people)]
+        wanted = [merge_turns(turns, tally) for turns in wanted_turns(found, run.settings, tally, people=people)]
         said = pl.Series([t.text.encode(errors="replace").decode() for turns in wanted for t in turns], dtype=pl.String)
         clean = iter(scrub(repair(said)))
         wanted = [[turn._replace(text=next(clean)) for turn in turns] for turns in wanted]
@@ -61,7 +61,7 @@ def read(run: Run) -> pl.DataFrame:
     every = every.unique(["asked", "text"], keep="first", maintain_order=True)
     if len(every) < 20:
         raise UserError(f"the chats hold {len(every)} replies; give at least 20, each after another speaker's turn.")
-    lots = duplicates.lots(every["start"], words_of(every["start"]))
+    lots = duplicates.hash_fractions(every["start"], words_of(every["start"]))
     lots = np.where(lots == lots.min(), 0, np.where(lots == lots.max(), 1, lots))  # neither side is ever empty
     return every.drop("start").with_columns(held_out=lots < max(run.settings.held_out, 0.05))
 

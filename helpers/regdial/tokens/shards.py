@@ -19,13 +19,13 @@ import numpy as np
 import polars as pl
 
 from regdial import __version__
-from regdial.corpus.workers import workforce
+from regdial.corpus.workers import worker_pool
 from regdial.dials.register import Register
 from regdial.errors import UserError
-from regdial.files import aside, digest, remove, sha256, write_json
+from regdial.files import atomic_write, digest, remove, sha256, write_json
 from regdial.runs import resuming
 from regdial.settings import Settings
-from regdial.status import counted
+from regdial.status import with_progress
 from regdial.tokens import mixture
 from regdial.tokens.encoding import column_encoder
 from regdial.tokens.loader import ID_TYPES
@@ -205,11 +205,11 @@ def write_shards(
         if not resuming.receipt(lot)
     ]
     pack_lot = partial(_pack_lot, tokenizer_json=tokenizer._stored, repeats=repeats, context=context, share=share)
-    with workforce(settings.workers if len(pending) > 1 else 1) as (spread, _):
-        for _ in zip(counted(pending, "packing lots"), spread(pack_lot, pending), strict=True):
+    with worker_pool(settings.workers if len(pending) > 1 else 1) as (spread, _):
+        for _ in zip(with_progress(pending, "packing lots"), spread(pack_lot, pending), strict=True):
             pass
 
-    with aside(folder) as scratch:
+    with atomic_write(folder) as scratch:
         scratch.mkdir()
         try:
             stages = _gathered(lots, scratch, (context + 1) * tokenizer.id_bits // 8)

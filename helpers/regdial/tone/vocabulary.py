@@ -15,7 +15,7 @@ import numpy as np
 import polars as pl
 from wordfreq import get_frequency_dict
 
-from regdial.corpus.repair import mend
+from regdial.corpus.repair import fix_matching
 from regdial.dials.annotator import Annotator
 from regdial.dials.lexicon import Term
 from regdial.dials.tally import Tallier, Tally
@@ -115,7 +115,7 @@ class Vocabulary:
         self._prior = _PRIOR_WORDS * np.array([self._english.get(entry.family, 0) for entry in self._entries])
 
         series = pl.Series("text", [text.encode(errors="replace").decode() for text in texts], pl.String)
-        series, done, batches = mend(series, NEEDS_NORMALISING, normalise), 0, []
+        series, done, batches = fix_matching(series, NEEDS_NORMALISING, normalise), 0, []
         for tally in self._tallier.of_texts(series):
             start, _, term = tally.matches
             batches.append(np.stack([tally.document[start] + done, term, self._doubtful(tally)]))

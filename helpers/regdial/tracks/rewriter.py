@@ -9,7 +9,7 @@ from typing import Any
 from safetensors.torch import save_file
 
 from regdial.dials.annotator import Annotator
-from regdial.files import aside, read_json, sha256, write_json, write_text
+from regdial.files import atomic_write, read_json, sha256, write_json, write_text
 from regdial.llama.config import Shape, read_shape
 from regdial.llama.finding import find_llama
 from regdial.llama.folder import load_model
@@ -38,7 +38,7 @@ def prepare(run: Run) -> None:
     sets = read_sets([*map(Path, run.data)] or [SHIPPED_SETS], Annotator.shipped())
     split(sets, run.settings.held_out)  # too few are refused here, before the base is downloaded
     revision = None if local_model(run.base) else find_llama(run.base).name
-    with aside(run / "shards") as scratch:
+    with atomic_write(run / "shards") as scratch:
         lines = (json.dumps({"topic": one.topic, "versions": one.versions}) + "\n" for one in sets)
         write_text(file := scratch / Path(_SETS).name, "".join(lines))
         write_json(scratch / "manifest.json", {"sha256": sha256(file), "base": {"revision": revision}})

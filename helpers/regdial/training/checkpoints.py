@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from regdial.errors import NewerFormat, UserError, notice
-from regdial.files import aside, content_digest, files_under, read_json, remove, sha256, write_json
+from regdial.files import atomic_write, content_digest, files_under, read_json, remove, sha256, write_json
 from regdial.runs.folder import Run
 from regdial.training.progress import WATCH_STEPS
 
@@ -38,7 +38,7 @@ def save(folder: Path, snapshot: Snapshot) -> None:
     from safetensors.torch import save_file
 
     try:
-        with aside(folder) as scratch:
+        with atomic_write(folder) as scratch:
             scratch.mkdir()
             save_file(snapshot.weights, scratch / _FILES[0])
             save_file(snapshot.optimizer, scratch / _FILES[1])

@@ -11,7 +11,7 @@ from pathlib import Path
 from statistics import median
 
 from regdial.errors import UserError, notice
-from regdial.files import aside, read_json
+from regdial.files import atomic_write, read_json
 from regdial.runs.folder import Run
 from regdial.training import checkpoints
 from regdial.training import progress as schedule
@@ -130,7 +130,7 @@ class _Training:
             self.save(checkpoints.BEST)
 
     def publish(self) -> None:
-        with aside(self.run / "model") as scratch:
+        with atomic_write(self.run / "model") as scratch:
             facts = self.track.publish(self.learner, scratch)
         epochs = {stage: served / self.loader.windows[stage] for stage, served in self.loader.cursor.items()}
         summary = {key: value for key, value in asdict(self.progress).items() if key not in ("watched", "cursor")}

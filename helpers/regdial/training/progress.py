@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from statistics import median
 
 from regdial.settings import Settings
-from regdial.status import StatusLine, clock
+from regdial.status import StatusLine, format_duration
 
 FINAL_RATE = 0.1  # of the peak, at the end of the decay
 WATCH_STEPS, SPIKE = 50, 1.5  # the watchdog compares the median loss of this many steps with as many before
@@ -92,7 +92,7 @@ class Meter:
 
     def show(self, progress: Progress) -> None:
         tokens_left = (progress.total_steps - progress.step) * progress.tokens_seen / max(progress.step, 1)
-        left = clock(tokens_left / max(progress.tokens_per_second, 1))
+        left = format_duration(tokens_left / max(progress.tokens_per_second, 1))
         state = f"{progress.stage}, loss {progress.loss or 0:.3f}, {progress.tokens_per_second:,.0f} tokens/s"
         self._line.show(f"step {progress.step:,} of {progress.total_steps:,}, {left} left: {state}")
 

@@ -8,11 +8,11 @@ from typing import Any
 DATA = Path(__file__).parent / "data"
 
 
-def table(name: str) -> dict[str, Any]:
+def read_table(name: str) -> dict[str, Any]:
     return tomllib.loads((DATA / f"{name}.toml").read_text(encoding="utf-8"))
 
 
-PATTERNS = table("patterns")
+PATTERNS = read_table("patterns")
 
 
 @cache
