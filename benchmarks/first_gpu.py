@@ -35,7 +35,7 @@ OUR_SHARE = 0.34  # of the peer's time, over which our schedule is laid out
 
 
 def short_race(run: Run) -> dict[str, Any]:
-    from regdial.evaluation.speed import Peer, race
+    from regdial.evaluation.race import Peer, race
 
     tokenizer = Tokenizer.load(run / "tokenizer.json")
     settings = replace(run.settings, **MODEL)

@@ -36,9 +36,9 @@ def trial(run: Run, side: str, tokens: float, overrides: dict[str, Any]) -> floa
     if side == "ours" and settings.warm_start:
         learner.warm_start(token_vectors(loader, "ramp", shape, settings.seed))
     for step in range(steps):
-        learner.learn(loader.take("ramp", settings.batch), learning_rate(step, settings, plateau_steps(settings)))
+        learner.train_step(loader.take("ramp", settings.batch), learning_rate(step, settings, plateau_steps(settings)))
     loader.cursor["ramp"] = loader.windows["ramp"] - SCORED_WINDOWS
-    return learner.assess(loader.take("ramp", SCORED_WINDOWS))
+    return learner.evaluate(loader.take("ramp", SCORED_WINDOWS))
 
 
 if __name__ == "__main__":

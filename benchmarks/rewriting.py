@@ -144,7 +144,7 @@ def step() -> dict[str, Any]:
         optimizer.zero_grad()
         return loss.item()
 
-    steps: dict[str, Callable[[], float]] = {"ours": lambda: ours.learn(batch, 1e-4)[0], "peft": their_step}
+    steps: dict[str, Callable[[], float]] = {"ours": lambda: ours.train_step(batch, 1e-4)[0], "peft": their_step}
     losses, seconds = {name: take() for name, take in steps.items()}, {name: [] for name in steps}
     for _ in range(3):
         for name, take in steps.items():

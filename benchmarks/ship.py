@@ -10,7 +10,7 @@ from pathlib import Path
 
 from regdial.files import atomic_write, files_under, write_text
 from regdial.gru.folder import RELEASED
-from regdial.llama.publishing import card_at
+from regdial.llama.publishing import set_card_location
 from regdial.runs.folder import Run
 
 SHIPPED = Path(__file__).parents[1] / "outputs/reference"
@@ -21,7 +21,7 @@ def ship_model(source: Path, name: str, most_bytes: int) -> None:
         sys.exit(f"{source} has {size:,} bytes, and the shipped one may have {most_bytes:,}.")
     with atomic_write(SHIPPED / name) as scratch:
         shutil.copytree(source, scratch)
-        card = card_at((scratch / "README.md").read_text(encoding="utf-8"), f"outputs/reference/{name}")
+        card = set_card_location((scratch / "README.md").read_text(encoding="utf-8"), f"outputs/reference/{name}")
         write_text(scratch / "README.md", card)
 
 

@@ -15,7 +15,7 @@ from regdial import load
 from regdial.decoding.steering import Steering
 from regdial.evaluation import calibration as evaluation
 from regdial.evaluation import quality, scorecard
-from regdial.evaluation.metrics import shown
+from regdial.evaluation.metrics import format_interval
 from regdial.runs.folder import Run
 
 folder, count, *trials = sys.argv[1:]
@@ -31,4 +31,4 @@ entries.setdefault("steered", entries[name])
 card = scorecard.score(writer, requests, entries, run / "shards", quality.open_judge(run.settings.judge))
 with pl.Config(tbl_rows=-1, tbl_cols=-1, tbl_width_chars=200):
     print(scorecard.table(card))
-print("perplexity, steered over plain:", card["steered_over_plain"] and shown(card["steered_over_plain"]))
+print("perplexity, steered over plain:", card["steered_over_plain"] and format_interval(card["steered_over_plain"]))

@@ -33,12 +33,12 @@ for method, optimizer, rate in TRIALS:
     started, tokens = time.process_time(), 0
     while (done := (time.process_time() - started) / seconds) < 1:
         batch = track.loader.take("ramp", run.settings.batch)
-        learner.learn(batch, rate * min(0.2 + 8 * done, 1, 2.1 - 2 * done))
+        learner.train_step(batch, rate * min(0.2 + 8 * done, 1, 2.1 - 2 * done))
         tokens += batch.inputs.size
     snapshot = learner.snapshot()
     size = sum(tensor.nbytes for tensor in (*snapshot.weights.values(), *snapshot.optimizer.values()))
     rows.append({"method": method, "optimizer": optimizer, "rate": rate, "tokens": tokens})
-    rows[-1] |= {"loss": learner.assess(unread), "checkpoint_bytes": size}
+    rows[-1] |= {"loss": learner.evaluate(unread), "checkpoint_bytes": size}
     print(json.dumps(rows[-1]), flush=True)
 made_by = {"command": f"python benchmarks/tuning_method.py outputs/chat {seconds:.0f}", **software()}
 write_json(

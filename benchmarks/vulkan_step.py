@@ -28,7 +28,7 @@ def measure(settings: Settings, precision: str, rounds: int) -> dict:
     device, commands, times = learner.device, learner.window_commands + learner.update_commands, []
     for _ in range(1 + rounds):  # the first compiles the kernels
         before = time.perf_counter(), time.process_time(), device.submissions, getattr(device, "host_bytes", 0)
-        loss, _ = learner.learn(batch, 1e-4)
+        loss, _ = learner.train_step(batch, 1e-4)
         after = time.perf_counter(), time.process_time(), device.submissions, getattr(device, "host_bytes", 0)
         times.append(np.subtract(after, before).tolist())
     seconds, processor_seconds, submissions, host_bytes = map(median, zip(*times[1:], strict=True))

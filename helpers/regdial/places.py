@@ -1,7 +1,6 @@
 """Where things lie: the notebooks, the shipped models, and a run's folder."""
 
 import os
-import re
 from pathlib import Path
 
 _PACKAGE = Path(__file__).parent
@@ -18,19 +17,6 @@ def notebook_path(name: str) -> Path:
 def shipped_folder() -> Path:
     """What holds the shipped `model/`: inside an installed package, or a checkout's `outputs/reference`."""
     return _PACKAGE / "reference" if (_PACKAGE / "reference").is_dir() else _CHECKOUT / "outputs/reference"
-
-
-def local_model(name: str | Path) -> Path | None:
-    """The model folder in `name`, which may be a run's. `reference` and `dialogue` are the two that ship."""
-    shipped = {"reference": [shipped_folder() / "model"], "dialogue": [shipped_folder() / "dialogue"]}
-    places = [Path(os.path.expanduser(name), part) for part in (".", "model")] + shipped.get(name, [])  # type: ignore[arg-type]
-    return next((folder for folder in places if (folder / "config.json").is_file()), None)
-
-
-def is_hub_name(name: str | Path) -> bool:
-    """OWNER/NAME, unless OWNER is a folder here: then it is more likely a mistyped path."""
-    found = isinstance(name, str) and re.fullmatch(r"(\w[\w.-]*)/\w[\w.-]*", name, re.ASCII)
-    return bool(found and not Path(found[1]).is_dir())
 
 
 def outputs_folder() -> Path:

@@ -39,13 +39,13 @@ def test_a_crash_or_an_error_is_reported_and_the_rest_go_on(table, command):
         {"check": "sound", "status": "ok", "says": "It works.", "precision": "fp16"},
     ]
     with pytest.raises(UserError, match="fails the crashing check, so no training was started"):
-        checkup.require(PROFILES["quick"])
+        checkup.require_vital_checks(PROFILES["quick"])
 
 
 def test_a_session_logs_the_traceback_of_a_check_that_it_fails(table, capsys):
     table("raising")
     with pytest.raises(UserError, match="no such kernel"):
-        checkup.require(PROFILES["quick"])
+        checkup.require_vital_checks(PROFILES["quick"])
     log = capsys.readouterr().err
     assert "in raising" in log and "and a page of details" in log
 

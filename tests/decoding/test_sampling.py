@@ -15,7 +15,7 @@ from regdial.decoding.torch_decoder import TorchDecoder
 from regdial.decoding.writer import Writer
 from regdial.dials.annotator import Annotator
 from regdial.errors import UserError
-from regdial.evaluation.speed import transformers_twin
+from regdial.evaluation.race import transformers_twin
 from regdial.llama import export as exporting
 from regdial.llama.folder import save_model
 from regdial.runs.folder import Run
@@ -136,7 +136,7 @@ def test_a_card_names_the_models_own_dials_and_no_dask_address(folder, tmp_path)
     writer, shipped = load(folder), Annotator.shipped()
     writer = replace(writer, annotator=Annotator(shipped.terms, shipped.weights, shipped.dials[1:4]))
     errors = dict.fromkeys(("plain", "shuffled", "steered"), {"mean": 0.2, "low": 0.1, "high": 0.3})
-    card = exporting.card_of(writer, run.command, 10, errors, None, [], "texts")
+    card = exporting.render_card(writer, run.command, 10, errors, None, [], "texts")
     assert "steps=7" in card and "scheduler" not in card
     assert "<|elong_2|>" in card and "emoji=2" in card and "slang" not in card
 

@@ -14,7 +14,7 @@ from regdial.decoding.steering import Steering
 from regdial.dials import reach
 from regdial.dials.annotator import Annotator
 from regdial.dials.register import PRESETS
-from regdial.evaluation.scorecard import stuffed
+from regdial.evaluation.scorecard import stuff_keywords
 from regdial.files import files_under
 from regdial.llama.finding import find_model
 
@@ -61,7 +61,7 @@ def test_a_setting_is_called_impossible_only_if_no_text_has_it():
     formal = "The delivery was delayed; therefore, the department postponed the inspection. "
     texts = [formal * sentences + "💀" * emoji for sentences in range(1, 9) for emoji in range(8)]
     assert not impossible & {fitted.measure(text).levels for text in texts}
-    assert fitted.measure(stuffed(fitted, Register(4, 1, 3, 2, 0))).levels == Register(4, 1, 3, 2, 0)
+    assert fitted.measure(stuff_keywords(fitted, Register(4, 1, 3, 2, 0))).levels == Register(4, 1, 3, 2, 0)
     assert reach.nearest_possible(fitted, Register(emoji=3, formal=2)) == Register(emoji=3, formal=1)
 
 

@@ -21,7 +21,7 @@ from regdial.dials.learning import fit_scores, fit_words
 from regdial.dials.rulers import Phrases
 from regdial.dials.words import token_pattern
 from regdial.errors import UserError
-from regdial.evaluation.scorecard import stuffed
+from regdial.evaluation.scorecard import stuff_keywords
 from regdial.files import read_json
 from regdial.rewriting import tones
 from regdial.rewriting.choosing import Choice
@@ -224,7 +224,7 @@ def test_copies_and_the_cheat_reach_both_ends_of_a_fitted_dial():
         made["polite", "text"].rows()
     )
     ends = [Register.of({"polite": level}) for level in (0, 3)]
-    assert [annotator.measure(stuffed(annotator, register)).levels for register in ends] == ends
+    assert [annotator.measure(stuff_keywords(annotator, register)).levels for register in ends] == ends
 
 
 def test_the_shipped_model_is_steered_to_words_that_it_hardly_knows():

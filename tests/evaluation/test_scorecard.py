@@ -111,7 +111,7 @@ def test_the_cheat_and_the_grid_follow_the_annotators_dials():
     grid = scorecard.even_grid(annotator.annotate(texts).with_columns(text=pl.Series(texts)), 60, dials)
     assert set(grid.registers) == set(reach.register_grid(dials)) and len(grid.units) == 16
     assert sorted(grid.real.values()) == sorted(texts)
-    assert all(annotator.measure(scorecard.stuffed(annotator, one)).levels == one for one in grid.registers)
+    assert all(annotator.measure(scorecard.stuff_keywords(annotator, one)).levels == one for one in grid.registers)
 
 
 def test_two_processes_steer_the_texts_of_one_and_only_the_baseline_is_thinned(smoke, monkeypatch):

@@ -7,7 +7,8 @@ import pytest
 import tiny
 import torch
 
-from regdial.evaluation.speed import Peer, peak_bytes, race
+from regdial.evaluation.race import Peer, race
+from regdial.evaluation.timing import peak_bytes
 from regdial.llama.model import Shape
 from regdial.places import notebook_path
 from regdial.series.kernel import execute
@@ -21,7 +22,7 @@ def test_the_peer_and_our_adamw_learn_the_same():
     settings = settings_for("smoke", tiny.SETTINGS | {"context": 64, "optimizer": "adamw"})
     shape, batch = Shape.of(settings), tiny.batch()
     both = Learner(shape, settings, Plan("", "fp32", 2, False)), Peer(shape, torch.device("cpu"), "fp32", "sdpa")
-    ours, theirs = ([one.learn(batch, 3e-3)[0] for _ in range(10)] + [one.assess(batch)] for one in both)
+    ours, theirs = ([one.train_step(batch, 3e-3)[0] for _ in range(10)] + [one.evaluate(batch)] for one in both)
     assert ours == pytest.approx(theirs, abs=2e-3)  # only we have a z-loss
     assert ours[-1] < ours[0] - 0.5
 
@@ -42,11 +43,11 @@ def test_a_race_charges_for_building_but_not_for_validating(tmp_path, monkeypatc
         def __init__(self):
             Runner.now += 30
 
-        def learn(self, batch, rate):
+        def train_step(self, batch, rate):
             Runner.now, self.steps = Runner.now + 1, self.steps + 1
             self.rates.append(rate)
 
-        def assess(self, batch):
+        def evaluate(self, batch):
             Runner.now += 1000
             return 200 - self.steps
 

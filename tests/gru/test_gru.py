@@ -51,10 +51,10 @@ def test_the_published_size_has_the_published_count():
 def test_two_carried_windows_equal_one_long_window():
     two, one = (gru_learner(replace(SETTINGS, context=64 // n, accumulation=n)) for n in (2, 1))
     batch = random_batch(two.settings)
-    assert two.learn(batch, 0)[0] == pytest.approx(one.learn(batch, 0)[0], abs=1e-6)  # sums in another order
+    assert two.train_step(batch, 0)[0] == pytest.approx(one.train_step(batch, 0)[0], abs=1e-6)  # sums in another order
     torch.testing.assert_close(two.carry, one.carry)
     cut = gru_learner(replace(two.settings, carry=False))
-    assert abs(cut.learn(batch, 0)[0] - one.metrics["loss"]) > 1e-4
+    assert abs(cut.train_step(batch, 0)[0] - one.metrics["loss"]) > 1e-4
 
 
 def test_no_gradient_crosses_the_edge_of_a_window():
@@ -78,7 +78,7 @@ def test_the_loss_is_smoothed_for_learning_and_plain_for_the_record():
 
 def test_rows_are_capped_and_dropout_keeps_the_mean():
     learner = gru_learner(SETTINGS)
-    learner.learn(random_batch(SETTINGS), rate=10)
+    learner.train_step(random_batch(SETTINGS), rate=10)
     longest = [np.linalg.norm(learner.weights()[name], axis=1).max() for name in ("embedding", "head")]
     assert longest == pytest.approx([8, 3], rel=1e-4)
     dropped = _dropped(torch.ones(333, 301), 0.15)
@@ -105,7 +105,7 @@ def test_fp16_has_the_gradients_of_fp32_and_an_overflow_lowers_its_scale():
     ours, theirs = (gradients(learner)["cells.2.bias_ih_l0"] for learner in (half, full))
     assert (ours / half.model.loss_scale - theirs).norm() < 0.02 * theirs.norm()
     half.model.head.data *= 30
-    assert half.learn(batch, 0)[1] and half._scaler.get_scale() < half.model.loss_scale
+    assert half.train_step(batch, 0)[1] and half._scaler.get_scale() < half.model.loss_scale
 
 
 def test_an_untrained_gru_remembers_the_last_marker_only_through_its_latches():
@@ -137,7 +137,7 @@ class StopAt(Control):
 
 
 def last_checkpoint(run):
-    snapshot = checkpoints.load(checkpoints.listed(run / "checkpoints")[0])
+    snapshot = checkpoints.load(checkpoints.list_checkpoints(run / "checkpoints")[0])
     return snapshot.weights | snapshot.optimizer, snapshot.state["sums"], snapshot.state["progress"]["history"]
 
 
@@ -196,7 +196,7 @@ def test_int8_really_stores_less_and_rounds_each_weight_once_a_step(monkeypatch)
     learner, rounded, quantise = gru_learner(replace(SETTINGS, int8="backward", accumulation=2)), [], gru_int8.quantise
     monkeypatch.setattr(gru_int8, "quantise", lambda x, dim: rounded.append(x.shape) or quantise(x, dim))
     for _ in range(2):
-        learner.learn(random_batch(learner.settings), 1e-3)
+        learner.train_step(random_batch(learner.settings), 1e-3)
     assert rounded.count((96, 32)) == 2 * 2 * SETTINGS.layers
 
 

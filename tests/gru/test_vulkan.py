@@ -123,10 +123,10 @@ def test_a_device_without_cooperative_matrices_multiplies_fp16_plainly(monkeypat
 
 def test_a_step_is_recorded_once_and_sends_back_four_numbers(device, monkeypatch):
     learner, batch = gru_learner(replace(AWKWARD, backend="vulkan")), random_batch(AWKWARD)
-    learner.learn(batch, 1e-3)
+    learner.train_step(batch, 1e-3)
     before, recorded, record = (device.submissions, device.host_bytes), [], commands.record
     monkeypatch.setattr("regdial.gru.vulkan.device.record", lambda *args: (recorded.extend(args[-1]), record(*args)))
-    learner.learn(batch, 1e-3)
+    learner.train_step(batch, 1e-3)
     sent = 2 * batch.inputs.size + 1 + 4  # ids and targets, the seed, and NAdam's scalars
     assert (device.submissions - before[0], device.host_bytes - before[1]) == (2, 4 * (sent + 4))
     assert recorded and not any(isinstance(one, Dispatch) for one in recorded)
@@ -216,14 +216,14 @@ def test_a_step_that_overflows_is_skipped():
     learner = gru_learner(replace(AWKWARD, backend="vulkan"))
     before = learner.weights()
     learner.device.write(learner.gradients["head"], np.array([np.nan], np.float32))
-    assert learner.learn(random_batch(AWKWARD), 1e-3)[1] and (learner.weights()["head"] == before["head"]).all()
-    assert not learner.learn(random_batch(AWKWARD), 1e-3)[1]
+    assert learner.train_step(random_batch(AWKWARD), 1e-3)[1] and (learner.weights()["head"] == before["head"]).all()
+    assert not learner.train_step(random_batch(AWKWARD), 1e-3)[1]
 
 
 def test_one_step_runs_at_the_published_width():
     settings = replace(PROFILES["dialogue-76m"], batch=2, context=2, accumulation=1, dropout=False, device="cpu")
     theirs, ours = both(settings)
-    losses = [learner.learn(random_batch(settings), 1e-3) for learner in (theirs, ours)]
+    losses = [learner.train_step(random_batch(settings), 1e-3) for learner in (theirs, ours)]
     assert losses[1] == pytest.approx(losses[0], abs=1e-4)
     assert_close(*({"moment": one.memory()["cells.0.weight_hh_l0/exp_avg"]} for one in (theirs, ours)))
     assert ours._network.most_rows >= PROFILES["dialogue-76m"].context

@@ -6,7 +6,7 @@ import tiny
 import torch
 import torch.nn.functional as F
 
-from regdial.evaluation.speed import transformers_twin
+from regdial.evaluation.race import transformers_twin
 from regdial.llama import attention, checks, loss
 from regdial.llama.model import Llama, Shape
 from regdial.settings import PROFILES

@@ -73,7 +73,7 @@ def test_two_kills_one_while_saving_end_on_the_same_weights(smoke, copy):
     home, steps = copy / "checkpoints", sorted(random.sample(range(5, 200), 2))
     for step, while_saving in zip(steps, (False, True), strict=True):
         process = psutil.Popen(command, stderr=subprocess.DEVNULL)
-        while not (newest := checkpoints.listed(home)) or checkpoints.step_of(newest[0]) < step:
+        while not (newest := checkpoints.list_checkpoints(home)) or checkpoints.step_of(newest[0]) < step:
             assert process.poll() is None
             time.sleep(0.01)
         family = [process, *process.children(recursive=True)]

@@ -12,7 +12,7 @@ import torch.distributed as dist
 from regdial import Register
 from regdial.checkup import probes
 from regdial.decoding.writer import Writer
-from regdial.evaluation.speed import transformers_twin
+from regdial.evaluation.race import transformers_twin
 from regdial.llama import export
 from regdial.llama.adapters import tuned_shape
 from regdial.llama.folder import read_shape
@@ -46,7 +46,7 @@ def test_fsdp_in_a_group_of_one_learns_what_a_plain_learner_does(precision):
     try:
         for fsdp in (False, True):
             learner = Learner(shape, replace(SETTINGS, recompute=True), replace(plan, fsdp=fsdp))
-            losses.append([learner.learn(batch, 1e-2)[0] for batch in batches] + [learner.assess(batches[0])])
+            losses.append([learner.train_step(batch, 1e-2)[0] for batch in batches] + [learner.evaluate(batches[0])])
     finally:
         dist.destroy_process_group()
     assert losses[1] == pytest.approx(losses[0], abs=2e-3) and losses[1][-1] < losses[1][0] - 0.05
@@ -58,10 +58,10 @@ def test_adapters_learn_and_resume(kind, precision):
     settings, batch = replace(SETTINGS, recompute=precision == "fp16"), probes.random_batch(shape, 1)
     first, second = (kind(shape, settings, Plan("", precision, 1, False), SHIPPED) for _ in range(2))
     first._scaler["scale"] = min(first._scaler["scale"], 64)  # or the first steps would only search for a scale
-    before = first.learn(batch, 3e-3)[0]
+    before = first.train_step(batch, 3e-3)[0]
     second.restore(deepcopy(first.snapshot()))
-    assert first.learn(batch, 3e-3) == second.learn(batch, 3e-3)
-    assert first.assess(batch) == second.assess(batch) < before
+    assert first.train_step(batch, 3e-3) == second.train_step(batch, 3e-3)
+    assert first.evaluate(batch) == second.evaluate(batch) < before
     if kind is Learner:
         ids = torch.from_numpy(batch.inputs)
         merged = first.model.merged(8).logits(ids)

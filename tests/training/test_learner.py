@@ -8,7 +8,7 @@ import tiny
 import torch
 
 from regdial.errors import UserError
-from regdial.evaluation.speed import peak_bytes
+from regdial.evaluation.timing import peak_bytes
 from regdial.llama.model import Shape
 from regdial.settings import PROFILES, settings_for
 from regdial.training import devices, optimizers
@@ -23,7 +23,7 @@ def gradients(batch, plan, monkeypatch):
     learner, seen = Learner(Shape.of(SETTINGS), SETTINGS, plan), []
     keep = lambda *_: seen.extend(weight.grad.clone() for weight in learner.model.parameters())  # noqa: E731
     monkeypatch.setattr(learner._optimizers[0], "step", keep)
-    return learner.learn(batch, 1e-3)[0], seen, learner.plan.compiled
+    return learner.train_step(batch, 1e-3)[0], seen, learner.plan.compiled
 
 
 def test_passes_with_few_and_many_targets_add_up_to_one_large_batch(monkeypatch):
@@ -37,7 +37,7 @@ def test_without_a_compiler_training_says_so_and_goes_on(tmp_path):
     script = (
         "import test_learner as t; from regdial.training.learner import *; "
         "learner = Learner(Shape.of(t.SETTINGS), replace(t.SETTINGS, device='cpu'), Plan('', 'fp32', 3, True)); "
-        "print(learner.plan.compiled, learner.learn(t.tiny.batch(), 1e-3)[1])"
+        "print(learner.plan.compiled, learner.train_step(t.tiny.batch(), 1e-3)[1])"
     )
     env = {"CXX": str(tmp_path / "absent"), "TORCHINDUCTOR_CACHE_DIR": str(tmp_path)}
     done = subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parent, env=env, capture_output=True)

@@ -25,7 +25,7 @@ def largest_steps(width, scaled_rate):
     matrices = [p for p in learner.model.blocks.parameters() if p.ndim == 2]
     for _ in range(2):
         before = [matrix.detach().clone() for matrix in matrices]
-        learner.learn(tiny.batch([30, 20, 10]), 0.01)
+        learner.train_step(tiny.batch([30, 20, 10]), 0.01)
     return torch.stack([torch.linalg.matrix_norm(a - b, 2) for a, b in zip(matrices, before, strict=True)]).detach()
 
 

@@ -113,29 +113,29 @@ def test_the_watchdog_compares_medians_of_fifty():
 
 
 def test_a_spike_rolls_back_to_before_it_at_half_the_rate(tmp_path, monkeypatch, capsys):
-    learn, calls = Learner.learn, []
+    learn, calls = Learner.train_step, []
 
     def spiking(self, batch, rate):
         calls.append(rate)
         loss, skipped = learn(self, batch, rate)
         return loss + 50 * (110 < len(calls) <= 135), skipped
 
-    monkeypatch.setattr(Learner, "learn", spiking)
+    monkeypatch.setattr(Learner, "train_step", spiking)
     run = tiny.prepared_run(tmp_path, steps=160, decay_share=0.1, batch=2, validate_steps=200)
     progress = train(run, Steps())
     assert "spiked at step 135; back to step 50 " in capsys.readouterr().err
     assert (progress.rollbacks, progress.step, calls[135]) == (1, 160, calls[134] / 2)
-    assert len(checkpoints.listed(run / "checkpoints")) <= 5
+    assert len(checkpoints.list_checkpoints(run / "checkpoints")) <= 5
 
 
 def test_a_higher_loss_in_a_new_stage_is_not_a_spike(tmp_path, monkeypatch):
     losses = iter([1.0] * 120 + [9.0] * 120)
-    monkeypatch.setattr(Learner, "learn", lambda *_: (next(losses), False))
+    monkeypatch.setattr(Learner, "train_step", lambda *_: (next(losses), False))
     assert train(tiny.prepared_run(tmp_path, steps=240, decay_share=0.5, validate_steps=240)).rollbacks == 0
 
 
 def test_a_run_that_keeps_diverging_gives_up_with_advice(tmp_path, monkeypatch):
-    monkeypatch.setattr(Learner, "learn", lambda *_: (float("nan"), True))
+    monkeypatch.setattr(Learner, "train_step", lambda *_: (float("nan"), True))
     with pytest.raises(UserError, match="lower learning_rate"):
         train(tiny.prepared_run(tmp_path, tiny.documents(900)))
 
@@ -172,7 +172,7 @@ def test_a_full_disk_while_saving_leaves_the_previous_checkpoint(tmp_path, monke
     monkeypatch.setattr(safetensors.torch, "save_file", full)
     with pytest.raises(UserError, match="No space left.*free some disk"):
         train(run, Steps(1))
-    assert checkpoints.newest_whole(run / "checkpoints").name == "step_00000003"
+    assert checkpoints.newest_intact(run / "checkpoints").name == "step_00000003"
 
 
 def test_changed_settings_set_the_old_training_aside_and_changing_back_finds_it(tmp_path):
@@ -182,11 +182,11 @@ def test_changed_settings_set_the_old_training_aside_and_changing_back_finds_it(
     second = Run.open(out=tmp_path, overrides=tiny.SETTINGS | {"ffn": 64})
     with pytest.raises(UserError, match="other data or settings"):
         train(second)
-    checkpoints.set_aside_stale(second)
+    checkpoints.archive_stale(second)
     train(second)
     assert weights(second) != before
     shutil.rmtree(second / "checkpoints")  # to free disk; the model must still be kept
-    checkpoints.set_aside_stale(first)
+    checkpoints.archive_stale(first)
     assert len(list(tmp_path.glob("superseded/*/model"))) == 1
     assert weights(first) == before
 
@@ -195,7 +195,7 @@ def test_a_model_whose_records_were_deleted_is_set_aside_and_not_overwritten(tmp
     run = Run.open("smoke", tmp_path)
     (run / "model").mkdir()
     (run / "model/model.safetensors").write_bytes(b"weights")
-    checkpoints.set_aside_stale(run)
+    checkpoints.archive_stale(run)
     assert [path.read_bytes() for path in tmp_path.glob("superseded/*/model/*")] == [b"weights"]
 
 

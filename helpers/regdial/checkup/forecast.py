@@ -17,7 +17,7 @@ from regdial.llama.config import Shape
 from regdial.settings import PROFILES, Settings
 from regdial.settings.tracks import LLAMA, TrackSpec
 from regdial.tokens.loader import Batch
-from regdial.training import devices, team
+from regdial.training import devices, distributed
 from regdial.training.plan import make_plan
 from regdial.training.track import Learning
 
@@ -43,7 +43,7 @@ def step_seconds(trial: Trial, passes: int) -> float:
     learner, seconds = trial.learner(), []
     for count in _PASSES:
         batch, started = trial.batch(min(count, passes)), time.perf_counter()
-        learner.learn(batch, 1e-4)
+        learner.train_step(batch, 1e-4)
         seconds.append(time.perf_counter() - started)
     _, one, most = seconds
     each = max(most - one, most / 3) / 2  # on a busy machine the longer step can seem no longer
@@ -59,7 +59,7 @@ def _line(name: str, row: dict[str, Any]) -> str:
 
 def forecast(track: TrackSpec, trial_of: Callable[[Settings], Trial], asked: Settings, seconds: float) -> Finding:
     """A row for each profile of `track`, smallest first."""
-    until, hardware = time.monotonic() + 0.7 * seconds, f"{team.ranks()} x {devices.choose(asked).name}"
+    until, hardware = time.monotonic() + 0.7 * seconds, f"{distributed.world_size()} x {devices.choose(asked).name}"
     carried: dict[str, Any] = {name: getattr(asked, name) for name in _CARRIED} | {"compile": "off"}
     profiles = {name: replace(one, **carried) for name, one in PROFILES.items() if one.track is track}
     rows: dict[str, dict[str, Any]] = {name: {} for name in profiles}
@@ -84,16 +84,16 @@ def forecast(track: TrackSpec, trial_of: Callable[[Settings], Trial], asked: Set
 
 def _trial(settings: Settings) -> Trial:
     shape = Shape.of(settings)
-    plan = make_plan(shape, settings, devices.choose(settings), team.ranks())
+    plan = make_plan(shape, settings, devices.choose(settings), distributed.world_size())
     flops, windows = (
         shape.flops_per_token + 2 * shape.block_weights * settings.recompute,
-        plan.micro_batch * team.ranks(),
+        plan.micro_batch * distributed.world_size(),
     )
-    learner = partial(team.Leader, shape, settings, plan)
+    learner = partial(distributed.Leader, shape, settings, plan)
     return Trial(
         shape.parameters, flops, windows * shape.context, learner, lambda n: random_batch(shape, n * windows), plan.fsdp
     )
 
 
 def speed(settings: Settings, seconds: float) -> Finding | None:
-    return on_ranks(team.devices_wanted(settings), partial(forecast, LLAMA, _trial, settings, seconds))
+    return on_ranks(distributed.choose_world_size(settings), partial(forecast, LLAMA, _trial, settings, seconds))

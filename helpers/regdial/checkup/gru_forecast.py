@@ -29,6 +29,6 @@ def _trial(settings: Settings) -> Trial:
 
 
 def speed(settings: Settings, seconds: float) -> Finding:
-    if devices.kind_of(settings) not in GRU.devices:
+    if devices.device_type(settings) not in GRU.devices:
         return Finding("skipped", "the GRU does not train on a TPU.")
     return forecast(GRU, _trial, settings, seconds)

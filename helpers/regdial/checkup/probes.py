@@ -15,7 +15,7 @@ from regdial.llama import attention as attending
 from regdial.llama.config import Shape
 from regdial.settings import Settings
 from regdial.tokens.loader import Batch
-from regdial.training import checkpoints, devices, team
+from regdial.training import checkpoints, devices, distributed
 from regdial.training.learner import Learner
 from regdial.training.plan import Plan
 
@@ -37,7 +37,7 @@ def _learner(settings: Settings, kind: type[Learner] = Learner, compiled: bool =
 
 
 def _losses(learner: Learner, steps: range, windows: int = 4) -> Tensor:
-    return torch.tensor([learner.learn(random_batch(_SHAPE, windows, step), _RATE)[0] for step in steps])
+    return torch.tensor([learner.train_step(random_batch(_SHAPE, windows, step), _RATE)[0] for step in steps])
 
 
 def _fill_zero_matrices(learner: Learner) -> None:
@@ -125,23 +125,23 @@ def compilation(settings: Settings, seconds: float) -> Finding:
 
 def on_ranks(count: int, lead: Callable[[], Finding]) -> Finding | None:
     """Start this check again on `count` ranks. There, rank 0 calls `lead`, and only it has a finding."""
-    if count > 1 and not team.launched():
-        team.launch(count, sys.argv[1:])
+    if count > 1 and not distributed.under_torchrun():
+        distributed.launch(count, sys.argv[1:])
         return None
-    with team.joined() as leading:
+    with distributed.process_group() as leading:
         return lead() if leading else None
 
 
 def ranks(settings: Settings, seconds: float) -> Finding | None:
-    count = team.devices_wanted(settings)
-    if count == 1 and devices.kind_of(settings) != "cpu":
+    count = distributed.choose_world_size(settings)
+    if count == 1 and devices.device_type(settings) != "cpu":
         return Finding("skipped", "training here uses one device.")
     count, windows = max(count, 2), 2 * max(count, 2) + 1  # unequal shares
     settings = replace(settings, batch=windows)
-    alone = _losses(_learner(settings), range(4), windows) if team.launched() else torch.empty(0)
+    alone = _losses(_learner(settings), range(4), windows) if distributed.under_torchrun() else torch.empty(0)
 
     def lead() -> Finding:
-        shared = [_losses(_learner(settings, team.Leader, fsdp=fsdp), range(4), windows) for fsdp in (False, True)]
+        shared = [_losses(_learner(settings, distributed.Leader, fsdp=fsdp), range(4), windows) for fsdp in (False, True)]
         what = f"with DDP and with FSDP2, the fall in loss on {count} ranks is {{}} from that on one"
         falls, kind = torch.stack(shared) - alone[0], devices.choose(settings).precision
         return _compared(falls, (alone - alone[0]).expand(2, -1), kind, what, "use --set ranks=1", ranks=count)

@@ -51,7 +51,7 @@ CHECKS = {
 
 
 def run_inside(folder: Path) -> None:
-    """Do the check that `folder` asks for, in this process or, if it calls `team.launch`, in each of those."""
+    """Do the check that `folder` asks for, in this process or, if it calls `distributed.launch`, in each of those."""
     asked = read_json(folder / "asked.json")
     settings, seconds = Settings(**asked["settings"]), asked["until"] - time.time()
     try:
@@ -107,7 +107,7 @@ def line(name: str, finding: Finding) -> str:
     return f"{name:<10} {finding.status:<8} {finding.says}"
 
 
-def require(settings: Settings) -> None:
+def require_vital_checks(settings: Settings) -> None:
     """Run the vital checks, and raise at the first that fails."""
     for name, finding in run_checks(settings, [name for name, check in CHECKS.items() if check.vital]):
         notice(line(name, finding))

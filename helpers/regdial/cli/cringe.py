@@ -71,10 +71,10 @@ def _audience(file: str, reading: Reading, annotator: "Annotator") -> tuple[list
 
 
 def _rewriter(args: argparse.Namespace, annotator: "Annotator") -> "Rewriter":
-    from regdial.llama.downloading import offering
+    from regdial.model_lookup import suggest_alternative
     from regdial.rewriting.loading import load_rewriter
 
-    with offering("leave out --fluent"):
+    with suggest_alternative("leave out --fluent"):
         return load_rewriter(quick=not args.fluent).with_dials(dial for dial in annotator.dials if dial.ruler)
 
 

@@ -22,7 +22,7 @@ def _figures(args: argparse.Namespace) -> None:
             raise UserError(f"{folder} holds no results of regdial's; give a run's folder, or make one: `regdial run`.")
 
     from regdial.display import figures
-    from regdial.evaluation.metrics import shown
+    from regdial.evaluation.metrics import format_interval
 
     for folder in folders:
         print(*figures.redraw(folder), sep="\n")
@@ -30,4 +30,4 @@ def _figures(args: argparse.Namespace) -> None:
         path, errors = figures.compare(folders)
         print(path)
         for way, by_run in errors.items():
-            print(*(f"{way} RCE {shown(error)}  {name}" for name, error in by_run.items()), sep="\n")
+            print(*(f"{way} RCE {format_interval(error)}  {name}" for name, error in by_run.items()), sep="\n")

@@ -36,14 +36,14 @@ def _run(args: argparse.Namespace) -> None:
 
 def _train(args: argparse.Namespace) -> None:
     from regdial.tracks import train
-    from regdial.training import checkpoints, team
+    from regdial.training import checkpoints, distributed
 
-    with team.joined() as leading:
+    with distributed.process_group() as leading:
         if leading:
             if not (args.folder / "run.json").exists():
                 raise UserError(f"{args.folder} is not a run's folder; prepare one with `regdial run --only 04`.")
             run = Run.open(out=args.folder)
             run.mention_kept_stages()
             run.begin("06")
-            checkpoints.set_aside_stale(run)
+            checkpoints.archive_stale(run)
             train(run)

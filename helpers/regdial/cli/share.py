@@ -45,7 +45,7 @@ def _gguf(args: argparse.Namespace) -> None:
 
     from regdial.llama.finding import find_llama
     from regdial.llama.llama_cpp import write_gguf, write_with_modelfile
-    from regdial.places import local_model
+    from regdial.model_lookup import local_model
     from regdial.rewriting import tuned
     from regdial.rewriting.loading import base_of
 

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from regdial.display.style import ACCENT, BASELINE, RESULT, dial_colour, grouped_bars, panels, whiskers
-from regdial.evaluation.metrics import Interval, shown
+from regdial.evaluation.metrics import Interval, format_interval
 
 _COLOURS = {"plain": "#9ecae1", "steered": RESULT, "no prefix": "#c9c9c9", "cheat": ACCENT, "real": BASELINE}
 
@@ -44,7 +44,7 @@ def sweep(result: dict[str, Any]) -> Figure:
 
 def likelihood(result: dict[str, Any]) -> Figure:
     test = result["likelihood"]
-    figure, axes = panels(f"Another document's prefix costs {shown(test['cost']['shuffled'])} nats a token")
+    figure, axes = panels(f"Another document's prefix costs {format_interval(test['cost']['shuffled'])} nats a token")
     reach = max(np.percentile(np.abs(test["gains"]), 98), 0.01)
     counts, edges = np.histogram(np.clip(test["gains"], -reach, reach), bins=41, range=(-reach, reach))
     axes.bar(edges[:-1], counts, np.diff(edges), align="edge", color=[BASELINE] * 21 + [RESULT] * 20)

@@ -17,7 +17,7 @@ from regdial.dials.dial import SHIPPED_DIALS, Dial
 from regdial.dials.register import MIN_TOKENS, Register
 from regdial.display.controls import LITERAL, DialSliders, Status, button, evidence_html, view
 from regdial.display.style import ACCENT, BASELINE, RESULT, dial_colour, panels, whiskers
-from regdial.evaluation.metrics import shown
+from regdial.evaluation.metrics import format_interval
 from regdial.settings import PROFILES, Settings
 from regdial.tokens.tokenizer import Tokenizer
 from regdial.training.progress import FINAL_RATE, learning_rate
@@ -174,6 +174,6 @@ def pairing_view(generation: dict[str, Any]) -> widgets.VBox:
         axes.bar(dials, [one["mean"] for one in errors], yerr=whiskers(errors), color=list(map(dial_colour, dials)))
         top = max(generation[kind][dial]["high"] for kind in ("rce", "shuffled") for dial in dials)
         axes.set(ylim=(0, 1.05 * top + 0.01), ylabel="levels off (95% interval)")
-        return f"RCE under the {pairing.label}: {shown(generation[pairing.value]['all'])}", figure
+        return f"RCE under the {pairing.label}: {format_interval(generation[pairing.value]['all'])}", figure
 
     return _view("pairing-view", [pairing], draw)[0]

@@ -157,7 +157,7 @@ def covering(held_out: pl.DataFrame, count: int, seed: int, names: Sequence[str]
     return numbered[[int((pool := pools[n % len(pools)])[n // len(pools) % len(pool)]) for n in range(count)]]
 
 
-def in_words(message: str, register: Register, examples: pl.DataFrame) -> list[Message]:
+def prompt_in_words(message: str, register: Register, examples: pl.DataFrame) -> list[Message]:
     """What a user would do instead: describe the style, after the three training exchanges nearest to it."""
     phrases = {(dial, int(level)): words for dial, level, words in _rows("phrases.tsv")}
     levels = dict(register.items())

@@ -13,7 +13,7 @@ import torch
 from regdial.decoding.decoder import Decoder
 from regdial.decoding.engines import open_decoder
 from regdial.evaluation.rewrites import held_out_cases
-from regdial.evaluation.speed import in_turns
+from regdial.evaluation.timing import time_in_turns
 from regdial.llama.foreign import ForeignTokenizer
 from regdial.llama.llama_cpp import write_gguf
 
@@ -109,7 +109,7 @@ def generate_speeds(
                 prompts = stock.take(range(number * size, (number + 1) * size), 0, mode="wrap")
                 firsts[name] += engines[name](prompts)[:, 0].tolist()
 
-            for name, seconds in in_turns({name: partial(turn, name) for name in engines}, rounds).items():
+            for name, seconds in time_in_turns({name: partial(turn, name) for name in engines}, rounds).items():
                 agree = float(np.equal(firsts[name], firsts["transformers"]).mean())
                 found.append({"engine": name, "batch": size, "tokens_a_second": size * NEW_TOKENS / seconds})
                 found[-1]["agree"] = agree

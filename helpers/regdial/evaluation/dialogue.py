@@ -11,7 +11,7 @@ import psutil
 import torch
 
 from regdial.evaluation.metrics import ratio
-from regdial.evaluation.speed import in_turns
+from regdial.evaluation.timing import time_in_turns
 from regdial.gru import lanes
 from regdial.gru.alphabet import FIRST_SPEAKER, SYMBOLS
 from regdial.gru.int8 import Int8Learner
@@ -144,9 +144,9 @@ def step_speeds(learners: dict[str, GruLearner], rounds: int, bare: bool = False
     """Characters a second, with the learners taking turns. They must have one size of step."""
     first = next(iter(learners.values()))
     batch = random_batch(first.settings)
-    calls: dict = {name: partial(lambda one, _: one.learn(batch, 1e-4), one) for name, one in learners.items()}
+    calls: dict = {name: partial(lambda one, _: one.train_step(batch, 1e-4), one) for name, one in learners.items()}
     calls |= {"bare": _bare_step(first.settings, first.plan.precision)} if bare else {}
-    return {name: first.settings.step_tokens / seconds for name, seconds in in_turns(calls, rounds).items()}
+    return {name: first.settings.step_tokens / seconds for name, seconds in time_in_turns(calls, rounds).items()}
 
 
 def _bytes(learner: GruLearner) -> dict[str, int]:
@@ -159,7 +159,7 @@ def _bytes(learner: GruLearner) -> dict[str, int]:
         return tensor
 
     with torch.autograd.graph.saved_tensors_hooks(count, lambda tensor: tensor):
-        learner.learn(random_batch(learner.settings), 1e-4)
+        learner.train_step(random_batch(learner.settings), 1e-4)
     moments = sum(one.nbytes for name, one in learner.memory().items() if "exp_avg" in name)
     return {"activation_bytes": sum(kept.values()), "optimizer_bytes": moments}
 
@@ -200,7 +200,7 @@ def vulkan_speeds(settings: Settings, rounds: int) -> dict[str, Any]:
     products = []
     for name, (a, b) in (shapes | {"a weight's gradient": (by_gates.T, x)}).items():
         c = device.zeros(a.rows * b.columns)
-        seconds = in_turns({one: partial(_finish, product(device, a, b, c, kernel=one), c) for one in TILES}, rounds)
+        seconds = time_in_turns({one: partial(_finish, product(device, a, b, c, kernel=one), c) for one in TILES}, rounds)
         products.append({"name": name} | {one: 2 * a.rows * a.columns * b.columns / seconds[one] for one in TILES})
     learners = {backend: gru_learner(replace(settings, backend=backend)) for backend in ("torch", "vulkan")}
     facts = {"adapter": device.name, "software": device.software, "width": width, "rows": rows}

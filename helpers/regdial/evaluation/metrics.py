@@ -39,7 +39,7 @@ def spread(values: np.ndarray) -> Interval:
     return {"mean": float(values[0]), "low": float(low), "high": float(high)}
 
 
-def shown(figure: Interval, digits: int = 3) -> str:
+def format_interval(figure: Interval, digits: int = 3) -> str:
     return f"{figure['mean']:.{digits}f} ({figure['low']:.{digits}f} to {figure['high']:.{digits}f})"
 
 

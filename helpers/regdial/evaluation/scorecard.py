@@ -28,7 +28,7 @@ from regdial.dials.dial import SHIPPED_DIALS, Dial
 from regdial.dials.register import DIALS, MIN_TOKENS, Register
 from regdial.evaluation import quality
 from regdial.evaluation.calibration import cut_to_limit, registers_of
-from regdial.evaluation.metrics import by_dial, interval, request_resamples, shown, spread
+from regdial.evaluation.metrics import by_dial, format_interval, interval, request_resamples, spread
 from regdial.status import with_progress
 
 WAYS: dict[str, Steering | None] = {"plain": None, "steered": Steering(), "no prefix": Steering(prefix=False)}
@@ -87,7 +87,7 @@ def even_grid(held_out: pl.DataFrame, count: int, dials: tuple[Dial, ...] = SHIP
 
 
 @cache
-def stuffed(annotator: Annotator, register: Register) -> str:
+def stuff_keywords(annotator: Annotator, register: Register) -> str:
     """The cheat: just enough of one word for each rate, after the mix of two fillers that has the formality asked."""
     aim = reach.nearest_possible(annotator, register)
     length = max(reach.shortest_length(aim, annotator.dials), MIN_TOKENS)
@@ -141,7 +141,7 @@ def write(writer: Writer, requests: Requests, way: str, seeds: Sequence[int], te
         return Entry(list(requests.real), [cut_to_limit(writer, list(requests.real.values()))])
     rows = list(range(len(requests.registers)))
     if way == "cheat":
-        return Entry(rows, [[stuffed(writer.annotator, register) for register in requests.registers]])
+        return Entry(rows, [[stuff_keywords(writer.annotator, register) for register in requests.registers]])
     if way == "no prefix":
         rows, seeds = _evenly(rows, requests.searched), seeds[:1]
     asked, size = [requests.registers[row] for row in rows], _TASK_REQUESTS if WAYS[way] else len(rows)
@@ -247,7 +247,7 @@ def table(card: dict[str, Any]) -> pl.DataFrame:
     """The means of a scored card, a row for each way."""
     columns = {"exact": 2, "dead_slang": 3, "repetition": 3, "diversity": 2, "copying": 3, "perplexity": 0, "tokens": 0}
     return pl.DataFrame(
-        {"way": way, "texts": row["texts"], "RCE": shown(row["rce"]["all"])}
+        {"way": way, "texts": row["texts"], "RCE": format_interval(row["rce"]["all"])}
         | {name: f"{row[name]['mean']:.{digits}f}" if row[name] else "" for name, digits in columns.items()}
         | {"warnings": ", ".join(row["warnings"])}
         for way, row in card["rows"].items()

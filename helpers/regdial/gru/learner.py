@@ -70,7 +70,7 @@ class TorchLearner(recipe.GruLearner):
     def step(self) -> None:
         self.optimizer.step()
 
-    def assess(self, batch: Batch) -> float:
+    def evaluate(self, batch: Batch) -> float:
         logits = torch.from_numpy(TorchLanes(self.model, len(batch)).read(batch.inputs))
         return F.cross_entropy(logits.flatten(0, 1), torch.from_numpy(batch.targets).flatten()).item()
 

@@ -34,7 +34,7 @@ class GruLearner(ABC):
         """Clip, step and cap the rows. Returns the sums since the last update, and whether it had to be skipped."""
 
     @abstractmethod
-    def assess(self, batch: Batch) -> float:
+    def evaluate(self, batch: Batch) -> float:
         """The mean unsmoothed cross-entropy of `batch`, in fp32 and from a blank state."""
 
     @abstractmethod
@@ -47,7 +47,7 @@ class GruLearner(ABC):
     @abstractmethod
     def recall(self, weights: Weights, memory: Weights) -> None: ...
 
-    def learn(self, batch: Batch, rate: float) -> tuple[float, bool]:
+    def train_step(self, batch: Batch, rate: float) -> tuple[float, bool]:
         for at in range(0, batch.inputs.shape[1], self.settings.context):
             columns = np.s_[:, at : at + self.settings.context]
             self._windows += 1  # dropout is drawn from this count, so there is no random state to lose

@@ -50,7 +50,7 @@ def trial(records: Sequence[Record], settings: Settings, chars: int = TRIAL_CHAR
     small = replace(small, steps=max(2, loader.windows[lanes.STAGE] // small.batch), warmup_steps=0, micro_batch=0)
     learner = gru_learner(small)
     for step in with_progress(range(small.steps), "a trial"):
-        learner.learn(loader.take(lanes.STAGE, small.batch), learning_rate(step, small, plateau_steps(small)))
+        learner.train_step(loader.take(lanes.STAGE, small.batch), learning_rate(step, small, plateau_steps(small)))
     validation = _thinned(lanes.of_split(records, "validation"), chars // 5)
     return Trial(learner.metrics["loss"], Talker.of(learner.shape, learner.weights()).sums(validation))
 

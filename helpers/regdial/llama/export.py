@@ -35,7 +35,7 @@ def _snippet(levels: Mapping[str, int], chats: bool) -> str:
 SNIPPET, CHAT_SNIPPET = _snippet(LEVELS, chats=False), _snippet(LEVELS, chats=True)
 
 
-def card_of(
+def render_card(
     writer: Parts, command: str, requests: int, errors: dict[str, Any], copying: Any, credits: list[str], kind: str
 ) -> str:
     """`errors` has the intervals `plain`, `shuffled` and `steered`; `copying` is one too, or None."""
@@ -64,7 +64,7 @@ def model_card(
     errors = {"plain": generation["rce"], "shuffled": generation["shuffled"], "steered": rows["steered"]["rce"]}
     errors = {way: by_dial["all"] for way, by_dial in errors.items()}
     kind = "texts from the prefix alone"
-    return card_of(writer, command, generation["requests"], errors, rows["plain"]["copying"], credits, kind)
+    return render_card(writer, command, generation["requests"], errors, rows["plain"]["copying"], credits, kind)
 
 
 @torch.no_grad()

@@ -5,9 +5,8 @@ from pathlib import Path
 
 from regdial.errors import UserError
 from regdial.llama.config import read_shape
-from regdial.llama.downloading import NotDownloaded, cause_of, download
 from regdial.llama.foreign import stored_tokenizer
-from regdial.places import is_hub_name, local_model
+from regdial.model_lookup import NotDownloaded, cause_of, download, is_hub_name, local_model
 from regdial.tokens.configs import read_config
 
 _CONFIGS = ["config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json", "chat_template.jinja"]

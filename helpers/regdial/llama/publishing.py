@@ -13,7 +13,7 @@ _MODEL_FILES = ("config.json", "generation_config.json", "model.safetensors", "t
 _FILES = (*_MODEL_FILES, "annotator/annotator.json", "annotator/lexicon.tsv")
 
 
-def card_at(card: str, place: str) -> str:
+def set_card_location(card: str, place: str) -> str:
     """`card` with a snippet that loads the model from `place`, a folder or a Hub repo."""
     return re.sub(r'(?m)^folder = ".*?"', lambda _: f'folder = "{place}"', card)
 
@@ -33,7 +33,7 @@ def publish(folder: Path, repo: str, public: bool = False) -> str:
         raise UserError(f"{folder} has no {missing[0]}; publish a run's export/, which notebook 08 writes.")
     if not (token := get_token()):
         raise UserError("publishing needs a Hub token that may write; set HF_TOKEN.")
-    card = card_at((folder / "README.md").read_text(encoding="utf-8"), repo)
+    card = set_card_location((folder / "README.md").read_text(encoding="utf-8"), repo)
     files = [CommitOperationAdd(name, folder / name) for name in _FILES]
     api, get_session().timeout = HfApi(token=token), 120.0  # the client has none
     try:

@@ -9,7 +9,7 @@ from typing import Any
 
 from regdial.errors import UserError, notice
 from regdial.files import read_json, write_json
-from regdial.places import is_hub_name
+from regdial.model_lookup import is_hub_name
 from regdial.relay.bundles import restore, send_outputs
 from regdial.relay.lease import end_lease
 from regdial.relay.ledger import queued

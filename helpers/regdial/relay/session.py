@@ -176,16 +176,16 @@ def work(relay: Relay, platform: Platform, session: str = "", seconds: float = 0
         seconds = min(limit for limit in (seconds, settings.session_seconds, platform.limit_seconds) if limit)
 
         from regdial.checkup import runner as checkup
-        from regdial.training import devices, team
+        from regdial.training import devices, distributed
 
-        if job == "train" and not team.launched() and devices.kind_of(settings) == "cuda":
+        if job == "train" and not distributed.under_torchrun() and devices.device_type(settings) == "cuda":
             began = time.monotonic()
-            checkup.require(settings)  # before the lease is claimed, and hours of quota are spent
+            checkup.require_vital_checks(settings)  # before the lease is claimed, and hours of quota are spent
             seconds = max(seconds - (time.monotonic() - began), 1)
-        if job == "train" and "WORLD_SIZE" not in os.environ and (count := team.devices_wanted(settings)) > 1:
+        if job == "train" and "WORLD_SIZE" not in os.environ and (count := distributed.choose_world_size(settings)) > 1:
             options = {"store": relay.store.name, "platform": platform.name, "session": session, "seconds": seconds}
-            return team.launch(count, ["relay", "work", *(f"--{key}={value}" for key, value in options.items())])
-        with team.joined() as leading:
+            return distributed.launch(count, ["relay", "work", *(f"--{key}={value}" for key, value in options.items())])
+        with distributed.process_group() as leading:
             if leading and "train" in platform.jobs:
                 promised = settings.device == "auto" and platform.device != "auto"
                 _check_device(replace(settings, device=platform.device) if promised else settings, promised)

@@ -13,7 +13,8 @@ from pathlib import Path
 
 from regdial.errors import UserError, notice
 from regdial.files import atomic_write, check_replaceable, digest, files_under, write_text
-from regdial.places import is_hub_name, run_folder
+from regdial.model_lookup import is_hub_name
+from regdial.places import run_folder
 from regdial.relay import actions, packing, remote
 from regdial.relay.platforms import open_platform
 from regdial.relay.state import Relay, State, current_step, new_state, next_job, parse_state
@@ -154,7 +155,7 @@ def _wants_gpu(run: Run) -> bool:
     from regdial.training import devices
 
     slow = run.settings.device == "auto" and stage_seconds(run, "06")[0] > SESSION_SECONDS
-    return slow and devices.kind_of(run.settings) == "cpu"
+    return slow and devices.device_type(run.settings) == "cpu"
 
 
 def sit(home: str, seconds: float, began: float) -> None:

@@ -14,7 +14,7 @@ from safetensors import safe_open
 from scipy.special import ndtr
 
 from regdial.decoding.decoder import log_softmax
-from regdial.llama.downloading import download
+from regdial.model_lookup import download
 
 ENTAILMENT_MODEL = "cross-encoder/nli-deberta-v3-xsmall"
 _REVISION = "a150876415327c80daeff35ca6f68f5ed8cf5c24"

@@ -26,7 +26,7 @@ from regdial.dials import reach
 from regdial.dials.annotator import Annotator
 from regdial.dials.register import Register
 from regdial.llama.chat_template import ChatTokenizer, Turn
-from regdial.llama.downloading import offering
+from regdial.model_lookup import suggest_alternative
 from regdial.rewriting import loading
 from regdial.rewriting.rewriter import Rewriter
 from regdial.tokens.tokenizer import Message, Prompt
@@ -111,13 +111,13 @@ class Fluent(Writer):
     @classmethod
     def load(cls, folder: str | Path | None = None, device: str | None = None) -> Self:
         """With no `folder`, the rewriter's own base, which is downloaded on first use."""
-        with offering("`say` and `serve` take --model reference, and `chat` takes --model dialogue"):
+        with suggest_alternative("`say` and `serve` take --model reference, and `chat` takes --model dialogue"):
             folder = Path(folder) if folder else loading.base_of(None)
         return cls(open_decoder(folder, device=device), ChatTokenizer(folder), Annotator.shipped(), chats=True)
 
     @cached_property
     def rewriter(self) -> Rewriter:
-        with offering("add --plain, or use --model reference with `say` and --model dialogue with `chat`"):
+        with suggest_alternative("add --plain, or use --model reference with `say` and --model dialogue with `chat`"):
             return loading.load_rewriter().with_dials(self.annotator.dials)
 
     def draft(

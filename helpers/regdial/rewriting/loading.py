@@ -8,9 +8,9 @@ from regdial.dials.annotator import Annotator
 from regdial.errors import UserError
 from regdial.files import read_json
 from regdial.llama.config import read_config
-from regdial.llama.downloading import download, offering
 from regdial.llama.finding import find_llama
-from regdial.places import local_model, shipped_folder
+from regdial.model_lookup import download, local_model, suggest_alternative
+from regdial.places import shipped_folder
 from regdial.rewriting.entailment import Entailment, entailment_folder
 from regdial.rewriting.meaning import MeaningCheck
 from regdial.rewriting.prompts import ADAPTER, MODEL_TYPE
@@ -57,7 +57,7 @@ def load_rewriter(model: str | Path | None = None, quick: bool = False, upstream
         raise UserError("--quick uses no model; leave out --model and --upstream, or --quick.")
     if quick:
         return Rewriter(Annotator.shipped())
-    with offering(_QUICK):
+    with suggest_alternative(_QUICK):
         if upstream:
             server = Upstream(upstream, str(model or ""))
             return Rewriter(Annotator.shipped(), Vetter(server, meaning_check(), Annotator.shipped()))
@@ -67,6 +67,6 @@ def load_rewriter(model: str | Path | None = None, quick: bool = False, upstream
 
 def download_rewriter() -> None:
     """Fetch the shipped rewriter's models without loading them, so that a server fails at its start or not at all."""
-    with offering(_QUICK):
+    with suggest_alternative(_QUICK):
         base_of(None)
         entailment_folder()

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 from regdial.errors import UserError
 from regdial.files import content_digest, read_json
-from regdial.places import is_hub_name, local_model, shipped_folder
+from regdial.model_lookup import is_hub_name, local_model
+from regdial.places import shipped_folder
 from regdial.settings import PROFILES, settings_for
 
 CHAT_LISTS = ("sample", "reference", "hub")

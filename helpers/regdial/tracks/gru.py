@@ -83,7 +83,7 @@ class GruTrack:
     def publish(self, learner: GruLearner, folder: Path) -> dict[str, Any]:
         """The best checkpoint, if this machine has it, and else the last weights."""
         weights, best, step = learner.weights(), self._run / "checkpoints" / checkpoints.BEST, None
-        if not checkpoints.damage(best) and (snapshot := checkpoints.load(best)).state["lineage"] == self.lineage:
+        if not checkpoints.find_damage(best) and (snapshot := checkpoints.load(best)).state["lineage"] == self.lineage:
             weights = {name: one.numpy() for name, one in snapshot.weights.items()}
             step = snapshot.state["progress"]["step"]
             if step < 0.8 * self._run.settings.steps:

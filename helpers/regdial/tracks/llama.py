@@ -12,7 +12,7 @@ from regdial.llama.folder import read_shape, save_model
 from regdial.runs.folder import Run
 from regdial.tokens.loader import Loader
 from regdial.tokens.tokenizer import Tokenizer
-from regdial.training import devices, team
+from regdial.training import devices, distributed
 from regdial.training.learner import Learner
 from regdial.training.plan import Plan, make_plan
 from regdial.training.progress import Progress, next_stage
@@ -45,10 +45,10 @@ class LlamaTrack:
         }
 
     def plan(self) -> Plan:
-        return make_plan(self.shape, self._run.settings, devices.choose(self._run.settings), team.ranks())
+        return make_plan(self.shape, self._run.settings, devices.choose(self._run.settings), distributed.world_size())
 
-    def learner(self, plan: Plan) -> team.Leader:
-        return team.Leader(self.shape, self._run.settings, plan, self._base, self.tokenizer.levels)
+    def learner(self, plan: Plan) -> distributed.Leader:
+        return distributed.Leader(self.shape, self._run.settings, plan, self._base, self.tokenizer.levels)
 
     def stage(self, progress: Progress) -> str:
         return next_stage(progress, self._run.settings, self.loader.windows["general"])
@@ -59,7 +59,7 @@ class LlamaTrack:
 
     def publish(self, learner: Learner, folder: Path) -> dict[str, Any]:
         model, settings = (
-            learner.whole_model() if isinstance(learner, team.Leader) else learner.model,
+            learner.whole_model() if isinstance(learner, distributed.Leader) else learner.model,
             self._run.settings,
         )
         if self._base and isinstance(model, Adapted):

@@ -14,7 +14,7 @@ from regdial.llama.config import Shape, read_shape
 from regdial.llama.finding import find_llama
 from regdial.llama.folder import load_model
 from regdial.llama.foreign import ForeignTokenizer
-from regdial.places import local_model
+from regdial.model_lookup import local_model
 from regdial.rewriting.examples import SHIPPED_SETS, STAGE, PairLoader, ParallelSet, read_sets, split
 from regdial.rewriting.model import RANK, Branching
 from regdial.rewriting.prompts import ADAPTER, MODEL_TYPE
@@ -31,7 +31,7 @@ _VALIDATION_WINDOWS = 8
 
 def prepare(run: Run) -> None:
     """Bring the user's sets, or else the shipped ones, into `shards/`, and pin the base's revision."""
-    run.notice_edits("04")
+    run.refresh_digests("04")
     if run.done("04"):
         return
     run.begin("04")

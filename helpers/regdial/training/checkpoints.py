@@ -28,7 +28,7 @@ def step_of(folder: Path) -> int:
     return int(folder.name.removeprefix("step_"))
 
 
-def listed(home: Path) -> list[Path]:
+def list_checkpoints(home: Path) -> list[Path]:
     """The checkpoints in `home`, newest first."""
     return sorted(home.glob("step_" + "[0-9]" * 8), reverse=True)
 
@@ -48,7 +48,7 @@ def save(folder: Path, snapshot: Snapshot) -> None:
         raise UserError(f"could not save {folder} ({error}); free some disk, and the same command resumes.") from None
 
 
-def damage(folder: Path) -> str | None:
+def find_damage(folder: Path) -> str | None:
     """What is wrong with a checkpoint, if anything."""
     try:
         expected = read_json(folder / "manifest.json")["sha256"]
@@ -69,11 +69,11 @@ def load(folder: Path) -> Snapshot:
     return Snapshot(weights, optimizer, read_json(folder / _FILES[2]))
 
 
-def newest_whole(home: Path) -> Path | None:
+def newest_intact(home: Path) -> Path | None:
     """The newest checkpoint that verifies. Damaged ones after it are renamed out of the way, with a notice."""
     damaged: dict[Path, str] = {}
-    for folder in listed(home):
-        if problem := damage(folder):
+    for folder in list_checkpoints(home):
+        if problem := find_damage(folder):
             damaged[folder] = problem
             continue
         for bad, problem in damaged.items():
@@ -95,7 +95,7 @@ def discard(folder: Path) -> None:
 
 def rotate(home: Path, may_delete: Callable[[Path], bool]) -> None:
     """Keep the newest two, and for the watchdog the first of each of the latest three stretches that it looks at."""
-    folders = listed(home)
+    folders = list_checkpoints(home)
     firsts = {step_of(folder) // WATCH_STEPS: folder for folder in folders}
     for folder in folders[2:]:
         if folder not in list(firsts.values())[:3] and may_delete(folder):
@@ -104,7 +104,7 @@ def rotate(home: Path, may_delete: Callable[[Path], bool]) -> None:
         remove(leftover)
 
 
-def set_aside_stale(run: Run) -> None:
+def archive_stale(run: Run) -> None:
     """Move a model and checkpoints of other data or settings to `superseded/`, and bring back any that fit again."""
 
     def move(source: Path, target: Path) -> None:
@@ -115,7 +115,7 @@ def set_aside_stale(run: Run) -> None:
                 (source / name).rename(target / name)
 
     with run.lock("training", LOCK_SECONDS):
-        newest, key = newest_whole(run / "checkpoints"), run.key("06")
+        newest, key = newest_intact(run / "checkpoints"), run.stamps.key("06")
         record = newest / "state.json" if newest else run / "results/training.json"
         old = key
         if record.exists() and (newest or (run / "model").exists()):
@@ -125,5 +125,5 @@ def set_aside_stale(run: Run) -> None:
         if old != key:
             move(run.folder, run / f"superseded/{old[:12]}")
             notice(f"The data or settings changed, so the earlier training is now in superseded/{old[:12]}.")
-        if not listed(run / "checkpoints"):
+        if not list_checkpoints(run / "checkpoints"):
             move(run / f"superseded/{key[:12]}", run.folder)

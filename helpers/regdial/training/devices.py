@@ -48,7 +48,7 @@ def _cpu_has_bf16() -> bool:
     return torch.backends.mkldnn.is_available() and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
 
 
-def kind_of(settings: Settings) -> str:
+def device_type(settings: Settings) -> str:
     """The type of device that `choose` would take, without opening it."""
     if settings.device != "auto":
         return settings.device
@@ -58,7 +58,7 @@ def kind_of(settings: Settings) -> str:
 
 def choose(settings: Settings) -> Device:
     """The device that the settings name or, for `auto`, the best one here."""
-    kind = kind_of(settings)
+    kind = device_type(settings)
     if kind == "cuda":
         if not torch.cuda.is_available():
             raise UserError("device=cuda, but torch sees no GPU here; turn one on or use --set device=cpu.")

@@ -126,7 +126,7 @@ class Learner:
         dist.all_reduce(square := torch.nn.utils.get_total_norm(gradients).square())
         return gradients, square.sqrt().item()
 
-    def learn(self, batch: Batch, rate: float) -> tuple[float, bool]:
+    def train_step(self, batch: Batch, rate: float) -> tuple[float, bool]:
         """One optimizer step. Returns the mean cross-entropy, and whether the step was skipped for an overflow."""
         entropy, scale = self.backward(batch), self._scaler["scale"]
         gradients, norm = self._gradients()
@@ -151,7 +151,7 @@ class Learner:
         return self._mean(entropy, batch), skipped
 
     @torch.no_grad()
-    def assess(self, batch: Batch) -> float:
+    def evaluate(self, batch: Batch) -> float:
         """The mean cross-entropy of `batch`."""
         entropy = torch.zeros((), device=self.device.torch)
         with self._autocast(), torch.compiler.set_stance("force_eager"):  # not worth a second compilation

@@ -57,7 +57,7 @@ class _Training:
         self.run, self.control, self.home = run, control, run / "checkpoints"
         self.track = open_track(run, control.shard)
         self.loader = self.track.loader
-        newest = checkpoints.newest_whole(self.home)
+        newest = checkpoints.newest_intact(self.home)
         state = read_json(newest / "state.json") if newest else {}
         if state and state["lineage"] != self.track.lineage:
             raise UserError(f"{newest} was trained on other data or settings; move {self.home} away to start again.")
@@ -91,7 +91,7 @@ class _Training:
         self.progress.cursor = dict(self.loader.cursor)
         snapshot, folder = self.learner.snapshot(), self.home / (name or f"step_{self.progress.step:08}")
         snapshot.state |= {"progress": asdict(self.progress), "plan": asdict(self.learner.plan)}
-        snapshot.state |= {"lineage": self.track.lineage, "key": self.run.key("06")}
+        snapshot.state |= {"lineage": self.track.lineage, "key": self.run.stamps.key("06")}
         checkpoints.save(folder, snapshot)
         if name != checkpoints.BEST:
             self.control.saved(folder, self.progress)
@@ -106,7 +106,7 @@ class _Training:
             cure = f"set a lower {'scaled_rate' if self.run.settings.scaled else 'learning_rate'}"
             cure += ", or precision=fp32" * (self.learner.plan.precision == "fp16")
             raise UserError(f"the loss blew up {rollbacks} times, last at step {spiked_at}; {cure}.")
-        folders = [folder for folder in checkpoints.listed(self.home) if not checkpoints.damage(folder)]
+        folders = [folder for folder in checkpoints.list_checkpoints(self.home) if not checkpoints.find_damage(folder)]
         while len(folders) > self.resumed and checkpoints.step_of(folders[0]) > spiked_at - schedule.WATCH_STEPS:
             checkpoints.discard(folders.pop(0))
         if folders:
@@ -122,7 +122,7 @@ class _Training:
 
     def validate(self, rate: float) -> None:
         progress = self.progress
-        losses = {stage: self.learner.assess(batch) for stage, batch in self.track.validation.items()}
+        losses = {stage: self.learner.evaluate(batch) for stage, batch in self.track.validation.items()}
         row = {"step": progress.step, "tokens": progress.tokens_seen, "stage": progress.stage, "rate": rate}
         best = all(sum(losses.values()) < sum(before["validation"].values()) for before in progress.history)
         progress.history.append(row | {"train": median(progress.watched[-20:]), "validation": losses})
@@ -134,7 +134,7 @@ class _Training:
             facts = self.track.publish(self.learner, scratch)
         epochs = {stage: served / self.loader.windows[stage] for stage, served in self.loader.cursor.items()}
         summary = {key: value for key, value in asdict(self.progress).items() if key not in ("watched", "cursor")}
-        summary |= {"epochs": epochs, "plan": asdict(self.learner.plan), **facts, "key": self.run.key("06")}
+        summary |= {"epochs": epochs, "plan": asdict(self.learner.plan), **facts, "key": self.run.stamps.key("06")}
         self.run.save_result("training", summary)
 
 
@@ -160,7 +160,7 @@ def _advance(training: _Training) -> None:
             if progress.tokens_seen != (planned := (progress.step + 1) * settings.step_tokens):
                 raise UserError(f"the loader served {progress.tokens_seen:,} tokens, not {planned:,}; shard again.")
             rate = schedule.learning_rate(progress.step, settings, progress.decay_start) / 2**progress.rollbacks
-            loss, skipped = training.learner.learn(batch, rate)
+            loss, skipped = training.learner.train_step(batch, rate)
             progress.count_step(time.monotonic() - started, batch.inputs.size, skipped)
 
             if progress.watch(loss):

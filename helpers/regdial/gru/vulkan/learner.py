@@ -104,7 +104,7 @@ class VulkanLearner(recipe.GruLearner):
             self.device.run([Copy(None, carry, carry.size // 4) for carry in self._carries])
         return report[:3], not report[3]
 
-    def assess(self, batch: Batch) -> float:
+    def evaluate(self, batch: Batch) -> float:
         chances = log_chances(VulkanLanes(self._full, len(batch)).read(batch.inputs))
         return -float(np.take_along_axis(chances, batch.targets[..., None], -1).mean())
 

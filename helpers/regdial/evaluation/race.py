@@ -13,6 +13,7 @@ import torch
 import torch.nn.functional as F
 
 from regdial.dials.register import Register
+from regdial.evaluation.timing import time_in_turns
 from regdial.llama.attention import document_mask
 from regdial.llama.folder import transformers_config, transformers_weights
 from regdial.llama.model import Llama, Shape
@@ -30,8 +31,8 @@ _TICKS = 1_000_000  # a race follows the schedule by the clock, in this many par
 
 
 class Contestant(Protocol):
-    def learn(self, batch: Batch, rate: float) -> tuple[float, bool]: ...
-    def assess(self, batch: Batch) -> float: ...
+    def train_step(self, batch: Batch, rate: float) -> tuple[float, bool]: ...
+    def evaluate(self, batch: Batch) -> float: ...
 
 
 def transformers_twin(model: Llama, attention: str = "sdpa") -> Any:
@@ -68,7 +69,7 @@ class Peer:
         with torch.autocast(self._device.type, self._dtype, enabled=self._dtype != torch.float32):
             return self._loss(*tensors)
 
-    def learn(self, batch: Batch, rate: float) -> tuple[float, bool]:
+    def train_step(self, batch: Batch, rate: float) -> tuple[float, bool]:
         loss = self.loss(batch)
         self._scaler.scale(loss).backward()
         self._scaler.unscale_(self._optimizer)
@@ -81,7 +82,7 @@ class Peer:
         return loss.item(), False
 
     @torch.no_grad()
-    def assess(self, batch: Batch) -> float:
+    def evaluate(self, batch: Batch) -> float:
         parts = [batch[at : at + 8] for at in range(0, len(batch), 8)]
         return sum(self.loss(part).item() * part.target_count for part in parts) / batch.target_count
 
@@ -99,40 +100,14 @@ def packed_batches(
     return lambda n: Batch.of(np.array(list(islice(cycle(stock), n * windows, (n + 1) * windows))), tokenizer)
 
 
-def in_turns(calls: Mapping[str, Callable[[int], Any]], rounds: int, warmup: int = 1) -> dict[str, float]:
-    """The median seconds of each call, which is given the round's number. The first rounds are not counted."""
-    seconds: dict[str, list[float]] = {name: [] for name in calls}
-    for number in range(warmup + rounds):
-        for name, call in calls.items():
-            started = time.perf_counter()
-            call(number)
-            if torch.cuda.is_available():
-                torch.cuda.synchronize()
-            seconds[name].append(time.perf_counter() - started)
-    return {name: median(taken[warmup:]) for name, taken in seconds.items()}
-
-
 def matmul_peak(device: torch.device, dtype: torch.dtype) -> float:
     """The most floating-point operations a second that a few square matrix products reach."""
     rates = []
     for size in (1024, 2048) if device.type == "cpu" else (4096, 8192):
         a, product = (torch.randn(size, size).to(device, dtype) for _ in range(2))
         multiply = partial(lambda a, product, _: torch.mm(a, a.T, out=product), a, product)
-        rates += [2 * size**3 / in_turns({"product": multiply}, rounds=3)["product"] for _ in range(10)]
+        rates += [2 * size**3 / time_in_turns({"product": multiply}, rounds=3)["product"] for _ in range(10)]
     return max(rates)
-
-
-def peak_bytes(call: Callable[[], Any], device: torch.device) -> int:
-    """The most tensor memory in use during `call`, beyond what was in use before it."""
-    if device.type == "cuda":
-        torch.cuda.reset_peak_memory_stats()
-        before = torch.cuda.memory_allocated()
-        call()
-        return torch.cuda.max_memory_allocated() - before
-    with torch.autograd.profiler.profile(profile_memory=True) as profile:
-        call()
-    events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]  # type: ignore[union-attr]
-    return max(accumulate(event.nbytes() for event in sorted(events, key=lambda event: event.start_ns())))
 
 
 def race(
@@ -159,9 +134,9 @@ def race(
         while spent < mark:
             started = time.perf_counter()
             batch = loader.take("ramp", settings.batch)
-            contestant.learn(batch, learning_rate(int(_TICKS * spent / seconds), clocked, plateau_steps(clocked)))
+            contestant.train_step(batch, learning_rate(int(_TICKS * spent / seconds), clocked, plateau_steps(clocked)))
             spent, tokens = spent + time.perf_counter() - started, tokens + batch.inputs.size
-        curve.append({"seconds": spent, "tokens": tokens, "loss": contestant.assess(validation)})
+        curve.append({"seconds": spent, "tokens": tokens, "loss": contestant.evaluate(validation)})
         if target and curve[-1]["loss"] <= target:
             break
     return curve

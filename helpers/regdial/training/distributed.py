@@ -40,18 +40,18 @@ _PATIENCE = timedelta(hours=2)  # for rank 0's longest download or upload
 _LAUNCHER = "REGDIAL_LAUNCHER_LOCK"  # a file that `launch` keeps locked for as long as it lives
 
 
-def ranks() -> int:
+def world_size() -> int:
     return dist.get_world_size() if dist.is_initialized() else 1
 
 
-def launched() -> bool:
+def under_torchrun() -> bool:
     """Whether this process is one of several under torchrun."""
     return int(os.environ.get("WORLD_SIZE", 1)) > 1
 
 
 def _send(action: str, tensors: Mapping[str, Tensor] | None = None, **facts: Any) -> None:
     """To every other rank: the length of a JSON header, the header, then the bytes of each tensor that it lists."""
-    if ranks() == 1:
+    if world_size() == 1:
         return
     tensors = tensors or {}
     listed = {name: (str(one.dtype).removeprefix("torch."), one.shape) for name, one in tensors.items()}
@@ -83,8 +83,8 @@ class Leader(Learner):
     def __init__(
         self, shape: Shape, settings: Settings, plan: Plan, base: Path | None = None, levels: Mapping[str, int] = LEVELS
     ) -> None:
-        if settings.batch < ranks():
-            raise UserError(f"batch={settings.batch} cannot be shared among {ranks()} devices; raise it.")
+        if settings.batch < world_size():
+            raise UserError(f"batch={settings.batch} cannot be shared among {world_size()} devices; raise it.")
         described = {"shape": asdict(shape), "settings": asdict(settings), "plan": asdict(plan)}
         _send("build", **described, base=base and str(base), levels=dict(levels))
         super().__init__(shape, settings, plan, base, levels)
@@ -93,13 +93,13 @@ class Leader(Learner):
         _send("warm_start", {"vectors": vectors})
         super().warm_start(vectors)
 
-    def learn(self, batch: Batch, rate: float) -> tuple[float, bool]:
-        _send("learn", _tensors(batch), rate=rate)
-        return super().learn(batch, rate)
+    def train_step(self, batch: Batch, rate: float) -> tuple[float, bool]:
+        _send("train_step", _tensors(batch), rate=rate)
+        return super().train_step(batch, rate)
 
-    def assess(self, batch: Batch) -> float:
-        _send("assess", _tensors(batch))
-        return super().assess(batch)
+    def evaluate(self, batch: Batch) -> float:
+        _send("evaluate", _tensors(batch))
+        return super().evaluate(batch)
 
     def weights(self) -> Iterator[tuple[str, Tensor]]:
         if self.plan.fsdp:
@@ -108,7 +108,7 @@ class Leader(Learner):
 
     def snapshot(self) -> Snapshot:
         snapshot = super().snapshot()
-        for rank in range(1, ranks()) if self.plan.fsdp else ():
+        for rank in range(1, world_size()) if self.plan.fsdp else ():
             _send("moments", owner=rank)
             snapshot.optimizer.update(_receive(rank)[1])
         return snapshot
@@ -147,7 +147,7 @@ def _follow() -> None:
             deque(learner.weights() if action == "weights" else _receive(facts["owner"])[1], maxlen=0)
         else:
             batch = Batch(**{name: one.numpy() for name, one in tensors})
-            {"learn": learner.learn, "assess": learner.assess}[action](batch, **facts)
+            {"train_step": learner.train_step, "evaluate": learner.evaluate}[action](batch, **facts)
 
 
 def _end_with_launcher() -> None:
@@ -168,9 +168,9 @@ def _is_held(lock: str) -> bool:
 
 
 @contextmanager
-def joined() -> Iterator[bool]:
+def process_group() -> Iterator[bool]:
     """Yields True on rank 0, or without torchrun. Any other rank works for rank 0 first, then yields False."""
-    if not launched():
+    if not under_torchrun():
         yield True
         return
     threading.Thread(target=_end_with_launcher, daemon=True).start()
@@ -190,7 +190,7 @@ def joined() -> Iterator[bool]:
     time.sleep(0.5)  # gloo's threads need the GIL to drop their last tensor, and abort if Python is already exiting
 
 
-def devices_wanted(settings: Settings) -> int:
+def choose_world_size(settings: Settings) -> int:
     """How many processes should train here: one for each GPU, unless the settings say otherwise."""
     if not settings.track.shares_out:
         return 1

@@ -8,7 +8,7 @@ from fake_services import Service
 from huggingface_hub import constants
 
 from regdial import rewrite
-from regdial.llama.downloading import NotDownloaded, download
+from regdial.model_lookup import NotDownloaded, download
 
 COMMIT, FILES = "c" * 40, {"config.json": b"{}", "model.safetensors": bytes(range(256)) * 16}
 

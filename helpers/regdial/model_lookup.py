@@ -1,6 +1,7 @@
 """Models from the Hub, fetched on first use into the Hub client's own cache."""
 
 import hashlib
+import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -9,6 +10,7 @@ from pathlib import Path
 
 from regdial.errors import UserError, notice
 from regdial.files import digest, own_cache
+from regdial.places import shipped_folder
 
 _HASH = re.compile("[0-9a-f]{40}|[0-9a-f]{64}")  # git's of a commit or a small file, or SHA-256
 
@@ -22,7 +24,7 @@ class NotDownloaded(UserError):
 
 
 @contextmanager
-def offering(way_round: str) -> Iterator[None]:
+def suggest_alternative(way_round: str) -> Iterator[None]:
     """Let a failed download say how to do without the model. The outermost caller knows the user's options best."""
     try:
         yield
@@ -86,3 +88,16 @@ def download(repo: str, revision: str | None, files: Sequence[str], optional: Se
         cure = "check the connection and the free disk space"
         raise NotDownloaded(f"{repo} could not be downloaded ({cause_of(error)}); {cure}.") from error
     return folder
+
+
+def local_model(name: str | Path) -> Path | None:
+    """The model folder in `name`, which may be a run's. `reference` and `dialogue` are the two that ship."""
+    shipped = {"reference": [shipped_folder() / "model"], "dialogue": [shipped_folder() / "dialogue"]}
+    places = [Path(os.path.expanduser(name), part) for part in (".", "model")] + shipped.get(name, [])  # type: ignore[arg-type]
+    return next((folder for folder in places if (folder / "config.json").is_file()), None)
+
+
+def is_hub_name(name: str | Path) -> bool:
+    """OWNER/NAME, unless OWNER is a folder here: then it is more likely a mistyped path."""
+    found = isinstance(name, str) and re.fullmatch(r"(\w[\w.-]*)/\w[\w.-]*", name, re.ASCII)
+    return bool(found and not Path(found[1]).is_dir())

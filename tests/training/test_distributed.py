@@ -96,7 +96,7 @@ def test_one_dead_rank_ends_them_all_and_leaves_a_whole_checkpoint(tmp_path):
     run = tiny.prepared_run(tmp_path, steps=10**6, **SETTINGS)
     launcher = psutil.Popen(torchrun((run, 10**6)), stderr=subprocess.DEVNULL)
     try:
-        while not checkpoints.listed(run / "checkpoints"):
+        while not checkpoints.list_checkpoints(run / "checkpoints"):
             assert launcher.poll() is None
             time.sleep(0.1)
         ranks = {child.environ().get("RANK"): child for child in launcher.children()}
@@ -106,30 +106,30 @@ def test_one_dead_rank_ends_them_all_and_leaves_a_whole_checkpoint(tmp_path):
     finally:
         if launcher.poll() is None:
             launcher.kill()
-    assert checkpoints.damage(checkpoints.listed(run / "checkpoints")[0]) is None
+    assert checkpoints.find_damage(checkpoints.list_checkpoints(run / "checkpoints")[0]) is None
 
 
 if __name__ == "__main__":
     from regdial.runs.folder import Run
     from regdial.tracks.llama import LlamaTrack
-    from regdial.training import team
+    from regdial.training import distributed
     from regdial.training.learner import Learner
 
-    assess = Learner.assess
+    assess = Learner.evaluate
 
     def failing(learner, batch):
         """On an empty batch one rank raises, rank 1 of two or rank 0 of three, and the rest wait for its loss."""
-        if not len(batch) and (team.ranks(), os.environ["RANK"]) in ((2, "1"), (3, "0")):
-            raise MemoryError("on rank 1") if team.ranks() == 2 else UserError("on rank 0")
+        if not len(batch) and (distributed.world_size(), os.environ["RANK"]) in ((2, "1"), (3, "0")):
+            raise MemoryError("on rank 1") if distributed.world_size() == 2 else UserError("on rank 0")
         return assess(learner, batch)
 
-    Learner.assess = failing
+    Learner.evaluate = failing
     torch.distributed.broadcast_object_list = None  # it pickles, so any use must fail
     torch.distributed.destroy_process_group = lambda: print("closed the group", flush=True)  # NCCL would hang here
-    with team.joined() as leading:
+    with distributed.process_group() as leading:
         for leg in sys.argv[1:]:
             folder, steps = leg.rsplit("=", 1)
             train(Run.open(out=Path(folder)), Steps(int(steps)))
         print("all legs done", flush=True)
         track = LlamaTrack(Run.open(out=Path(folder)))
-        track.learner(track.plan()).assess(track.validation["ramp"][:0])
+        track.learner(track.plan()).evaluate(track.validation["ramp"][:0])
