@@ -65,7 +65,7 @@ if __name__ == "__main__":
     for name, changes in TRIALS.items():
         if not (work / name).exists():
             shutil.copytree(work / "corpus", work / name)
-        if (run := Run.open("reference", work / name, overrides=SMALL | changes)).lacks("model"):
+        if (run := Run.open("reference", work / name, overrides=SMALL | changes)).stamps.stage_needed_for("model"):
             run_series(run, ["06"])
         trials[name] = scores(run)
 

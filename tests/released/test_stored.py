@@ -55,7 +55,7 @@ def test_every_profile_keeps_its_values_and_its_stage_keys():
         settings = EXPECTED["profiles"]["quick"]["settings"] | expected["settings"]
         assert values(settings_for(name, {}), settings) == settings, name
         run = Run(Path("absent"), {"profile": name, "data": [], "column": "", "overrides": {}, "terms": None})
-        assert {stage: run.key(stage)[:12] for stage in expected["keys"]} == expected["keys"], name
+        assert {stage: run.stamps.key(stage)[:12] for stage in expected["keys"]} == expected["keys"], name
 
 
 def test_every_setting_can_be_set_by_its_name():

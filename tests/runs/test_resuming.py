@@ -25,9 +25,9 @@ def execute(name, folder, parameters):
     run.begin(stage)
     for path in STAGES[stage].writes:
         file = run / path if "." in path else run / path / "part"
-        write_text(file, digest([run.key(stage), STAGES[stage].version]))
+        write_text(file, digest([run.stamps.key(stage), STAGES[stage].version]))
     if stage == "06":
-        write_json(run / "results/training.json", {"key": run.key("06")})
+        write_json(run / "results/training.json", {"key": run.stamps.key("06")})
     run.finish(stage)
 
 
@@ -150,7 +150,7 @@ def test_a_new_version_of_a_stage_is_made_again_in_an_untrained_run(ran, upgrade
 def test_a_new_version_leaves_training_alone_until_asked(ran, command, upgrade, finished):
     ran(f"{START} --only {'06' if finished else '04'}")
     if not finished:
-        write_json(Path("R/checkpoints/step_00000005/state.json"), {"key": Run.open(out="R").key("06")})
+        write_json(Path("R/checkpoints/step_00000005/state.json"), {"key": Run.open(out="R").stamps.key("06")})
     upgrade()
     assert ran("--out R --only 04") == ["04"]
     done = command("run", "--out", "R")
@@ -175,7 +175,7 @@ def test_a_lost_corpus_of_an_old_version_does_not_start_a_new_training(ran, refu
 
 def test_a_relays_copy_goes_on_with_the_text_it_began_with(ran, upgrade):
     ran(f"{START} --only 03")
-    Run.open(out="R").seal()
+    Run.open(out="R").stamps.seal()
     upgrade()
     edit("chat.txt")
     assert ran("--out R --only 04") == ["04"]

@@ -57,16 +57,16 @@ def test_a_changed_data_file_outdates_the_corpus(tmp_path):
     keys = []
     for text in ("one", "two"):
         (tmp_path / "chat.txt").write_text(text, encoding="utf-8")
-        keys.append(Run.open("smoke", tmp_path / "run", [tmp_path / "chat.txt"]).key("01"))
+        keys.append(Run.open("smoke", tmp_path / "run", [tmp_path / "chat.txt"]).stamps.key("01"))
     assert keys[0] != keys[1]
 
 
 def test_a_file_edited_since_the_request_is_noticed_when_its_stage_begins(tmp_path):
     (tmp_path / "chat.txt").write_text("one", encoding="utf-8")
-    before = Run.open("smoke", tmp_path / "run", [tmp_path / "chat.txt"]).key("01")
+    before = Run.open("smoke", tmp_path / "run", [tmp_path / "chat.txt"]).stamps.key("01")
     (tmp_path / "chat.txt").write_text("two", encoding="utf-8")
     Run.open(out=tmp_path / "run").begin("01")
-    assert Run.open(out=tmp_path / "run").key("01") != before
+    assert Run.open(out=tmp_path / "run").stamps.key("01") != before
 
 
 def test_a_second_run_in_a_busy_folder_is_refused_and_changes_nothing(tmp_path, capsys):
@@ -81,7 +81,9 @@ def test_a_dial_file_counts_by_its_content(tmp_path):
     keys = []
     for text in ("one", "two"):
         (file := tmp_path / "polite.json").write_text(text, encoding="utf-8")
-        keys.append((run := Run.open("smoke", tmp_path / "run", overrides={"dials": f"slang, {file}"})).key("03"))
+        keys.append(
+            (run := Run.open("smoke", tmp_path / "run", overrides={"dials": f"slang, {file}"})).stamps.key("03")
+        )
     assert keys[0] != keys[1] and run.dials == ["slang", str(file.resolve())]
     assert run.command.endswith("--set dials=slang,polite.json")
 

@@ -116,7 +116,7 @@ def draft_relay_run(args: argparse.Namespace) -> Run:
     if run.data and not (args.data or args.out):
         cure = "repeat its --data to send that, or move the folder away"
         raise UserError(f"{run.folder} holds a run on your own data, which you have not named; {cure}.")
-    run.notice_edits("04")
-    if kept := run.kept_stages():
+    run.refresh_digests("04")
+    if kept := run.stamps.kept_stages():
         raise UserError(f"another release prepared the text in {run.folder}; run `{run.command_for(kept[0])}` first.")
     return run

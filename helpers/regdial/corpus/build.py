@@ -60,13 +60,13 @@ def _sift(parts: Sequence[tuple[Path, sources.Part]], settings: Settings) -> Non
 
 
 def _vouch_if_sifted(folder: Path) -> None:
-    if not resuming.receipt(folder) and (files := _batch_files(folder)) is not None:
-        resuming.vouch_for(folder, [*files, *(file.with_suffix(".npy") for file in files), *folder.glob("*.end")])
+    if not resuming.read_receipt(folder) and (files := _batch_files(folder)) is not None:
+        resuming.mark_finished(folder, [*files, *(file.with_suffix(".npy") for file in files), *folder.glob("*.end")])
 
 
 def _sift_all(parts: dict[Path, sources.Part], settings: Settings, spread: ParallelMap, width: int) -> None:
     """Sift each part into its folder. It takes a second round only if a cluster lost a worker in mid-batch."""
-    while pending := [(folder, part) for folder, part in parts.items() if not resuming.receipt(folder)]:
+    while pending := [(folder, part) for folder, part in parts.items() if not resuming.read_receipt(folder)]:
         for folder, _ in pending:
             for marker in [*folder.glob("*.end"), *folder.glob("*.claim")]:
                 if marker.suffix == ".end" or not marker.with_suffix(".parquet").exists():

@@ -25,7 +25,7 @@ def _label(task: tuple[Path, Path], annotator: tuple[Path, str]) -> None:
     part = pl.read_parquet(file, glob=False)
     with atomic_write(folder / file.name) as scratch:
         part.hstack(_annotator(*annotator).annotate(part["text"])).write_parquet(scratch)
-    resuming.vouch_for(folder, [folder / file.name])
+    resuming.mark_finished(folder, [folder / file.name])
 
 
 def label_corpus(run: Run) -> None:
@@ -33,7 +33,7 @@ def label_corpus(run: Run) -> None:
     files = [file for file in files_under((run / "corpus").resolve()) if file.suffix == ".parquet"]
     ruler = content_digest(run / "annotator")
     folders = resuming.part_folders(run / "annotated", [[ruler, file.name, sha256(file)] for file in files])
-    tasks = [(file, folder) for file, folder in zip(files, folders, strict=True) if not resuming.receipt(folder)]
+    tasks = [(file, folder) for file, folder in zip(files, folders, strict=True) if not resuming.read_receipt(folder)]
     small = sum(file.stat().st_size for file, _ in tasks) < _WORTH_WORKERS
     with worker_pool(1 if small else run.settings.workers) as (spread, _):
         done = spread(partial(_label, annotator=((run / "annotator").resolve(), ruler)), tasks)

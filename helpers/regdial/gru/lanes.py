@@ -61,7 +61,7 @@ def _write_records(run: Run) -> None:
 
 def prepare(run: Run) -> dict[str, Any]:
     """Bring the run's conversations into `shards/`, unless they are there. Returns what was kept and changed."""
-    run.notice_edits("04")
+    run.refresh_digests("04")
     if not run.done("04"):
         run.refuse_if_kept("04")
         run.begin("04")

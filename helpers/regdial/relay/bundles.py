@@ -118,5 +118,5 @@ def restore(relay: Relay, state: State, folder: Path, shards: bool = False) -> R
                 raise
             notice(f"{blob['path']} is damaged in the store, so its parts are made again.")
     run = Run(folder, state["request"])
-    run.seal()
+    run.stamps.seal()
     return run

@@ -69,6 +69,6 @@ def copy_run(relay: Relay, stage: str) -> str:
         raise UserError(f"{folder.resolve()} holds other files; move it away, and run this cell again.")
     run = restore(relay, state, folder, shards="shards" in STAGES[stage].reads)
     for path in STAGES[stage].reads:
-        while first := run.lacks(path):
+        while first := run.stamps.stage_needed_for(path):
             run_series(run, [first])
     return str(run.folder)

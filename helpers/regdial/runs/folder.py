@@ -1,9 +1,4 @@
-"""A run's folder: what it was asked for, which stages are done, and whether their inputs still hold.
-
-Each finished stage leaves a stamp with its version, and a key over its settings and the content of what it read. A
-stage whose stamp still matches is skipped, and any other is never read by a later stage. The one exception protects
-training: an older version stands while the run holds weights that were trained on it.
-"""
+"""A run's folder: what it was asked for, the start and end of each stage, and the results that it records."""
 
 import os
 import platform
@@ -18,14 +13,14 @@ from typing import Any, Self
 
 from regdial import __version__
 from regdial.errors import UserError, notice
-from regdial.files import content_digest, digest, files_under, read_json, write_json
+from regdial.files import content_digest, read_json, write_json
 from regdial.places import run_folder
-from regdial.runs.request import local_inputs, make_request, stored_request
+from regdial.runs.request import LocalInput, local_inputs, make_request, stored_request
+from regdial.runs.stamps import Stamps, size_in_bytes
 from regdial.settings import Settings, requested_settings
 from regdial.settings.tracks import Stage, TrackSpec
 
 _RECORDED_PACKAGES = ("torch", "numpy", "polars", "tokenizers", "transformers")
-_SEAL = ".sealed"  # marks a folder whose stamps are taken as they are
 
 
 @dataclass(frozen=True)
@@ -73,16 +68,17 @@ class Run:
     @contextmanager
     def saved_unless_refused(self) -> Iterator[None]:
         """Save the request, and put the earlier one back if the first stage, which reads the data, refuses it."""
-        first = min(self.stages)
-        earlier, stamp = stored_request(self.folder), self._stamp(first)
+        first = self.track.first_stage
+        earlier_request = stored_request(self.folder)
+        earlier_stamp = self.stamps.read(first)
         self.save()
         try:
             yield
         except UserError:
-            if earlier and earlier != self.request and not self.done(first):
-                write_json(self / "run.json", earlier)
-                if stamp and all(content_digest(self / path) == was["digest"] for path, was in stamp["wrote"].items()):
-                    write_json(self / f"stamps/{first}.json", stamp)
+            if earlier_request and earlier_request != self.request and not self.done(first):
+                write_json(self / "run.json", earlier_request)
+                if earlier_stamp:
+                    self.stamps.restore(first, earlier_stamp)
             raise
 
     @contextmanager
@@ -97,34 +93,38 @@ class Run:
         with held:
             yield
 
-    def notice_edits(self, stage: str, remade: Collection[str] = ()) -> None:
+    def refresh_digests(self, stage: str, remade: Collection[str] = ()) -> None:
         """Digest again the user's files that `stage` and those before it read, so that an edit outdates its stage.
 
         An edit that would outdate trained weights is refused, unless its stage is one that the user asked to have
         `remade`. Data that is all gone is no edit: the run may have been copied to another machine.
         """
-        if self._is_sealed():
+        if self.stamps.is_sealed():
             return
-        inputs = [one for one in local_inputs(self.request, min(self.stages)) if one.stage <= stage]
-        present = [one for one in inputs if one.path.exists()]
+        inputs = [one for one in local_inputs(self.request, self.track.first_stage) if one.stage <= stage]
+        data = [one.path for one in inputs if one.kind == "data"]
+        gone = [path for path in data if not path.exists()]
+        if 0 < len(gone) < len(data):
+            raise UserError(f"{gone[0]} is gone from this run's data; name the files that are left with --data.")
         for one in inputs:
-            if one.kind == "data" and one not in present and any(other.kind == "data" for other in present):
-                raise UserError(f"{one.path} is gone from this run's data; name the files that are left with --data.")
-        for one in present:
-            now = content_digest(one.path)
-            if now == one.entry["digest"]:
-                continue
-            if one.stage not in remade and self._has_current_training():
-                raise UserError(
-                    f"{one.path} has changed since this run trained on it; undo the change, or run "
-                    f"`{self.command_for(one.stage)}` and then this command, which will train a new model."
-                )
-            is_saved = self.request == stored_request(self.folder)
-            one.entry["digest"] = now
-            if is_saved:
-                write_json(self / "run.json", self.request)
-            if self.has_stamp(one.stage):
-                notice(f"The run's {one.kind} changed, so {self.stages[one.stage].notebook} must run again.")
+            if one.path.exists():
+                self._refresh_digest(one, remade)
+
+    def _refresh_digest(self, one: LocalInput, remade: Collection[str]) -> None:
+        current = content_digest(one.path)
+        if current == one.entry["digest"]:
+            return
+        if one.stage not in remade and self.stamps.has_current_training():
+            raise UserError(
+                f"{one.path} has changed since this run trained on it; undo the change, or run "
+                f"`{self.command_for(one.stage)}` and then this command, which will train a new model."
+            )
+        is_saved = self.request == stored_request(self.folder)
+        one.entry["digest"] = current
+        if is_saved:
+            write_json(self / "run.json", self.request)
+        if self.stamps.exists(one.stage):
+            notice(f"The run's {one.kind} changed, so {self.stages[one.stage].notebook} must run again.")
 
     def __truediv__(self, path: str) -> Path:
         return self.folder / path
@@ -174,78 +174,13 @@ class Run:
     def settings(self) -> Settings:
         return requested_settings(self.request)
 
-    def _stamp(self, stage: str) -> dict[str, Any]:
-        try:
-            return read_json(self / f"stamps/{stage}.json")
-        except UserError:
-            return {}  # without a readable stamp the stage simply runs again
-
-    def _written(self, path: str) -> dict[str, Any] | None:
-        """The digest and size that `path` had when its stage finished."""
-        return self._stamp(self.track.writer_of(path)).get("wrote", {}).get(path)
-
-    def key(self, stage: str) -> str:
-        """A digest of all that decides what `stage` writes."""
-        inputs: dict[str, Any] = {path: self._written(path) for path in self.stages[stage].reads}
-        settings = self.settings.of_stage(stage)
-        if stage == min(self.stages):
-            inputs = {"data": [entry["digest"] for entry in self.request["data"]], "column": self.column}
-            settings |= self.settings.of_stage("01")
-        if stage == "04":
-            settings |= {key: self.request[key]["digest"] for key in ("base", "chats") if key in self.request}
-        elif stage == "02":
-            settings["terms"] = (self.request["terms"] or {}).get("digest")
-        elif stage == "03" and "dials" in settings:
-            settings["dials"] = [entry["digest"] for entry in self.request.get("dials", [])]
-        elif stage == "05":
-            settings = self.settings.of_stage("04") | self.settings.of_stage("06")
-        return digest([settings, inputs])
-
-    def _first_stale(self, stage: str) -> str | None:
-        """The earliest stage, among `stage` and those it builds on, whose stamp is missing or out of date."""
-        for path in self.stages[stage].reads:
-            if stale := self._first_stale(self.track.writer_of(path)):
-                return stale
-        if self._stamp(stage).get("key") != self.key(stage):
-            return stage
-        if self._has_other_version(stage) and not (self._is_sealed() or self._has_current_training()):
-            return stage
-        return None
-
-    def _has_other_version(self, stage: str) -> bool:
-        stamp = self._stamp(stage)
-        return bool(stamp) and stamp.get("version", 1) != self.stages[stage].version
-
-    def _trained_keys(self) -> set[str]:
-        """The short keys of the model, the checkpoints and the superseded training in this folder."""
-        records = list(self.folder.glob("checkpoints/step_*/state.json"))
-        if (self / "model").exists():
-            records += [self / "results/training.json", self / "stamps/06.json"]
-        keys = {folder.name for folder in self.folder.glob("superseded/*") if files_under(folder)}
-        for record in records:
-            with suppress(UserError, KeyError):  # a damaged record is for the training loop to report
-                keys.add(read_json(record)["key"][:12])
-        return keys
-
-    def _has_current_training(self) -> bool:
-        """Whether the folder holds weights, finished or not, that were trained on the request as it stands."""
-        trained = self._trained_keys()
-        if not trained:
-            return False
-        for stage in (stage for stage in self.stages if stage < "06" and self.stages[stage].writes):
-            if not self.has_stamp(stage):
-                return True  # it is being made again, and may well come out the same
-            if self._stamp(stage).get("key") != self.key(stage):
-                return False
-        return self.key("06")[:12] in trained
-
-    def kept_stages(self) -> list[str]:
-        """The stages of another version that stand only because this run's weights were trained on them."""
-        other = [stage for stage in self.stages if self._has_other_version(stage)]
-        return other if other and not self._is_sealed() and self._has_current_training() else []
+    @cached_property
+    def stamps(self) -> Stamps:
+        return Stamps(self.folder, self.request, self.settings)
 
     def mention_kept_stages(self) -> None:
-        if kept := self.kept_stages():
+        """Tell the user if the run stands on text that another release prepared."""
+        if kept := self.stamps.kept_stages():
             notice(
                 f"Another release prepared the text that this run has trained on, so that text is kept. To clean it "
                 f"as this release does, run `{self.command_for(kept[0])}`. If the text changes, the next run trains "
@@ -254,7 +189,7 @@ class Run:
 
     def refuse_if_kept(self, stage: str) -> None:
         """Stop before a lost output is made again in another way, which would outdate the weights unasked."""
-        if stage == min(self.stages) and stage in self.kept_stages():
+        if stage == self.track.first_stage and stage in self.stamps.kept_stages():
             raise UserError(
                 f"{self / self.stages[stage].writes[0]} is missing, and this release would make it differently; put it "
                 f"back, or run `{self.command_for(stage)}` and then this command, which may train a new model."
@@ -264,86 +199,63 @@ class Run:
         """The command that makes `stage` of this run again."""
         return shlex.join(["regdial", "run", "--out", str(self.folder), "--only", stage])
 
-    def seal(self) -> None:
-        """Take the stamps as they are, whatever their versions and the user's files, until the first stage runs.
-
-        A relay's copy of a run is sealed, since every session must work on the same text.
-        """
-        (self / _SEAL).touch()
-
-    def _is_sealed(self) -> bool:
-        return (self / _SEAL).exists()
-
-    def has_stamp(self, stage: str) -> bool:
-        """Whether `stage` ran to its end, on whatever inputs."""
-        return bool(self._stamp(stage))
-
-    def _size(self, path: str) -> int:
-        return sum(file.stat().st_size for file in files_under(self / path))
-
-    def _whole(self, path: str) -> bool:
-        return self._size(path) == (self._written(path) or {}).get("bytes")
-
-    def lacks(self, path: str) -> str | None:
-        """The stage to run before `path` can be read, if any."""
-        writer = self.track.writer_of(path)
-        return self._first_stale(writer) or (None if self._whole(path) else writer)
-
     def done(self, stage: str) -> bool:
-        """Whether `stage` has run on today's inputs and its files are still there."""
-        current = stage in self.stages and not self._first_stale(stage)
-        return current and all(map(self._whole, self.stages[stage].writes))
+        """Whether `stage` is one of this run's, has run on today's inputs, and still has its files."""
+        return stage in self.stages and self.stamps.is_current(stage)
 
     def begin(self, stage: str) -> None:
         """Check that the inputs of `stage` are there and current. It counts as not done until `finish`."""
+        first = self.track.first_stage
         if stage not in self.stages:
-            cure = f"use {self.stages[min(self.stages)].notebook}, or another profile"
+            cure = f"use {self.stages[first].notebook}, or another profile"
             raise UserError(f"notebook {stage} has no part in a {self.track.profile} run; {cure}.")
-        if stage == min(self.stages):
-            (self / _SEAL).unlink(missing_ok=True)
-        self.notice_edits(stage, remade=[stage])
+        if stage == first:
+            self.stamps.unseal()
+        self.refresh_digests(stage, remade=[stage])
         for path in self.stages[stage].reads:
-            if first := self.lacks(path):
+            if needed := self.stamps.stage_needed_for(path):
                 state = "is out of date" if (self / path).exists() else "is missing"
-                raise UserError(f"{self / path} {state}; run notebook {self.stages[first].notebook} first.")
-        for one in local_inputs(self.request, min(self.stages)):
+                raise UserError(f"{self / path} {state}; run notebook {self.stages[needed].notebook} first.")
+        for one in local_inputs(self.request, first):
             if one.stage == stage and not one.path.exists():
                 raise UserError(f"{one.path} does not exist; put it back, or name the run's {one.kind} again.")
-        (self / f"stamps/{stage}.json").unlink(missing_ok=True)
+        self.stamps.remove(stage)
 
     def finish(self, stage: str, *also: str) -> None:
         """Stamp `stage` as done and print what it wrote, with the results and figures named in `also`."""
-        wrote = {p: {"digest": content_digest(self / p), "bytes": self._size(p)} for p in self.stages[stage].writes}
-        stamp = {"key": self.key(stage), "version": self.stages[stage].version, "wrote": wrote}
-        write_json(self / f"stamps/{stage}.json", stamp)
-        for path in (*wrote, *also):
-            readers = ", ".join(later.notebook for later in self.stages.values() if path in later.reads)
-            print(f"{path:<34}{self._size(path) / 1000:>12,.1f} kB   {readers and 'read by ' + readers}".rstrip())
+        self.stamps.write(stage)
+        for path in (*self.stages[stage].writes, *also):
+            line = f"{path:<34}{size_in_bytes(self / path) / 1000:>12,.1f} kB"
+            if readers := [later.notebook for later in self.stages.values() if path in later.reads]:
+                line += f"   read by {', '.join(readers)}"
+            print(line)
 
     @property
     def command(self) -> str:
         """The command that makes this run, for results and model cards. A chat export is named after a person."""
         words = ["regdial", "run", "--profile", self.profile]
-        if self.data:
-            shown = dict.fromkeys(name if name.startswith("hf:") else "FILES" for name in self.data)
-            words += ["--data", *(["LOGS"] if self.track.reads_conversations else shown)]
+        if self.data and self.track.reads_conversations:
+            words += ["--data", "LOGS"]
+        elif self.data:
+            names = (name if name.startswith("hf:") else "FILES" for name in self.data)
+            words += ["--data", *dict.fromkeys(names)]
         if self.column:
             words += ["--column", self.column]
-        if overrides := self._shareable(self.request["overrides"]):
+        if overrides := self._public_settings(self.request["overrides"]):
             words += ["--set", *(f"{key}={value}" for key, value in overrides.items())]
         return shlex.join(words)
 
-    def _shareable(self, settings: dict[str, Any]) -> dict[str, Any]:
-        """Without the private settings or the speaker's name, and with the user's files by name only."""
+    def _public_settings(self, settings: dict[str, Any]) -> dict[str, Any]:
+        """Leave out the private settings and the speaker's name, and give the user's files by name only."""
         private = {spec.name for spec in fields(Settings) if spec.metadata.get("private")}
-        shown = {"terms": Path(self.settings.terms).name, "dials": ",".join(Path(name).name for name in self.dials)}
+        stand_ins = {"terms": Path(self.settings.terms).name, "dials": ",".join(Path(name).name for name in self.dials)}
         if Path(self.base).is_absolute():
-            shown["base"] = Path(self.settings.base).name
+            stand_ins["base"] = Path(self.settings.base).name
         if self.chats:
-            shown["chats"] = "LOGS"
+            stand_ins["chats"] = "LOGS"
         if self.settings.speaker:
-            shown["speaker"] = "NAME"
-        return {key: shown.get(key, value) for key, value in settings.items() if key not in private}
+            stand_ins["speaker"] = "NAME"
+        return {key: stand_ins.get(key, value) for key, value in settings.items() if key not in private}
 
     @property
     def hint(self) -> str:
@@ -355,7 +267,7 @@ class Run:
 
     def save_result(self, name: str, result: dict[str, Any]) -> None:
         """Store `results/<name>.json`, with the command, settings and software that made it."""
-        made_by = {"command": self.command, "settings": self._shareable(asdict(self.settings)), **software()}
+        made_by = {"command": self.command, "settings": self._public_settings(asdict(self.settings)), **software()}
         write_json(self / f"results/{name}.json", {**result, "made_by": made_by})
 
     def result(self, name: str) -> dict[str, Any]:

@@ -25,17 +25,17 @@ def part_folders(output: Path, recipes: Sequence[Any]) -> list[Path]:
         remove(stale)
     for folder in folders:
         folder.mkdir(parents=True, exist_ok=True)
-    if done := sum(receipt(folder) is not None for folder in folders):
+    if done := sum(read_receipt(folder) is not None for folder in folders):
         notice(f"Resuming: {done} of the {len(folders)} parts of {output.name}/ were finished earlier.")
     return folders
 
 
-def vouch_for(folder: Path, files: Iterable[Path], **facts: Any) -> None:
+def mark_finished(folder: Path, files: Iterable[Path], **facts: Any) -> None:
     """Mark the part in `folder` as finished, with `files` as its content."""
     write_json(folder / _RECEIPT, {"bytes": {file.name: file.stat().st_size for file in files}, **facts})
 
 
-def receipt(folder: Path) -> dict[str, Any] | None:
+def read_receipt(folder: Path) -> dict[str, Any] | None:
     """The `bytes` of each file of a part, and its other facts; `None` unless it is finished and whole."""
     try:
         facts = read_json(folder / _RECEIPT)
@@ -46,5 +46,5 @@ def receipt(folder: Path) -> dict[str, Any] | None:
 
 def finished_parts(run_folder: Path) -> dict[Path, list[Path]]:
     """The files of each finished part in a run's folder, by the part's folder."""
-    receipts = {file: receipt(file.parent) for file in sorted(run_folder.glob(f".*-work/*/{_RECEIPT}"))}
+    receipts = {file: read_receipt(file.parent) for file in sorted(run_folder.glob(f".*-work/*/{_RECEIPT}"))}
     return {file.parent: [*map(file.with_name, facts["bytes"]), file] for file, facts in receipts.items() if facts}

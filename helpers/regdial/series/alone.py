@@ -75,7 +75,7 @@ def open_run(
 
 def _lacking(run: Run, stage: str) -> set[str]:
     """The stages to run before `stage`."""
-    writers = {run.track.writer_of(path) for path in run.stages[stage].reads if run.lacks(path)}
+    writers = {run.track.writer_of(path) for path in run.stages[stage].reads if run.stamps.stage_needed_for(path)}
     return writers.union(*(_lacking(run, writer) for writer in writers))
 
 
@@ -100,7 +100,7 @@ def _roughly(seconds: float) -> str:
 
 def catch_up(run: Run, stage: str) -> None:
     """Run the earlier notebooks whose output `stage` lacks, after saying how long that may take."""
-    run.notice_edits(stage, remade=[stage])
+    run.refresh_digests(stage, remade=[stage])
     if stage not in run.stages or not (stages := sorted(_lacking(run, stage))):
         return
     seconds = {number: stage_seconds(run, number) for number in stages}
@@ -116,5 +116,5 @@ def catch_up(run: Run, stage: str) -> None:
     from regdial.series.runner import run_series  # papermill is slow to import, and is seldom needed here
 
     for path in run.stages[stage].reads:
-        while first := run.lacks(path):
+        while first := run.stamps.stage_needed_for(path):
             run_series(run, [first])

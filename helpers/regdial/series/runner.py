@@ -34,16 +34,16 @@ def _run_standalone(run: Run, number: str) -> None:
 
 
 def _run_stage(run: Run, stage: str, only: Sequence[str]) -> None:
-    run.notice_edits(stage, remade=only)
+    run.refresh_digests(stage, remade=only)
     for path in run.stages[stage].reads:
-        while first := run.lacks(path):
+        while first := run.stamps.stage_needed_for(path):
             _run_stage(run, first, only)
     if stage not in only:
         run.refuse_if_kept(stage)
     name, started = run.stages[stage].notebook, time.monotonic()
     print(f"{name}: running", flush=True)
     execute(name, run.folder, {"PROFILE": run.profile, "OUT": "."})
-    if not run.has_stamp(stage):
+    if not run.stamps.exists(stage):
         raise UserError(f"{name} ended before its last cell; see {run / 'notebooks'}.")
     print(f"{name}: done in {time.monotonic() - started:.0f} s", flush=True)
 
@@ -56,7 +56,7 @@ def _run_own_notebooks(run: Run, only: Sequence[str]) -> None:
         raise UserError(f"notebook {min(unfit)} has no part in a {track.profile} run; {cure}.")
     with run.saved_unless_refused(), run.lock("series"):
         if "04" in only:
-            if "04" in run.kept_stages():
+            if "04" in run.stamps.kept_stages():
                 run.begin("04")  # or it would count as done
             prepare(run)
         for number in sorted(set(only or track.notebooks[:1]) - {"04"}):
@@ -70,7 +70,7 @@ def run_series(run: Run, only: Sequence[str] = ()) -> None:
     """
     asked = [number for number in only or run.stages if number in (*run.stages, *run.track.notebooks)]
     if asked:
-        run.notice_edits(max(asked), remade=only)
+        run.refresh_digests(max(asked), remade=only)
     if min(run.stages) not in only:
         run.mention_kept_stages()
     if run.track is TUNING and not run.done("04"):

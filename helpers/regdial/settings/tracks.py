@@ -82,7 +82,13 @@ class TrackSpec:
         """If not, its first notebook does all the stages."""
         return self.stages is STAGES
 
+    @property
+    def first_stage(self) -> str:
+        """The stage that reads the user's data."""
+        return min(self.stages)
+
     def writer_of(self, path: str) -> str:
+        """The stage that writes `path`."""
         return next(number for number, stage in self.stages.items() if path in stage.writes)
 
 

@@ -140,12 +140,12 @@ def _pack_lot(lot: _Lot, tokenizer_json: str, repeats: dict[str, list[int]], con
     if lot.held_out is not None:
         packer.add_validation(lot.held_out)
     files = sorted(lot.folder.glob("*.bin"))
-    resuming.vouch_for(lot.folder, files, counts=packer.tally, sha256={file.name: sha256(file) for file in files})
+    resuming.mark_finished(lot.folder, files, counts=packer.tally, sha256={file.name: sha256(file) for file in files})
 
 
 def _gathered(lots: Sequence[Path], folder: Path, window_bytes: int) -> dict[str, Any]:
     """Move the shards of finished `lots` into `folder`, and describe each stage."""
-    receipts: list[Any] = [resuming.receipt(lot) for lot in lots]
+    receipts: list[Any] = [resuming.read_receipt(lot) for lot in lots]
     entries = {}
     for lot, receipt in zip(lots, receipts, strict=True):
         for name, size in receipt["bytes"].items():
@@ -202,7 +202,7 @@ def write_shards(
             range(number, files_per_stage, count),
         )
         for number, lot in enumerate(lots)
-        if not resuming.receipt(lot)
+        if not resuming.read_receipt(lot)
     ]
     pack_lot = partial(_pack_lot, tokenizer_json=tokenizer._stored, repeats=repeats, context=context, share=share)
     with worker_pool(settings.workers if len(pending) > 1 else 1) as (spread, _):
