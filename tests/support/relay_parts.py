@@ -54,8 +54,8 @@ def publish(lease, step, plateau=False, size=2000):
 
 
 def released(name, folder):
-    """Unpack one of the tiny folders that release 0.1.0 stored: `stopped`, `finished` or `relay`."""
-    with tarfile.open(Path(__file__).parents[1] / "released" / "stored/llama.tar.xz") as archive:
+    """Unpack one of the tiny folders that b66a563 stored: `stopped`, `finished` or `relay`."""
+    with tarfile.open(Path(__file__).parents[1] / "released/stored/b66a563/llama.tar.xz") as archive:
         archive.extractall(folder, [one for one in archive if one.name.startswith(f"llama/{name}/")], filter="data")
     return folder / "llama" / name
 
