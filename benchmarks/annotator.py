@@ -139,7 +139,7 @@ def normalisation() -> dict[str, Any]:
 def _rate(work: Callable[[Any], object], texts: Sequence[str] | pl.Series) -> int:
     seconds = []
     for _ in range(3):
-        annotator._tallier._remembered.cache_clear()  # or a repeat would know every token already
+        annotator._tallier._describe_cached.cache_clear()  # or a repeat would know every token already
         start = time.process_time()
         work(texts)
         seconds.append(time.process_time() - start)

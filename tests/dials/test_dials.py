@@ -12,7 +12,8 @@ from regdial import Register
 from regdial.cli import main
 from regdial.dials import reach
 from regdial.dials.annotator import Annotator
-from regdial.dials.dial import SHIPPED_DIALS, Dial, WordList, named_dials
+from regdial.dials.dial import SHIPPED_DIALS, Dial, named_dials
+from regdial.dials.rulers import WordList
 from regdial.errors import UserError
 from regdial.tokens.copies import copies
 from regdial.tone.cringe import Setting

@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 
 from regdial.corpus.filters import drop_reasons
-from regdial.dials import fitting, lexicon_build, refresh, usage
+from regdial.dials import discovery, fitting, lexicon_build, refresh, usage
 from regdial.dials.annotator import Annotator
 from regdial.dials.formality import CLASSIC
 from regdial.dials.lexicon import with_changes
@@ -68,9 +68,9 @@ def test_a_bad_line_in_the_users_file_is_named(tmp_path, line):
 def test_discovery_finds_what_rose_and_leaves_english_names_and_known_terms():
     before = ["the glimbo was fine today"] * 5
     after = ["the glimbo was zorped today, bussin, said Quenlow #blarp", "glorpHype", "wdwd then"] * 5
-    found = {(one.term, one.kind) for one in usage.discover(after, TERMS, baseline=before * 3)}
+    found = {(one.term, one.kind) for one in discovery.discover(after, TERMS, baseline=before * 3)}
     assert found == {("zorped", "slang"), ("glorpHype", "emote"), ("wdwd", "abbrev")}
-    assert "glimbo" in {one.term for one in usage.discover(after, TERMS)}
+    assert "glimbo" in {one.term for one in discovery.discover(after, TERMS)}
 
 
 def test_the_build_dates_terms_and_admits_only_listed_headwords(tmp_path, monkeypatch):
@@ -102,8 +102,8 @@ def test_the_build_dates_terms_and_admits_only_listed_headwords(tmp_path, monkey
 def test_without_the_data_the_shipped_lexicon_and_weights_stand_in(monkeypatch, capsys):
     monkeypatch.delenv("REGDIAL_MIRROR", raising=False)
     monkeypatch.setattr("urllib.request.urlopen", lambda *args, **options: pytest.fail("went online"))
-    terms, findings = refresh.lexicon()
-    weights, fit = refresh.weights(terms)
+    terms, findings = refresh.build_or_load_lexicon()
+    weights, fit = refresh.fit_or_load_weights(terms)
     assert Annotator(terms, weights).digest == Annotator.shipped().digest
     assert findings["rising"] and fit["agreement"]
     assert capsys.readouterr().err.count("REGDIAL_MIRROR") == 2
@@ -114,7 +114,7 @@ def test_damaged_data_is_an_error_and_not_a_reason_to_use_the_shipped_weights(tm
     (tmp_path / "pavlick-formality/answers.gz").write_bytes(gzip.compress(b"cut short"))
     monkeypatch.setenv("REGDIAL_MIRROR", str(tmp_path))
     with pytest.raises(UserError, match="SHA-256"):
-        refresh.weights(TERMS)
+        refresh.fit_or_load_weights(TERMS)
 
 
 def test_the_released_way_to_refresh_says_what_it_lacks(monkeypatch):
@@ -124,7 +124,7 @@ def test_the_released_way_to_refresh_says_what_it_lacks(monkeypatch):
 
 
 def test_tokenised_ratings_are_joined_before_fitting():
-    assert fitting.as_typed("I did n't , it 's gon na rain : )") == "I didn't, it's gonna rain :)"
+    assert fitting.detokenise("I did n't , it 's gon na rain : )") == "I didn't, it's gonna rain :)"
 
 
 def test_the_fit_recovers_planted_word_effects_and_not_shuffled_ones():

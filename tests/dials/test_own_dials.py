@@ -16,9 +16,9 @@ import regdial as package
 from regdial import Register
 from regdial.cli import main
 from regdial.dials.annotator import Annotator
-from regdial.dials.dial import SHIPPED_DIALS, Dial, WordList
+from regdial.dials.dial import SHIPPED_DIALS, Dial
 from regdial.dials.learning import fit_scores, fit_words
-from regdial.dials.rulers import Phrases
+from regdial.dials.rulers import Phrases, WordList
 from regdial.dials.words import token_pattern
 from regdial.errors import UserError
 from regdial.evaluation.scorecard import stuff_keywords

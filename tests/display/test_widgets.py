@@ -13,7 +13,8 @@ from playwright.sync_api import expect
 from regdial import Register
 from regdial.decoding.writer import Writer
 from regdial.dials.annotator import Annotator
-from regdial.dials.dial import Dial, Level, WordList
+from regdial.dials.dial import Dial, Level
+from regdial.dials.rulers import WordList
 from regdial.display import views
 from regdial.display.controls import Status, display_errors
 from regdial.display.rewrite_view import rewriting

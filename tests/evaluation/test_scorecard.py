@@ -12,7 +12,8 @@ import torch
 from regdial import load
 from regdial.dials import reach
 from regdial.dials.annotator import Annotator
-from regdial.dials.dial import Dial, WordList
+from regdial.dials.dial import Dial
+from regdial.dials.rulers import WordList
 from regdial.display import figures
 from regdial.errors import UserError
 from regdial.evaluation import calibration as evaluation

@@ -10,7 +10,8 @@ from lab import BROWSER
 from playwright.sync_api import sync_playwright
 
 from regdial.cli import main
-from regdial.dials.dial import Dial, Level, WordList
+from regdial.dials.dial import Dial, Level
+from regdial.dials.rulers import WordList
 from regdial.reading.messages import Reading
 from regdial.tone.discretion import Discretion
 

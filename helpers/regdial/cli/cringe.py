@@ -109,7 +109,7 @@ def _print(draft: str, review: "Review", suggestion: "Suggestion | None") -> Non
 
 
 def _cringe(args: argparse.Namespace) -> None:
-    from regdial.dials.usage import discover, terms_file
+    from regdial.dials.discovery import discover, terms_file
     from regdial.tone.suggesting import suggest
 
     _check_one_stdin(args)

@@ -3,6 +3,7 @@
 import re
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache, reduce
 from operator import add
@@ -23,7 +24,7 @@ from regdial.errors import UserError
 from regdial.files import atomic_write, digest, read_json, write_json
 
 _VERSION = 1  # of the rules in code; raise it when the same lexicon and weights would measure differently
-_DIAL_OF = {"slang": "slang", "slang?": "slang", "abbrev": "abbrev", "abbrev?": "abbrev", "emote": "emoji"}
+_DIAL_OF_KIND = {"slang": "slang", "slang?": "slang", "abbrev": "abbrev", "abbrev?": "abbrev", "emote": "emoji"}
 _TENTHS_ALONE = {"slang": round(10 * AMBIGUOUS_WEIGHT), "abbrev": 0}  # with no unambiguous term of the kind beside it
 _FILES = {"annotator.json", "lexicon.tsv", "findings.json"}  # all that an annotator's folder may hold
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -59,42 +60,44 @@ class Annotator:
     def __init__(
         self, terms: Iterable[Term], weights: formality.Weights, dials: Iterable[Dial] = SHIPPED_DIALS
     ) -> None:
-        self.terms, self.weights, self.dials = sorted(terms), weights, tuple(dials)
+        self.terms = sorted(terms)
+        self.weights = weights
+        self.dials = tuple(dials)
         self.names = tuple(dial.name for dial in self.dials)
         self.levels = {dial.name: dial.levels for dial in self.dials}
         if not self.dials or len(self.levels) < len(self.dials):
             raise UserError(f"the dials are [{', '.join(self.names)}]; give at least one, and each name once.")
         self._rulers = {dial.name: dial.ruler for dial in self.dials if dial.ruler}
         self.formal_edges = weights.edges
-        own = {name: ruler.edges for name, ruler in self._rulers.items()}
-        self._edges = RATE_EDGES | {"formal": weights.edges} | own
+        own_edges = {name: ruler.edges for name, ruler in self._rulers.items()}
+        self._edges = RATE_EDGES | {"formal": weights.edges} | own_edges
         self.edges = {name: np.array(self._edges[name]) for name in self.names}
         self._tallier = Tallier(self.terms, weights.words)
-        self._word_weights = np.zeros(self._tallier.size)
+        self._word_weights = np.zeros(self._tallier.size)  # by the tallier's word numbers
         self._word_weights[1 : len(weights.words) + 1] = list(weights.words.values())
 
     @staticmethod
     @cache
     def shipped(classic: bool = False) -> "Annotator":
-        """The annotator that comes with the package."""
-        return Annotator(read_lexicon(SHIPPED), formality.CLASSIC) if classic else Annotator.load(SHIPPED)
+        """Load the annotator that comes with the package."""
+        if classic:
+            return Annotator(read_lexicon(SHIPPED), formality.CLASSIC)
+        return Annotator.load(SHIPPED)
 
     @classmethod
     def load(cls, folder: str | Path) -> Self:
-        """The annotator that `save` stored in `folder`."""
+        """Load the annotator that `save` stored in `folder`."""
         path = Path(folder, "annotator.json")
         stored = read_json(path)
         if stored.get("version") != _VERSION:
             cure = "run notebook 03 again"
             raise UserError(f"{path} follows other rules than this release (version {_VERSION}); {cure}.")
-        try:
+        with suppress(KeyError, TypeError):
             weights = formality.Weights(stored["signals"], stored["words"], tuple(stored["edges"]))
             dials = map(Dial.from_stored, stored["dials"]) if "dials" in stored else SHIPPED_DIALS
             annotator = cls(read_lexicon(path.parent), weights, dials)
             if annotator.digest == stored["digest"]:
                 return annotator
-        except (KeyError, TypeError):
-            pass
         cure = "run notebook 03 again, and change terms with --terms"
         raise UserError(f"{path.parent} is damaged or was edited; {cure}.")
 
@@ -102,31 +105,31 @@ class Annotator:
         """Store the lexicon, weights and dials, in place of any annotator that is there."""
         if others := {path.name for path in Path(folder).glob("*")} - _FILES:
             raise UserError(f"{folder} holds {min(others)}, which would be lost; give the annotator a new folder.")
-        stored = {"version": _VERSION, "digest": self.digest, **self.weights._asdict()} | self._own_dials()
+        stored = {"version": _VERSION, "digest": self.digest, **self.weights._asdict()} | self._stored_dials()
         with atomic_write(Path(folder)) as scratch:
             write_lexicon(scratch, self.terms)
             write_json(scratch / "annotator.json", stored)
 
-    def _own_dials(self) -> dict[str, list]:
-        """Nothing for the shipped dials, so that an annotator of release 0.1.0 keeps its digest."""
+    def _stored_dials(self) -> dict[str, list]:
+        """The shipped dials are left out, so that an annotator of release 0.1.0 keeps its digest."""
         return {} if self.dials == SHIPPED_DIALS else {"dials": [dial.stored() for dial in self.dials]}
 
     @cached_property
     def digest(self) -> str:
-        """Changes whenever the rules, the lexicon, the weights or the dials do."""
-        return digest([_VERSION, self.terms, self.weights, *self._own_dials().values()])
+        """A hash that changes whenever the rules, the lexicon, the weights or the dials do."""
+        return digest([_VERSION, self.terms, self.weights, *self._stored_dials().values()])
 
     def with_dials(self, dials: Iterable[Dial | str | Path]) -> "Annotator":
-        """This annotator with more dials, or their files, after its own. One that it has already changes nothing."""
+        """Make an annotator with more dials, or their files, after these. One that it has already changes nothing."""
         known = {dial.name: dial for dial in self.dials}
         for dial in own_dials(dials):
             if known.setdefault(dial.name, dial) != dial:
                 cure = "leave one out, or fit yours under another name"
                 raise UserError(f"two different dials are named {dial.name}, and a model keeps its own; {cure}.")
-        return self if len(known) == len(self.dials) else _extended(self, tuple(known.values()))
+        return self if len(known) == len(self.dials) else _build_with_dials(self, tuple(known.values()))
 
     def check(self, register: Register) -> Register:
-        """`register`, unless it sets a dial or a level that this annotator lacks."""
+        """Return `register`, or refuse it if it sets a dial or a level that this annotator lacks."""
         for dial, level in register.items():
             if dial not in self.levels:
                 cure = f"choose among {', '.join(self.names)}, or add its file with --dial"
@@ -135,106 +138,153 @@ class Annotator:
         return register
 
     def restrict(self, register: Register) -> Register:
-        """`register` without the dials that this annotator lacks, as a preset may have."""
+        """Drop from `register` the dials that this annotator lacks, as a preset may have."""
         return Register.of((dial, level) for dial, level in register.items() if dial in self.levels)
 
     def registers(self, annotated: pl.DataFrame) -> list[Register]:
-        """The levels in each row of a frame that has this annotator's columns."""
+        """Read the levels in each row of a frame that has this annotator's columns."""
         return [Register.of(row) for row in annotated.select(self.names).iter_rows(named=True)]
 
     def measure(self, text: str, *, evidence: bool = True) -> Measurement:
-        """The levels of one text, with the evidence for them. Leaving that out saves a third of the time."""
+        """Measure one text, and find the evidence for its levels. Leaving that out saves a third of the time."""
         if not isinstance(text, str):
             raise UserError(f"measure takes one text, not a {type(text).__name__}; for many, use annotate.")
         tokens = token_pattern().findall(to_half_width(text))
-        tally = self._tallier.of_one(tokens := tokens if text.isascii() else list(map(normalise, tokens)))
-        raw, parts = self._raw(tally)
-        raw |= {name: ruler.raw([normalise(text)])[0] for name, ruler in self._rulers.items()}
-        raw = {dial: float(raw[dial]) for dial in self.names}
+        if not text.isascii():
+            tokens = [normalise(token) for token in tokens]
+        tally = self._tallier.of_one(tokens)
+        values, parts = self._raw_values(tally)
+        for name, ruler in self._rulers.items():
+            values[name] = ruler.raw([normalise(text)])[0]
+        raw = {dial: float(values[dial]) for dial in self.names}
         levels = Register.of({dial: bisect_right(self._edges[dial], raw[dial]) for dial in self.names})
-        spans, terms = self._evidence(text, tokens, tally) if evidence else ((), {})
+        spans, terms = self._find_evidence(text, tokens, tally) if evidence else ((), {})
         signals = {name: float(part) for name, part in parts.items() if part}
         return Measurement(levels, raw, tally.counts["tokens"], spans, signals, terms)
 
-    def _evidence(
+    def _find_evidence(
         self, text: str, tokens: list[str], tally: Tally
     ) -> tuple[tuple[Evidence, ...], dict[Evidence, Term]]:
-        found = list(token_pattern().finditer(to_half_width(text)))
+        """Return every span that moves a dial, and the lexicon's row for each span that is a term."""
+        places = list(token_pattern().finditer(to_half_width(text)))
 
         def span(first: int, after: int, dial: str, weight: float) -> Evidence:
-            start, end = found[first].start(), found[after - 1].end()
+            start = places[first].start()
+            end = places[after - 1].end()
             return Evidence(start, end, text[start:end], dial, float(weight))
 
         terms = {}
         for first, after, index in zip(*tally.matches, strict=True):
-            if (dial := _DIAL_OF.get((term := self.terms[index]).kind, "")) in self.levels:
-                tenths = _TENTHS_ALONE[dial] if term.kind.endswith("?") and not tally.counts[dial] else 10
-                if tenths:
-                    terms[span(first, after, dial, tenths / 10)] = term
-        worth = formality.scale(tally.counts) / formality.WORD_UNIT
-        by_token = {
+            term = self.terms[index]
+            dial = _DIAL_OF_KIND.get(term.kind, "")
+            if dial not in self.levels:
+                continue
+            is_unconfirmed = term.kind.endswith("?") and not tally.counts[dial]
+            tenths = _TENTHS_ALONE[dial] if is_unconfirmed else 10
+            if tenths:
+                terms[span(first, after, dial, tenths / 10)] = term
+
+        spans = list(terms)
+        for dial, weights in self._weigh_tokens(tally).items():
+            if dial in self.levels:
+                spans += [span(at, at + 1, dial, weights[at]) for at in weights.nonzero()[0].tolist()]
+        for name, ruler in self._rulers.items():
+            spans += [span(first, after, name, weight) for first, after, weight in ruler.evidence(tokens)]
+        return tuple(sorted(spans)), terms
+
+    def _weigh_tokens(self, tally: Tally) -> dict[str, np.ndarray]:
+        """Give what each token of one text adds by itself to the dials that single tokens move."""
+        worth = formality.occurrence_worth(tally.counts) / formality.WORD_UNIT
+        return {
             "emoji": tally.shape == SHAPES.index("emoji"),
             "elong": tally.runs,
             "formal": self._word_weights[tally.word] * worth,
         }
-        spans = [span(at, at + 1, dial, row[at]) for dial, row in by_token.items() for at in row.nonzero()[0].tolist()]
-        for name, ruler in self._rulers.items():
-            spans += [span(first, after, name, weight) for first, after, weight in ruler.evidence(tokens)]
-        return tuple(sorted([*terms, *(at for at in spans if at.dial in self.levels)])), terms
 
     def annotate(self, texts: Sequence[str] | pl.Series) -> pl.DataFrame:
-        """A row for each text: a level for each dial, `<dial>_raw`, and `tokens`. A missing text counts as empty."""
-        if hasattr(texts, "columns") or hasattr(texts, "column_names") or isinstance(texts, dict):
-            raise UserError('annotate takes texts, not a table; give it the column that holds them, as frame["text"].')
-        texts = [texts] if isinstance(texts, str) else texts
-        try:
-            series = pl.Series(texts, dtype=pl.String)
-        except TypeError:
-            raise UserError("annotate takes texts; convert each value with str(), or leave it out.") from None
-        except UnicodeEncodeError:
-            series = pl.Series([_SURROGATE.sub("\ufffd", text or "") for text in texts])
-        series = fix_matching(series.fill_null(""), NEEDS_NORMALISING, normalise)
-        return self._frame(self._tallier.of_texts(series), series)
+        """Make a row for each text: a level for each dial, `<dial>_raw`, and `tokens`. A missing text is empty."""
+        series = fix_matching(_to_series(texts).fill_null(""), NEEDS_NORMALISING, normalise)
+        return self._build_frame(self._tallier.of_texts(series), series)
 
     def annotate_few(self, texts: Sequence[str]) -> pl.DataFrame:
-        """`annotate` without its few milliseconds of set-up, for a handful of texts at a time."""
-        texts = [normalise(text) for text in ([texts] if isinstance(texts, str) else texts)]
-        return self._frame([self._tallier.of_tokens(*map(token_pattern().findall, texts))], texts)
+        """Do as `annotate` without its few milliseconds of set-up, for a handful of texts at a time."""
+        if isinstance(texts, str):
+            texts = [texts]
+        texts = [normalise(text) for text in texts]
+        tally = self._tallier.of_tokens(*map(token_pattern().findall, texts))
+        return self._build_frame([tally], texts)
 
-    def _frame(self, tallies: Iterable[Tally], texts: Sequence[str] | pl.Series) -> pl.DataFrame:
-        batches = [self._raw(tally)[0] | {"tokens": tally.counts["tokens"]} for tally in tallies]
+    def _build_frame(self, tallies: Iterable[Tally], texts: Sequence[str] | pl.Series) -> pl.DataFrame:
+        batches = []
+        for tally in tallies:
+            values, _ = self._raw_values(tally)
+            batches.append(values | {"tokens": tally.counts["tokens"]})
         raw = {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
         raw |= {name: ruler.raw(texts) for name, ruler in self._rulers.items()}
         columns = {dial: self.edges[dial].searchsorted(raw[dial], side="right").astype(np.int8) for dial in self.names}
         columns |= {f"{dial}_raw": raw[dial] for dial in self.names}
-        return pl.DataFrame(columns | {"tokens": raw["tokens"].astype(np.int32)})
+        columns["tokens"] = raw["tokens"].astype(np.int32)
+        return pl.DataFrame(columns)
 
-    def _raw(self, tally: Tally) -> tuple[dict[str, Any], dict[str, Any]]:
-        """Each shipped dial's raw value, and the parts of the formality score."""
-        counts, xp = tally.counts, formality.arithmetic(tally.counts)
-        tenths = {"emoji": 10 * (counts["emoji"] + counts["emote"]), "elong": 10 * counts["runs"]}
-        for dial, alone in _TENTHS_ALONE.items():  # whole tenths, so that a rate lands exactly on an edge
-            tenths[dial] = 10 * counts[dial] + counts[f"{dial}?"] * xp.where(counts[dial], 10, alone)
-        floor = xp.maximum(counts["tokens"], MIN_TOKENS)
-        raw = {dial: 10 * hits / floor for dial, hits in tenths.items()}
+    def _raw_values(self, tally: Tally) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Compute each shipped dial's raw value, and the parts of the formality score."""
+        xp = formality.arithmetic(tally.counts)
+        tenths = _count_tenths_of_hits(tally.counts, xp)
+        tokens = xp.maximum(tally.counts["tokens"], MIN_TOKENS)
+        raw = {dial: 10 * hits / tokens for dial, hits in tenths.items()}
 
-        classic = self.weights.classic
-        values = formality.classic_signals(counts, tenths["abbrev"] / 10) if classic else formality.signals(counts)
-        parts = {name: values[name] * weight for name, weight in self.weights.signals.items()}
-        words = np.bincount(tally.document, self._word_weights.take(tally.word), np.size(floor))
-        parts["words"] = (words if xp is np else words.item()) * formality.scale(counts) / formality.WORD_UNIT
-        total = np.round(reduce(add, parts.values()), 9)
+        parts = self._formality_parts(tally, tenths["abbrev"] / 10, xp)
+        total = np.round(reduce(add, parts.values()), 9)  # not `sum`, which adds floats and arrays in different ways
         score = xp.clip(total, 0, 1)
         parts["clipped to 0-1"] = score - total
         raw["formal"] = score
-        if not classic:  # the ratings hold no emoji, so this is a rule and not a fit
+        if not self.weights.classic:  # the ratings hold no emoji, so this is a rule and not a fit
             ceiling = xp.where(raw["emoji"] >= RATE_EDGES["emoji"][1], self.formal_edges[1] - 0.01, 1)
             raw["formal"] = xp.minimum(score, ceiling)
             parts["emoji ceiling"] = raw["formal"] - score
         return raw, parts
 
+    def _formality_parts(self, tally: Tally, abbreviations: Any, xp: Any) -> dict[str, Any]:
+        """Weigh each signal, and add the part that the words' own weights make."""
+        counts = tally.counts
+        if self.weights.classic:
+            signals = formality.classic_signals(counts, abbreviations)
+        else:
+            signals = formality.signals(counts)
+        parts = {name: signals[name] * weight for name, weight in self.weights.signals.items()}
+
+        word_weights = self._word_weights.take(tally.word)
+        if xp is np:
+            word_sums = np.bincount(tally.document, word_weights, len(counts["tokens"]))
+        else:
+            word_sums = np.bincount(tally.document, word_weights, 1).item()
+        parts["words"] = word_sums * formality.occurrence_worth(counts) / formality.WORD_UNIT
+        return parts
+
+
+def _count_tenths_of_hits(counts: formality.Counts, xp: Any) -> dict[str, Any]:
+    """Count each rate's hits in whole tenths, so that a rate can land exactly on an edge."""
+    tenths = {"emoji": 10 * (counts["emoji"] + counts["emote"]), "elong": 10 * counts["runs"]}
+    for dial, alone in _TENTHS_ALONE.items():
+        each_ambiguous = xp.where(counts[dial], 10, alone)
+        tenths[dial] = 10 * counts[dial] + counts[f"{dial}?"] * each_ambiguous
+    return tenths
+
+
+def _to_series(texts: Sequence[str] | pl.Series) -> pl.Series:
+    if hasattr(texts, "columns") or hasattr(texts, "column_names") or isinstance(texts, dict):
+        raise UserError('annotate takes texts, not a table; give it the column that holds them, as frame["text"].')
+    if isinstance(texts, str):
+        texts = [texts]
+    try:
+        return pl.Series(texts, dtype=pl.String)
+    except TypeError:
+        raise UserError("annotate takes texts; convert each value with str(), or leave it out.") from None
+    except UnicodeEncodeError:
+        return pl.Series([_SURROGATE.sub("\ufffd", text or "") for text in texts])
+
 
 @lru_cache(maxsize=8)
-def _extended(base: Annotator, dials: tuple[Dial, ...]) -> Annotator:
-    """Remembered, since building one takes as long as measuring a few hundred texts."""
+def _build_with_dials(base: Annotator, dials: tuple[Dial, ...]) -> Annotator:
+    """This is cached, since building an annotator takes as long as measuring a few hundred texts."""
     return Annotator(base.terms, base.weights, dials)

@@ -8,11 +8,9 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from regdial.dials.register import LEVELS, RATE_EDGES, reachable_levels
-from regdial.dials.rulers import RULERS, Ruler, WordList
+from regdial.dials.rulers import RULERS, Ruler
 from regdial.errors import UserError, printable
 from regdial.files import FORMAT, check_replaceable, write_json
-
-__all__ = ["SHIPPED_DIALS", "Dial", "Level", "WordList", "check_name", "named_dials", "own_dials"]
 
 # A dial's name is also that of a column, of control tokens and of a key in the results.
 _TAKEN = "text source stage language date tokens copy before real asked earlier document all len reserved others index"
@@ -84,43 +82,61 @@ class Dial:
     described: Sequence[Level] = field(default=(), compare=False, repr=False)  # read it as `guide`
 
     def __post_init__(self) -> None:
-        if self.ruler is None and self.name not in LEVELS:
-            raise UserError(f"{self.name!r} is no dial; choose among {', '.join(LEVELS)}, or give a dial's JSON file.")
         if self.ruler:
             check_name(self.name)
-        if self.levels != (made := len(self.ruler.edges) + 1 if self.ruler else LEVELS[self.name]):
-            raise UserError(f"the ruler of {self.name} makes {made} levels, not {self.levels!r}; say {made}.")
-        if len(self.described) not in (0, made) or not all(type(one) is str for pair in self.described for one in pair):
-            raise UserError(f"the guide of {self.name} needs a word and an example for each of its {made} levels.")
+            count = len(self.ruler.edges) + 1
+        elif self.name in LEVELS:
+            count = LEVELS[self.name]
+        else:
+            raise UserError(f"{self.name!r} is no dial; choose among {', '.join(LEVELS)}, or give a dial's JSON file.")
+        if self.levels != count:
+            raise UserError(f"the ruler of {self.name} makes {count} levels, not {self.levels!r}; say {count}.")
+        entries = (entry for level in self.described for entry in level)
+        if len(self.described) not in (0, count) or not all(type(entry) is str for entry in entries):
+            raise UserError(f"the guide of {self.name} needs a word and an example for each of its {count} levels.")
 
     @property
     def guide(self) -> tuple[Level, ...]:
         """A word and an example for each level. Those of a dial file are its user's text, so escape them in a page."""
         if self.described or not self.ruler:
-            return tuple(Level(*map(printable, pair)) for pair in self.described or _SHIPPED_GUIDES[self.name])
+            pairs = self.described or _SHIPPED_GUIDES[self.name]
+            return tuple(Level(printable(word), printable(example)) for word, example in pairs)
         if self.ruler.is_rate:
-            return (Level("none", ""), *(Level(f"{edge:g}+ per 100", "") for edge in self.ruler.edges))
-        words = _SCORE_WORDS.get(self.levels, ("lowest", *(f"step {n}" for n in range(1, self.levels - 1)), "highest"))
+            words = ["none", *(f"{edge:g}+ per 100" for edge in self.ruler.edges)]
+        elif self.levels in _SCORE_WORDS:
+            words = list(_SCORE_WORDS[self.levels])
+        else:
+            words = ["lowest", *(f"step {level}" for level in range(1, self.levels - 1)), "highest"]
         return tuple(Level(word, "") for word in words)
 
     @property
     def rate_edges(self) -> Sequence[float]:
-        """In hits per 100 tokens; empty for a dial that is a score, as `formal` is."""
-        return self.ruler.edges if self.ruler and self.ruler.is_rate else RATE_EDGES.get(self.name, ())
+        """The edges in hits per 100 tokens. A dial that is a score, as `formal` is, has none."""
+        if self.ruler and self.ruler.is_rate:
+            return self.ruler.edges
+        return RATE_EDGES.get(self.name, ())
 
     def reachable_levels(self, tokens: int) -> set[int]:
-        return reachable_levels(self.name, tokens, self.rate_edges) if self.rate_edges else set(range(self.levels))
+        if self.rate_edges:
+            return reachable_levels(self.name, tokens, self.rate_edges)
+        return set(range(self.levels))
 
     def stored(self) -> dict[str, Any]:
-        ruler = self.ruler and {"kind": self.ruler.kind, **asdict(self.ruler)}
-        guide = {"guide": [level._asdict() for level in self.guide]} if self.described else {}
-        return {"name": self.name, "levels": self.levels, **guide, "ruler": ruler}
+        """Describe the dial as its JSON file does."""
+        stored: dict[str, Any] = {"name": self.name, "levels": self.levels}
+        if self.described:
+            stored["guide"] = [level._asdict() for level in self.guide]
+        stored["ruler"] = {"kind": self.ruler.kind, **asdict(self.ruler)} if self.ruler else None
+        return stored
 
     @classmethod
     def from_stored(cls, stored: dict[str, Any]) -> Self:
-        ruler = dict(stored["ruler"] or {})
         guide = tuple(Level(**level) for level in stored.get("guide", ()))
-        return cls(stored["name"], stored["levels"], RULERS[ruler.pop("kind")](**ruler) if ruler else None, guide)
+        ruler = None
+        if ruler_fields := dict(stored["ruler"] or {}):
+            ruler_class = RULERS[ruler_fields.pop("kind")]
+            ruler = ruler_class(**ruler_fields)
+        return cls(stored["name"], stored["levels"], ruler, guide)
 
     @staticmethod
     def check_place(path: str | Path) -> None:
@@ -151,7 +167,7 @@ SHIPPED_DIALS = tuple(Dial(name, levels) for name, levels in LEVELS.items())
 
 
 def named_dials(names: Iterable[str | Path]) -> tuple[Dial, ...]:
-    """The dials that shipped names and the paths of dial files stand for, in their order. With none, the shipped."""
+    """Turn shipped names and the paths of dial files into dials, in order. No name at all means the shipped five."""
     dials = []
     for name in map(str, names):
         is_file = name not in LEVELS and Path(name).expanduser().is_file()
@@ -160,6 +176,6 @@ def named_dials(names: Iterable[str | Path]) -> tuple[Dial, ...]:
 
 
 def own_dials(dials: Iterable[Dial | str | Path] | Dial | str | Path) -> tuple[Dial, ...]:
-    """Dials, or the paths of their files; one may stand alone."""
+    """Load those of `dials` that are paths. One dial or path may stand in place of a list."""
     several = [dials] if isinstance(dials, Dial | str | Path) else dials
     return tuple(dial if isinstance(dial, Dial) else Dial.load(dial) for dial in several)

@@ -9,7 +9,7 @@ import numpy as np
 
 Counts = Mapping[str, Any]  # an array each, for many texts; or a plain number each, for one
 # NumPy's functions for plain numbers. Its own take ten times as long on one, and give the same results.
-_PLAIN = SimpleNamespace(
+_SCALAR_FUNCTIONS = SimpleNamespace(
     minimum=min,
     maximum=max,
     sqrt=math.sqrt,
@@ -44,25 +44,26 @@ CLASSIC = Weights(dict.fromkeys(_CLASSIC_SIGNALS, 0.2), {}, (0.30, 0.55, 0.78))
 
 
 def arithmetic(counts: Counts) -> Any:
-    return np if isinstance(counts["words"], np.ndarray) else _PLAIN
+    """Choose the functions that suit `counts`: NumPy's for arrays, or Python's for plain numbers."""
+    return np if isinstance(counts["words"], np.ndarray) else _SCALAR_FUNCTIONS
 
 
 def classic_signals(counts: Counts, abbreviations: Any) -> dict[str, Any]:
-    """The five signals of the classic score."""
+    """Compute the five signals of the classic score, each from 0 to 1."""
     xp = arithmetic(counts)
     words = xp.maximum(counts["words"], 1)
-    values = (
-        counts["full stop"] + counts["exclamation"] + counts["question"],
-        (counts["capitalised"] + counts["all capitals"]) / xp.maximum(words / 12, 1),
-        (counts["letters"] / words - 3) / 3,
-        counts["connective"] / xp.maximum(words / 60, 1),
-        1 - abbreviations / xp.maximum(words / 15, 1),
-    )
-    return {name: xp.clip(value, 0.0, 1.0) for name, value in zip(CLASSIC.signals, values, strict=True)}
+    values = {
+        "punctuation": counts["full stop"] + counts["exclamation"] + counts["question"],
+        "capitals": (counts["capitalised"] + counts["all capitals"]) / xp.maximum(words / 12, 1),
+        "word length": (counts["letters"] / words - 3) / 3,
+        "connectives": counts["connective"] / xp.maximum(words / 60, 1),
+        "no abbreviations": 1 - abbreviations / xp.maximum(words / 15, 1),
+    }
+    return {name: xp.clip(value, 0.0, 1.0) for name, value in values.items()}
 
 
-def scale(counts: Counts) -> Any:
-    """What one occurrence is worth. A document counts as its average sentence, so repeating it changes nothing."""
+def occurrence_worth(counts: Counts) -> Any:
+    """Weigh one occurrence of anything. A document counts as its average sentence, so repeating it changes nothing."""
     xp = arithmetic(counts)
     sentences = xp.maximum(counts["sentences"], 1)
     sentences = xp.maximum(sentences, counts["words"] / _LONG_SENTENCE)
@@ -70,19 +71,23 @@ def scale(counts: Counts) -> Any:
 
 
 def signals(counts: Counts) -> dict[str, Any]:
-    """The signals of the fitted score. All but the base are 0 for a plain sentence of 16 words."""
+    """Compute the signals of the fitted score. All but the base are 0 for a plain sentence of 16 words."""
     xp = arithmetic(counts)
-    words, sentences, worth = xp.maximum(counts["words"], 1), xp.maximum(counts["sentences"], 1), scale(counts)
+    words = xp.maximum(counts["words"], 1)
+    sentences = xp.maximum(counts["sentences"], 1)
+    worth = occurrence_worth(counts)
     length = xp.minimum(words / sentences, _LONG_SENTENCE)
-    unclosed = counts["full stop"] + counts["exclamation"] + counts["question"] == 0
+    closing_marks = counts["full stop"] + counts["exclamation"] + counts["question"]
+    shortness = xp.clip(2 - words / 12, 0, 1)  # a long text without a closing mark was probably cut off
+    spare_stops = xp.maximum(counts["full stop"] - sentences - 1, 0)
     return {
-        "base": words * 0 + 1.0,
+        "base": words * 0 + 1.0,  # 1 for each text
         "sentence length": xp.sqrt(length) / 4 - 1,
         "short sentences": 1 / xp.sqrt(length) - 1 / 4,
         "word length": xp.minimum((counts["letters"] + 9) / (words + 2), 7) - 4.5,
         "lower-case openings": counts["lower-case openings"] / sentences,
-        "no closing mark": unclosed * xp.clip(2 - words / 12, 0, 1),  # a long text without one was probably cut off
-        "ellipsis": xp.minimum((xp.maximum(counts["full stop"] - sentences - 1, 0) + counts["ellipsis"]) * worth, 0.5),
+        "no closing mark": xp.where(closing_marks == 0, shortness, 0.0),
+        "ellipsis": xp.minimum((spare_stops + counts["ellipsis"]) * worth, 0.5),
         "stretched letters": xp.minimum(counts["runs"] * worth, 1),
         "emoji": xp.minimum((counts["emoji"] + counts["emote"]) * worth, 1),
         **{name: xp.minimum(counts[name] * worth, 1) for name in _RATES},

@@ -31,14 +31,14 @@ class Term(NamedTuple):
     status: str = "unknown"
 
     def spellings(self) -> list[tuple[str, ...]]:
-        """The token keys of the term and of each form. A capital counts only where case is the clue (Kappa, RN)."""
+        """List the token keys of the term and of each form. A capital counts only where it is the clue (Kappa, RN)."""
         if self.kind in ("emote", "abbrev?", "literal") and self.term.isalnum() and not self.term.islower():
             return [(self.term,)]
         return [token_keys(form) for form in (self.term, *self.forms.split("|")) if form]
 
 
 def read_lexicon(folder: Path) -> list[Term]:
-    """The terms that `write_lexicon` stored in `folder`."""
+    """Read the terms that `write_lexicon` stored in `folder`."""
     path = folder / "lexicon.tsv"
     try:
         header, *rows = (line.split("\t") for line in path.read_text(encoding="utf-8").splitlines())
@@ -52,63 +52,96 @@ def read_lexicon(folder: Path) -> list[Term]:
 
 def write_lexicon(folder: Path, terms: Iterable[Term]) -> None:
     """Store `terms` as `lexicon.tsv` in `folder`."""
-    write_text(folder / "lexicon.tsv", "".join("\t".join(row) + "\n" for row in (Term._fields, *sorted(terms))))
+    rows = [Term._fields, *sorted(terms)]
+    write_text(folder / "lexicon.tsv", "".join("\t".join(row) + "\n" for row in rows))
 
 
 def regular_forms(word: str) -> list[str]:
-    """`word` with -s, -ed, -ing and -in."""
-    stem = word + word[-1] if re.fullmatch("[^aeiou]*[aeiou][^aeiouwxy]", word) else word.removesuffix("e")
-    plural = word + "es" if re.search("(s|x|z|ch|sh)$", word) else re.sub("(?<=[^aeiou])y$", "ie", word) + "s"
+    """Inflect `word` with -s, -ed, -ing and -in."""
+    doubles_last_letter = re.fullmatch("[^aeiou]*[aeiou][^aeiouwxy]", word)
+    stem = word + word[-1] if doubles_last_letter else word.removesuffix("e")
+    if re.search("(s|x|z|ch|sh)$", word):
+        plural = word + "es"
+    elif re.search("[^aeiou]y$", word):
+        plural = word[:-1] + "ies"
+    else:
+        plural = word + "s"
     return [plural, stem + "ed", stem + "ing", stem + "in"]
 
 
 def inflections(word: str) -> list[str]:
-    """The forms of a slang word, less those that are ordinary words in their own right."""
+    """List the forms of a slang word, less those that are ordinary words in their own right."""
     from wordfreq import zipf_frequency
 
     if not re.fullmatch("[a-z]{3,}", word) or re.search("(ed|[^s]s)$", word):
         return []
-    if word.endswith(("ing", "in")):
-        forms = [word[:-1] if word.endswith("g") else word + "g"]
+    if word.endswith("ing"):
+        forms = [word[:-1]]
+    elif word.endswith("in"):
+        forms = [word + "g"]
+    elif word[-1] in "aiouy":
+        forms = regular_forms(word)[:1]  # only the plural
     else:
-        forms = regular_forms(word)[: 1 if word[-1] in "aiouy" else None]
+        forms = regular_forms(word)
     ceiling = min(max(zipf_frequency(word, "en"), 2.0), ORDINARY_ZIPF)
     return [form for form in forms if zipf_frequency(form, "en") < ceiling]
 
 
 def with_changes(terms: Iterable[Term], path: Path | None) -> list[Term]:
-    """`terms` after the user's file: `TERM` or `KIND: TERM` on a line adds it, `-TERM` removes it, `#` comments."""
+    """Apply the user's file to `terms`: a line `TERM` or `KIND: TERM` adds one, `-TERM` removes one, `#` comments."""
     if path is None:
         return list(terms)
-    if not path.is_file():
-        raise UserError(f"{path} is not a file; give a text file with a term on each line.")
-    data = path.read_bytes()
-    try:
-        text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")
-    kept = {term.spellings()[0]: term for term in terms}
-    for number, line in enumerate(text.splitlines(), 1):
-        if not (line := " ".join(re.sub(r"(^|\s)#.*", "", line).split())):
+    lines = _read_terms_file(path).splitlines()
+    by_spelling = {term.spellings()[0]: term for term in terms}
+    for number, line in enumerate(lines, 1):
+        uncommented = re.sub(r"(^|\s)#.*", "", line)
+        change = " ".join(uncommented.split())
+        if not change:
             continue
-        where = f"{path.name} line {number}"
-        kind, colon, name = line.lstrip("+- ").partition(":")
-        kind, name = (kind.strip().lower(), name.strip()) if colon else ("slang", kind)
-        if kind not in KINDS:
-            raise UserError(f"{where}: '{kind[:40]}' is not a kind; choose from {', '.join(KINDS)}.")
-        key = token_keys(name)
-        if not 0 < len(key) <= _LONGEST_TERM or any(not part or classify_token(part).shape == "emoji" for part in key):
-            raise UserError(f"{where}: give one term of 1 to {_LONGEST_TERM} words, without emoji or links.")
-        if line.startswith("-"):
-            kept.pop(key, None)
-            kept.pop((name,), None)
-            for other, term in kept.items():  # it may also be a form of another term
-                if key[0] in term.forms:
-                    forms = [form for form in term.forms.split("|") if token_keys(form) != key]
-                    kept[other] = term._replace(forms="|".join(forms))
+        kind, name = _parse_change(change, f"{path.name} line {number}")
+        by_spelling.pop((name,), None)  # a term whose capitals count
+        if change.startswith("-"):
+            _remove_spelling(by_spelling, token_keys(name))
         else:
             forms = inflections(name.lower()) if kind == "slang" else []
             term = Term(name, kind, "user", forms="|".join(forms), status="current")
-            kept.pop((name,), None)
-            kept[term.spellings()[0]] = term
-    return list(kept.values())
+            by_spelling[term.spellings()[0]] = term
+    return list(by_spelling.values())
+
+
+def _read_terms_file(path: Path) -> str:
+    """Read the file in any of the encodings that Notepad saves."""
+    if not path.is_file():
+        raise UserError(f"{path} is not a file; give a text file with a term on each line.")
+    data = path.read_bytes()
+    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+    try:
+        return data.decode(encoding)
+    except UnicodeDecodeError:
+        return data.decode("cp1252", errors="replace")
+
+
+def _parse_change(line: str, where: str) -> tuple[str, str]:
+    """Return the kind and the term that a line names."""
+    kind = "slang"
+    name = line.lstrip("+- ")
+    if ":" in name:
+        kind, name = name.split(":", 1)
+        kind = kind.strip().lower()
+        name = name.strip()
+    if kind not in KINDS:
+        raise UserError(f"{where}: '{kind[:40]}' is not a kind; choose from {', '.join(KINDS)}.")
+    keys = token_keys(name)
+    has_link_or_emoji = any(not key or classify_token(key).shape == "emoji" for key in keys)
+    if has_link_or_emoji or not 0 < len(keys) <= _LONGEST_TERM:
+        raise UserError(f"{where}: give one term of 1 to {_LONGEST_TERM} words, without emoji or links.")
+    return kind, name
+
+
+def _remove_spelling(by_spelling: dict[tuple[str, ...], Term], keys: tuple[str, ...]) -> None:
+    """Remove the term that is spelt as `keys`, and any form of another term that is."""
+    by_spelling.pop(keys, None)
+    for spelling, term in by_spelling.items():
+        if keys[0] in term.forms:
+            forms = [form for form in term.forms.split("|") if token_keys(form) != keys]
+            by_spelling[spelling] = term._replace(forms="|".join(forms))

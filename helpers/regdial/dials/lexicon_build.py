@@ -25,89 +25,127 @@ from regdial.reading.streams import open_binary
 _OUR_LISTS = ("drifted", "abbreviations", "revived", "recent", "established")
 _LEWD = r"sex|naked|nude|pants|suck|kill|jerk|dick|horn|hot|dirty|bend|kiss|women|she said|die|ass\b|long time$"
 _OLD_BY = "2017"  # a term seen by then has had time to go out of fashion
-_DEAD_BELOW, _AGING_BELOW = 1.2, 5.0  # uses per million words of the latest corpus
+_DEAD_BELOW = 1.2  # uses per million words of the latest corpus
+_AGING_BELOW = 5.0
 
 
-def _forms(entry: str, kind: str) -> list[str]:
-    """Every spelling that an entry such as `freak* me|you out` stands for."""
-    words = entry.replace("_", ",").split()
-    choices = [[word[:-1], *regular_forms(word[:-1])] if word.endswith("*") else word.split("|") for word in words]
+def _expand_entry(entry: str, kind: str) -> list[str]:
+    """List every spelling that an entry such as `freak* me|you out` stands for, each once."""
+    choices = []
+    for word in entry.replace("_", ",").split():
+        if word.endswith("*"):
+            choices.append([word[:-1], *regular_forms(word[:-1])])
+        else:
+            choices.append(word.split("|"))
     forms = [" ".join(choice) for choice in product(*choices)]
-    return forms + [more for form in forms if kind == "slang" for more in inflections(form)]
+    if kind == "slang":
+        forms += [inflected for form in forms for inflected in inflections(form)]
+    return list(dict.fromkeys(forms))
 
 
 def word_list(source: str) -> list[Term]:
-    """The terms of one of the files in `wordlists`."""
-    terms, kind = [], ""
+    """Read the terms of one of the files in `wordlists`."""
+    terms = []
+    kind = ""
     for line in (WORDLISTS / f"{source}.txt").read_text(encoding="utf-8").splitlines():
         if heading := re.fullmatch(r"\[(.+)\]", line):
             kind = heading[1]
         elif line and not line.startswith("#"):
             gloss, entries = line.split(": ")
-            for term, *forms in (dict.fromkeys(_forms(entry, kind)) for entry in entries.split(", ")):
+            for entry in entries.split(", "):
+                term, *forms = _expand_entry(entry, kind)
                 terms.append(Term(term, kind, source, gloss, "|".join(forms)))
     return terms
 
 
-def _table(local: str) -> csv.DictReader:
+def _read_table(local: str) -> csv.DictReader:
     return csv.DictReader(io.StringIO(pinned_text(local), newline=""))
 
 
-def _headwords() -> dict[str, str]:
-    """Each headword of the two Urban Dictionary dumps, with the year of its first definition."""
+def _read_headwords() -> dict[str, str]:
+    """Read each headword of the two Urban Dictionary dumps, with the year of its first definition."""
     with (
         open_binary(pinned_file("urban-archive/dictionary.tar.gz")) as file,
         tarfile.open(fileobj=file, mode="r|") as tar,
     ):
         pages = [json.load(tar.extractfile(member) or io.BytesIO(b"{}")) for member in tar]
     dated = [(entry["written_on"][:4], word) for page in pages for word in page for entry in page[word]]
-    dated += [(row["date"][-4:], row["word"]) for row in _table("urban-dictionary-votes/urban_dictionary.csv.gz")]
+    dated += [(row["date"][-4:], row["word"]) for row in _read_table("urban-dictionary-votes/urban_dictionary.csv.gz")]
     return {word.lower(): year for year, word in sorted(dated, reverse=True) if year.isdigit()}
 
 
-def _initialisms() -> list[Term]:
-    """The Gen-Z list's headwords that spell the initials of their meaning. Short ones double as technical acronyms."""
+def _spells_initials(word: str, meaning: str) -> bool:
+    """Tell whether `word` is the initials of `meaning`, in which "you" may be written u or y."""
+    initials = re.findall(r"(?<![\w'’])\w", meaning.replace("you", "ŷ"))
+    pattern = "".join(initials).replace("ŷ", "[uy]")
+    return re.fullmatch(pattern, word) is not None
+
+
+def _read_initialisms() -> list[Term]:
+    """Read the Gen-Z list's initialisms of four letters or more. Shorter ones double as technical acronyms."""
     terms = []
-    for row in _table("genz-slang-mlbtrio/all_slangs.csv.gz"):
-        word, meaning = row["Slang"].lower(), row["Description"].lower()
-        initials = "".join(re.findall(r"(?<![\w'’])\w", meaning.replace("you", "ŷ"))).replace("ŷ", "[uy]")
-        spelt = re.fullmatch("[a-z]{4,}", word) and re.fullmatch(initials, word)
-        if spelt and zipf_frequency(word, "en") < 1.5 and not re.search(_LEWD, meaning) and not is_unsafe(meaning):
+    for row in _read_table("genz-slang-mlbtrio/all_slangs.csv.gz"):
+        word = row["Slang"].lower()
+        meaning = row["Description"].lower()
+        if not re.fullmatch("[a-z]{4,}", word) or not _spells_initials(word, meaning):
+            continue
+        if zipf_frequency(word, "en") < 1.5 and not re.search(_LEWD, meaning) and not is_unsafe(meaning):
             terms.append(Term(word, "abbrev", "dumps", "an initialism from texting"))
     return terms
 
 
-def _status(term: Term, per_million: float, seen: bool) -> str:
-    if term.first_seen and term.first_seen <= _OLD_BY and term.source in ("recent", "dumps"):
-        return "dead" if per_million < _DEAD_BELOW else "aging" if per_million < _AGING_BELOW else "current"
-    return "current" if seen else "unknown"  # older slang is rare in tweets without being out of fashion
+def _judge_status(term: Term, latest_uses: int, latest_words: int) -> str:
+    """Judge a term by its uses in the latest corpus. Older slang is rare in tweets without being out of fashion."""
+    could_have_faded = term.source in ("recent", "dumps") and "" < term.first_seen <= _OLD_BY
+    if not could_have_faded:
+        return "current" if latest_uses >= 2 else "unknown"
+    per_million = 1e6 * latest_uses / latest_words
+    if per_million < _DEAD_BELOW:
+        return "dead"
+    return "aging" if per_million < _AGING_BELOW else "current"
 
 
-def _dated(terms: Sequence[Term], defined: dict[str, str]) -> list[Term]:
-    """`terms` with first-seen years and statuses. Counts cannot tell senses apart, so ambiguous terms get neither."""
-    tallier, uses, words = Tallier(terms), {}, 0
-    for year, corpus in CHAT.items():
-        tallies = tallier.of_texts(pinned_texts(corpus))
-        found, sizes = zip(*((tally.matches[2], tally.counts["words"].sum()) for tally in tallies), strict=True)
-        uses[year], words = np.bincount(np.concatenate(found), minlength=len(terms)), sum(sizes)
+def _count_uses(tallier: Tallier, term_count: int, files: Sequence[str]) -> tuple[np.ndarray, int]:
+    """Count the uses of each term in a corpus, and all of its words."""
+    uses = np.zeros(term_count, int)
+    words = 0
+    for tally in tallier.of_texts(pinned_texts(files)):
+        uses += np.bincount(tally.matches.term, minlength=term_count)
+        words += tally.counts["words"].sum()
+    return uses, words
+
+
+def _add_dates(terms: Sequence[Term], year_defined: dict[str, str]) -> list[Term]:
+    """Give terms their first-seen years and statuses. Counts cannot tell senses apart, so ambiguous ones get none."""
+    tallier = Tallier(terms)
+    counts = {year: _count_uses(tallier, len(terms), files) for year, files in CHAT.items()}
+    latest_uses, latest_words = counts[max(counts)]
     dated = []
     for index, term in enumerate(terms):
         if term.kind in ("slang", "abbrev", "emote") and term.source != "revived":
-            years = [year for year in uses if uses[year][index]] + [defined.get(term.term, "")]
-            term = term._replace(first_seen=min(filter(None, years), default=""))
-            latest = uses[max(uses)][index]
-            term = term._replace(status=_status(term, 1e6 * latest / words, latest >= 2))
+            years = [year for year, (uses, _) in counts.items() if uses[index]]
+            if term.term in year_defined:
+                years.append(year_defined[term.term])
+            term = term._replace(first_seen=min(years, default=""))
+            term = term._replace(status=_judge_status(term, latest_uses[index], latest_words))
         dated.append(term)
     return dated
 
 
 def build_lexicon() -> tuple[list[Term], dict[str, Any]]:
-    """The lexicon, and how many headwords passed each filter. Raises Unavailable without the dumps or corpora."""
-    defined = _headwords()
-    words = [word for word in defined if re.fullmatch("[a-z]{4,}", word)]
+    """Build the lexicon, and count the headwords that pass each filter. Raises Unavailable without the data."""
+    year_defined = _read_headwords()
+    words = [word for word in year_defined if re.fullmatch("[a-z]{4,}", word)]
     rare = {word for word in words if zipf_frequency(word, "en") < ORDINARY_ZIPF}
     admitted = [term for term in word_list("dumps") if term.term in rare]
     ours = [term for source in _OUR_LISTS for term in word_list(source)]
-    terms = {term.spellings()[0]: term for term in reversed([*ours, *admitted, *_initialisms()])}  # the first stays
-    funnel = {"headwords": defined, "single words": words, "not ordinary": rare, "admitted": admitted}
-    return _dated(sorted(terms.values()), defined), {step: len(passed) for step, passed in funnel.items()}
+    by_spelling: dict[tuple[str, ...], Term] = {}
+    for term in [*ours, *admitted, *_read_initialisms()]:
+        by_spelling.setdefault(term.spellings()[0], term)
+    funnel = {
+        "headwords": len(year_defined),
+        "single words": len(words),
+        "not ordinary": len(rare),
+        "admitted": len(admitted),
+    }
+    return _add_dates(sorted(by_spelling.values()), year_defined), funnel

@@ -36,17 +36,22 @@ class Register:
         for dial, level in list(self.items()):
             object.__setattr__(self, dial, checked_level(dial, level, LEVELS[dial]))
         if pairs := sorted(dict(others).items()):
-            object.__setattr__(self, "others", tuple((dial, checked_level(dial, level)) for dial, level in pairs))
+            checked = tuple((dial, checked_level(dial, level)) for dial, level in pairs)
+            object.__setattr__(self, "others", checked)
 
     @classmethod
     def of(cls, levels: Mapping[str, int | None] | Iterable[tuple[str, int | None]]) -> Self:
-        """From levels by the names of any dials. Whether a model has those is for its annotator to check."""
+        """Make a register from levels by the names of any dials. Its annotator checks whether a model has those."""
         given = {dial: level for dial, level in dict(levels).items() if level is not None}
-        return cls(**{dial: given.pop(dial, None) for dial in DIALS}, others=given.items())
+        shipped = {dial: given.pop(dial, None) for dial in DIALS}
+        return cls(**shipped, others=given.items())
 
     def items(self) -> Iterator[tuple[str, int]]:
-        """The dials that are set, with their levels: the shipped ones, then the others by name."""
-        yield from ((dial, getattr(self, dial)) for dial in DIALS if getattr(self, dial) is not None)
+        """Yield the dials that are set, with their levels: the shipped ones, then the others by name."""
+        for dial in DIALS:
+            level = getattr(self, dial)
+            if level is not None:
+                yield dial, level
         yield from vars(self).get("others", ())
 
     def get(self, dial: str) -> int | None:
@@ -64,18 +69,19 @@ class Register:
 
 
 def checked_level(dial: str, level: Any, levels: int = MOST_LEVELS) -> int:
-    """`level` as a plain integer, which a NumPy one is not."""
+    """Refuse what is no level, and return a plain integer even for one of NumPy's."""
     if not hasattr(level, "__index__") or isinstance(level, bool) or not 0 <= level < levels:
         raise UserError(f"{dial}={level!r} is not a level; choose 0 to {levels - 1}.")
     return index(level)
 
 
 def reachable_levels(dial: str, tokens: int, edges: Sequence[float] = ()) -> set[int]:
-    """The levels that a text of `tokens` tokens can have. One emoji among 50 is already level 2, so 1 needs more.
+    """Find the levels that a text of `tokens` tokens can have. One emoji among 50 is already level 2, so 1 needs more.
 
     A rate that is not shipped needs its `edges`.
     """
-    if not (edges := edges or RATE_EDGES.get(dial, ())):
+    edges = edges or RATE_EDGES.get(dial, ())
+    if not edges:
         return set(range(LEVELS[dial]))
     weights = (1.0, AMBIGUOUS_WEIGHT) if dial == "slang" else (1.0,)
     rates = {100 * weight * hits / max(tokens, MIN_TOKENS) for weight in weights for hits in range(tokens + 1)}

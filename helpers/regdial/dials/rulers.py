@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence, Sized
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from itertools import pairwise
@@ -18,7 +18,10 @@ from regdial.dials.words import classify_token, normalise, token_keys, token_pat
 from regdial.errors import UserError
 
 LONGEST_NEEDED = 199  # tokens, within which every level of a rate can be reached
-OPENING, GAP = "<s>", "<any>"  # in a phrase: the start of a sentence, and any one token. No token is spelt like these.
+# No token is spelt like these two parts of a phrase.
+OPENING = "<s>"  # the start of a sentence
+GAP = "<any>"  # any one token
+_OFFSETS = ((0,), (0, 1), (0, 1, 2), (0, 2))  # of the words in each form of phrase that `_list_phrases` makes
 _SPARE_TOKENS = 8  # added to a text's length, so that one word alone is weak evidence
 
 Spans = list[tuple[int, int, float]]  # the first token, the token after the last, and a weight
@@ -39,8 +42,8 @@ class WordList:
     edges: Sequence[float] = (2.0, 6.0, 14.0)
 
     def __post_init__(self) -> None:
-        listed = isinstance(self.words, list | tuple) and self.words
-        if not listed or not all(isinstance(word, str) and any(token_keys(word)) for word in listed):
+        is_list = isinstance(self.words, list | tuple) and len(self.words) > 0
+        if not is_list or not all(isinstance(word, str) and any(token_keys(word)) for word in self.words):
             raise UserError("a dial's words must be a list of words or phrases, none of them empty.")
         object.__setattr__(self, "words", tuple(self.words))
         object.__setattr__(self, "edges", tuple(self.edges))
@@ -53,12 +56,12 @@ class WordList:
         return Tallier([Term(word.lower(), "slang", "dial") for word in self.words])  # any one kind would do
 
     def raw(self, texts: Sequence[str] | pl.Series) -> np.ndarray:
-        """Each text's value. A Series is taken to be long, and worth Polars' set-up."""
+        """Measure each text. A Series is taken to be long, and worth Polars' set-up."""
         if isinstance(texts, pl.Series):
-            counts = [tally.counts for tally in self._tallier.of_texts(texts)]
+            batches = [tally.counts for tally in self._tallier.of_texts(texts)]
         else:
-            counts = [self._tallier.of_tokens(*map(token_pattern().findall, texts)).counts]
-        return np.concatenate([100 * one["slang"] / np.maximum(one["tokens"], MIN_TOKENS) for one in counts])
+            batches = [self._tallier.of_tokens(*map(token_pattern().findall, texts)).counts]
+        return np.concatenate([100 * counts["slang"] / np.maximum(counts["tokens"], MIN_TOKENS) for counts in batches])
 
     def evidence(self, tokens: Sequence[str]) -> Spans:
         firsts, afters, _ = self._tallier.of_tokens(tokens).matches
@@ -71,45 +74,51 @@ class WordList:
 
 
 @lru_cache(maxsize=2**16)
-def _key(token: str) -> str:
+def _phrase_key(token: str) -> str:
     """All numbers are alike, and an address is nothing, so that no phrase holds a personal one."""
     shape, key, _ = classify_token(token)
     return "0" if shape == "number" else key
 
 
-def _marked(tokens: Sequence[str]) -> Iterator[tuple[int | None, str]]:
-    """Each token's place and key, with `OPENING` before each sentence."""
-    closed = True
-    for at, key in enumerate(map(_key, tokens)):
-        if key:
-            closes = key in (".", "!", "?")
-            if closed and not closes:
-                yield None, OPENING
-            closed = closes
-            yield at, key
+def _mark_openings(tokens: Sequence[str]) -> Iterator[tuple[int | None, str]]:
+    """Yield each token's place and key, with `OPENING`, which has no place, before each sentence."""
+    between_sentences = True
+    for place, key in enumerate(map(_phrase_key, tokens)):
+        if not key:
+            continue
+        ends_sentence = key in (".", "!", "?")
+        if between_sentences and not ends_sentence:
+            yield None, OPENING
+        between_sentences = ends_sentence
+        yield place, key
 
 
-def _phrases(words: Sequence[str]) -> list[list[str]]:
-    """By their first word: single words, pairs, triples, and pairs round a gap."""
+def _list_phrases(words: Sequence[str]) -> list[list[str]]:
+    """List the single words, the pairs, the triples and the pairs round a gap, each in the order of its first word."""
     pairs = [f"{first} {second}" for first, second in pairwise(words)]
     triples = [f"{pair} {third}" for pair, third in zip(pairs, words[2:], strict=False)]
-    return [list(words), pairs, triples, [f"{a} {GAP} {c}" for a, c in zip(words, words[2:], strict=False)]]
+    gapped = [f"{first} {GAP} {third}" for first, third in zip(words, words[2:], strict=False)]
+    return [list(words), pairs, triples, gapped]
+
+
+def _phrase_worth(token_count: int) -> float:
+    return 1 / math.sqrt(token_count + _SPARE_TOKENS)
 
 
 def phrases_of(text: str) -> tuple[set[str], float]:
-    """The phrases in a text, and what each is worth there: less in a longer text."""
+    """Find the phrases in a text, and what each is worth there: less in a longer text."""
     tokens = token_pattern().findall(normalise(text))
-    return set().union(*_phrases([key for _, key in _marked(tokens)])) - {OPENING}, _worth(tokens)
+    keys = [key for _, key in _mark_openings(tokens)]
+    phrases = set().union(*_list_phrases(keys)) - {OPENING}
+    return phrases, _phrase_worth(len(tokens))
 
 
 def format_phrase(phrase: str) -> str:
-    """A phrase as one would quote it: a capital opens a sentence, and dots stand for any one token."""
-    said = re.sub(f"{OPENING} (.)", lambda at: at[1].upper(), phrase.replace(GAP, "…")).replace(OPENING, "")
-    return re.sub(r" (?=[.,!?])", "", said).strip()
-
-
-def _worth(tokens: Sized) -> float:
-    return 1 / math.sqrt(len(tokens) + _SPARE_TOKENS)
+    """Write a phrase as one would quote it: a capital opens a sentence, and dots stand for any one token."""
+    text = phrase.replace(GAP, "…")
+    text = re.sub(f"{OPENING} (.)", lambda match: match[1].upper(), text)
+    text = text.replace(OPENING, "")
+    return re.sub(r" (?=[.,!?])", "", text).strip()
 
 
 @dataclass(frozen=True)
@@ -134,39 +143,51 @@ class Phrases:
         _check_edges(self.edges, 1, "[0.3, 0.5, 0.7], and stay below 1")
 
     def raw(self, texts: Sequence[str] | pl.Series) -> np.ndarray:
-        weights, found = self.weights, map(phrases_of, texts)
-        sums = [worth * math.fsum([weights[one] for one in some if one in weights]) for some, worth in found]
-        return np.clip(np.round(self.base + np.array(sums), 9), 0, 1)
+        """Score each text."""
+        weights = self.weights
+        sums = []
+        for phrases, worth in map(phrases_of, texts):
+            sums.append(worth * math.fsum([weights[phrase] for phrase in phrases if phrase in weights]))
+        return np.round(self.base + np.array(sums), 9).clip(0, 1)
 
     def evidence(self, tokens: Sequence[str]) -> Spans:
-        """Each token's share of the phrases that it is part of. With `base` they add up to the unclipped score."""
-        marked, shares, seen = list(_marked(tokens)), np.zeros(len(tokens)), {OPENING}
-        for phrases, offsets in zip(
-            _phrases([key for _, key in marked]), ((0,), (0, 1), (0, 1, 2), (0, 2)), strict=True
-        ):
+        """Give each token its share of the phrases that it is in. With `base` they add up to the unclipped score."""
+        marked = list(_mark_openings(tokens))
+        keys = [key for _, key in marked]
+        worth = _phrase_worth(len(tokens))
+        shares = np.zeros(len(tokens))
+        seen = {OPENING}
+        for phrases, offsets in zip(_list_phrases(keys), _OFFSETS, strict=True):
             for first, phrase in enumerate(phrases):
-                if phrase in self.weights and phrase not in seen:
-                    seen.add(phrase)
-                    places = [at for offset in offsets if (at := marked[first + offset][0]) is not None]
-                    places = places or [marked[first + 1][0] or 0]  # a sentence of one token
-                    shares[places] += self.weights[phrase] * _worth(tokens) / len(places)
-        return [(at, at + 1, shares[at]) for at in shares.nonzero()[0].tolist()]
+                if phrase not in self.weights or phrase in seen:
+                    continue
+                seen.add(phrase)
+                parts = [marked[first + offset] for offset in offsets]
+                places = [place for place, _ in parts if place is not None]
+                if not places:  # two openings round a sentence of one token, which takes the share
+                    places = [marked[first + 1][0] or 0]
+                shares[places] += self.weights[phrase] * worth / len(places)
+        return [(place, place + 1, shares[place]) for place in shares.nonzero()[0].tolist()]
 
-    def pull(self, words: Sequence[str]) -> float:
-        """About how many levels these keys in a row add to a sentence of 12 tokens."""
-        level = (self.edges[-1] - self.edges[0]) / (len(self.edges) - 1) if self.edges[1:] else 0.3
-        within = set().union(*_phrases(words))
-        return math.fsum(self.weights.get(one, 0) for one in within) * _worth(range(12)) / level
+    def levels_added(self, words: Sequence[str]) -> float:
+        """Estimate how many levels these keys in a row add to a sentence of 12 tokens."""
+        gaps = len(self.edges) - 1
+        level_width = (self.edges[-1] - self.edges[0]) / gaps if gaps else 0.3
+        phrases = set().union(*_list_phrases(words))
+        weight = math.fsum(self.weights.get(phrase, 0) for phrase in phrases)
+        return weight * _phrase_worth(12) / level_width
 
     @cached_property
     def cues(self) -> dict[str, float]:
-        """Phrases that a writer can use to move the dial, each with its `pull`, strongest first."""
+        """Phrases that a writer can use to move the dial, each with the levels that it adds, the strongest first."""
         cues: dict[str, float] = {}
-        for words in (phrase.split(" ") for phrase in self.weights):
-            said = words[1:] if words[0] == OPENING else words
-            if said and all(word.replace("'", "").isalpha() for word in said):
-                cues[" ".join(said)] = max(self.pull(words), cues.get(" ".join(said), 0), key=abs)
-        return dict(sorted(cues.items(), key=lambda cue: (-abs(cue[1]), cue[0])))
+        for phrase in self.weights:
+            keys = phrase.split(" ")
+            words = keys[1:] if keys[0] == OPENING else keys
+            if words and all(word.replace("'", "").isalpha() for word in words):
+                cue = " ".join(words)
+                cues[cue] = max(self.levels_added(keys), cues.get(cue, 0), key=abs)
+        return dict(sorted(cues.items(), key=lambda item: (-abs(item[1]), item[0])))
 
 
 Ruler = WordList | Phrases

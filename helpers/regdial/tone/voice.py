@@ -15,7 +15,7 @@ import polars as pl
 from regdial.corpus.filters import unsafe_rows
 from regdial.corpus.scrubbing import scrub
 from regdial.dials.dial import Dial
-from regdial.dials.usage import discover
+from regdial.dials.discovery import discover
 from regdial.dials.words import emoji_pattern
 from regdial.reading.messages import Message
 from regdial.tone.cringe import Setting, sample
