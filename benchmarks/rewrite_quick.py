@@ -15,7 +15,7 @@ from nltk import edit_distance
 
 from regdial.dials.annotator import Annotator
 from regdial.dials.register import PRESETS, Register
-from regdial.rewriting.examples import SHIPPED_SETS, read_sets
+from regdial.rewriting.sets import TIDY_SETS, read_sets
 from regdial.rewriting.rewriter import Rewriter
 
 SPLITS = {
@@ -43,7 +43,7 @@ def word_errors(folder: Path) -> None:
 
 
 def speed() -> None:
-    sets = read_sets([SHIPPED_SETS], annotator)
+    sets = read_sets([TIDY_SETS], annotator)
     texts = [text for one in sets for text in one.versions if 18 <= len(text.split()) <= 22][:400]
     for text in texts[:20]:  # loads the word frequencies and compiles the common patterns
         for request in PRESETS.values():

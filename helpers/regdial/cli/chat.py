@@ -35,7 +35,7 @@ def add_commands(commands: Commands) -> None:
     chat.add_argument("--system", metavar="TEXT", default="", help="who the fluent model is, and what it knows")
     add_dials(chat)
     chat.add_argument("--match", action="store_true", help="take the dials that you leave out from your message")
-    chat.add_argument("--plain", action="store_true", help="quicker: no rewriting model, and no steering")
+    chat.add_argument("--plain", action="store_true", help="quicker: no steering, and no dials of your own")
     chat.add_argument("--seed", metavar="N", type=int, help="the same seed and messages get the same replies")
     chat.add_argument("--temperature", metavar="T", type=float, default=0.7, help="0 is greedy (default: 0.7)")
     chat.add_argument("--state", metavar="FILE", type=Path, help="GRU: go on from this file, and keep it up to date")
@@ -144,7 +144,8 @@ def _with_gru(args: argparse.Namespace, register: Register) -> Callable[[str], N
 
 
 def _with_dials(chat: "Chat", args: argparse.Namespace, register: Register) -> Callable[[str], None]:
-    annotator, match = chat.writer.annotator, args.match
+    annotator = chat.writer.annotator
+    match = args.match
     annotator.check(register)
 
     def answer(line: str) -> None:
@@ -159,17 +160,21 @@ def _with_dials(chat: "Chat", args: argparse.Namespace, register: Register) -> C
             chat.messages.clear()
         elif command[:1] == "/" and command[1:].isalpha():
             raise UserError(f"{command} is not a command here. {_DIAL_HELP}")
-        elif line and not (args.model or match) and register == Register():
-            print_growing(chat.stream(line, register, args.temperature))
         elif line:
-            asked = chat.matching(line, register) if match else register
-            text = chat.reply(line, asked, temperature=args.temperature, plain=args.plain)
-            print(printable(text), flush=True)
-            if asked != Register():
-                got = [pair for pair in annotator.measure(text).levels.items() if asked.get(pair[0]) is not None]
-                notice(f"(asked {format_levels(asked.items())}; got {format_levels(got)})")
+            _print_reply(chat, line, chat.matching(line, register) if match else register, args)
 
     return answer
+
+
+def _print_reply(chat: "Chat", line: str, asked: Register, args: argparse.Namespace) -> None:
+    if chat.only_grows(asked, args.plain):
+        print_growing(chat.stream(line, asked, args.temperature, args.plain))
+    else:
+        print(printable(chat.reply(line, asked, temperature=args.temperature, plain=args.plain)), flush=True)
+    if asked != Register():
+        levels = chat.writer.annotator.measure(chat.messages[-1].text).levels
+        got = [(dial, level) for dial, level in levels.items() if asked.get(dial) is not None]
+        notice(f"(asked {format_levels(asked.items())}; got {format_levels(got)})")
 
 
 def _llama_chat(args: argparse.Namespace, register: Register) -> "Chat | None":
@@ -177,11 +182,14 @@ def _llama_chat(args: argparse.Namespace, register: Register) -> "Chat | None":
     from regdial import load
     from regdial.decoding.chat import Chat
     from regdial.dials.annotator import Annotator
-    from regdial.llama.finding import find_model, is_gru
+    from regdial.llama.finding import is_gru
+    from regdial.model_lookup import find_model
     from regdial.rewriting.fluent import Fluent, FluentChat
+    from regdial.rewriting.loading import is_adapter
 
     gru_options = _gru_options(args)
-    if args.system and (args.model or gru_options):
+    is_tuned = not args.model or is_adapter(args.model)
+    if args.system and (gru_options or not is_tuned):
         raise UserError("only the fluent model reads --system; leave out --model and the GRU's options.")
     if is_gru(find_model(args.model, weights=False)) if args.model else gru_options:
         if args.dial:
@@ -189,11 +197,11 @@ def _llama_chat(args: argparse.Namespace, register: Register) -> "Chat | None":
         return None
     if set(gru_options) - {"torch"}:
         raise UserError("--state, --backend, --half and the --no options are for the dialogue GRU; leave them out.")
-    if args.model:
+    if not is_tuned:
         return Chat(load(args.model, dials=args.dial), args.seed)
     annotator = Annotator.shipped().with_dials(args.dial)
     annotator.check(register)  # before anything is downloaded
-    return FluentChat(Fluent.load().with_dials(annotator.dials), args.seed, args.system)
+    return FluentChat(Fluent.load(args.model).with_dials(annotator.dials), args.seed, args.system)
 
 
 def _chat(args: argparse.Namespace) -> None:

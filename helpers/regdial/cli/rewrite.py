@@ -3,7 +3,7 @@
 import argparse
 import json
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from typing import TYPE_CHECKING
 
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from regdial.rewriting.rewriter import Rewrite, Rewriter
 
 _MOST_VERSIONS = 20
+_MESSAGES_AT_ONCE = 64
 
 
 def add_commands(commands: Commands) -> None:
@@ -61,17 +62,26 @@ def _remark(result: "Rewrite") -> str:
     return result.kept.reason + (f": {format_levels(missed)}" if missed else "")
 
 
-def _versions(rewriter: "Rewriter", draft: Draft, request: Register, args: argparse.Namespace) -> Iterator["Rewrite"]:
-    given: list[str] = []
-    for seed in range(args.seed, args.seed + args.n):
+def _rewrite_drafts(
+    rewriter: "Rewriter", drafts: list[Draft], request: Register, args: argparse.Namespace
+) -> list[list["Rewrite"]]:
+    """The `-n` results for each draft. Layout that is copied in place has none."""
+    from regdial.rewriting.rewriter import Job
+
+    results: list[list[Rewrite]] = [[] for _ in drafts]
+    prose = []
+    for draft, versions in zip(drafts, results, strict=True):
         if draft.problem:
-            result = rewriter.declined(draft.text, request, draft.problem)
-        elif draft.is_layout:
-            result = rewriter.kept_as_layout(draft.text, request)
-        else:
-            result = rewriter.rewrite(draft.text, request, seed, given)
-        given.append(result)
-        yield result
+            versions += [rewriter.unreadable(draft.text, request, draft.problem)] * args.n
+        elif not draft.is_layout:
+            prose.append((draft, versions))
+        elif not draft.in_place:
+            versions += [rewriter.unchanged(draft.text, request, "it is code or layout")] * args.n
+    for seed in range(args.seed, args.seed + args.n):
+        jobs = [Job(draft.text, request, seed, avoid=versions) for draft, versions in prose]
+        for (_, versions), result in zip(prose, rewriter.rewrite_all(jobs), strict=True):
+            versions.append(result)
+    return results
 
 
 def _write_exactly(text: str) -> None:
@@ -81,17 +91,35 @@ def _write_exactly(text: str) -> None:
     sys.stdout.buffer.flush()
 
 
-def _print(rewriter: "Rewriter", draft: Draft, request: Register, args: argparse.Namespace) -> str:
+def _print(draft: Draft, versions: list["Rewrite"], as_json: bool) -> str:
     """Print the rewrites of one draft. Returns what the user should be told of the last."""
-    if draft.in_place and draft.is_layout:
+    if not versions:
         _write_exactly(draft.text)
         return ""
-    for result in _versions(rewriter, draft, request, args):
+    for result in versions:
         if draft.in_place:
             _write_exactly("\r\n".join(map(printable, result.split("\r\n"))))
         else:
-            print(json.dumps(result.as_dict()) if args.json else printable(result), flush=True)
-    return _remark(result)
+            print(json.dumps(result.as_dict()) if as_json else printable(result), flush=True)
+    return _remark(versions[-1])
+
+
+def _batches(drafts: Iterable[Draft]) -> Iterator[list[Draft]]:
+    """The first batches are small, so that results begin to appear soon."""
+    batch = []
+    messages = 0
+    size = 1
+    for draft in drafts:
+        batch.append(draft)
+        if not draft.is_layout:
+            messages += 1
+        if messages == size:
+            yield batch
+            batch = []
+            messages = 0
+            size = min(8 * size, _MESSAGES_AT_ONCE)
+    if batch:
+        yield batch
 
 
 def _rewrite_file(load: Callable[[], "Rewriter"], request: Register, args: argparse.Namespace) -> None:
@@ -100,19 +128,24 @@ def _rewrite_file(load: Callable[[], "Rewriter"], request: Register, args: argpa
     rewriter = None
     remarks = []
     done = 0
+    is_mid_line = False
     in_place = args.n == 1 and not args.json
     with closing(StatusLine()) as status:
-        for draft in read_drafts(args.file, reading_of(args, MAX_CHARS), in_place):
+        for drafts in _batches(read_drafts(args.file, reading_of(args, MAX_CHARS), in_place)):
             rewriter = rewriter or load()  # once the file has opened
+            results = _rewrite_drafts(rewriter, drafts, request, args)
             status.close()
-            remark = _print(rewriter, draft, request, args)
-            if remark and (draft.problem or not args.json):
-                remarks.append(f"({draft.where}: {remark})")
-            done += not draft.is_layout
-            if not draft.in_place or draft.text.endswith("\n"):  # a terminal's line must not be written into
-                _tell(remarks)
+            for draft, versions in zip(drafts, results, strict=True):
+                remark = _print(draft, versions, args.json)
+                if remark and (draft.problem or not args.json):
+                    remarks.append(f"({draft.where}: {remark})")
+                is_mid_line = draft.in_place and not draft.text.endswith("\n")
+                if not is_mid_line:  # a terminal's line must not be written into
+                    _tell(remarks)
+            done += sum(not draft.is_layout for draft in drafts)
+            if not (is_mid_line and sys.stdout.isatty()):
                 status.show(f"{done:,} rewritten")
-    if sys.stdout.isatty() and draft.in_place and not draft.text.endswith("\n"):
+    if sys.stdout.isatty() and is_mid_line:
         print()
     _tell(remarks)
 
@@ -137,8 +170,12 @@ def _rewrite(args: argparse.Namespace) -> None:
     def load() -> "Rewriter":
         return load_rewriter(args.model, args.quick, args.upstream).with_dials(args.dial)
 
-    if args.file is None:
-        check_length(args.text)
-        remark = _print(load(), Draft(args.text), request, args)
-        return notice(f"({remark})") if remark and not args.json else None
-    _rewrite_file(load, request, args)
+    if args.file is not None:
+        _rewrite_file(load, request, args)
+        return
+    check_length(args.text)
+    draft = Draft(args.text)
+    (versions,) = _rewrite_drafts(load(), [draft], request, args)
+    remark = _print(draft, versions, args.json)
+    if remark and not args.json:
+        notice(f"({remark})")

@@ -14,6 +14,7 @@ from regdial.dials.register import Register
 from regdial.errors import UserError, notice, printable
 
 if TYPE_CHECKING:
+    from regdial.decoding.writer import Writer
     from regdial.dials.annotator import Annotator
 
 _MOST_TEXTS = 100_000
@@ -27,7 +28,7 @@ def add_commands(commands: Commands) -> None:
     add_reading_options(parser, "like-")
     parser.add_argument("--requests", metavar="FILE", help='a JSON object of levels per line, such as {"slang": 2}')
     parser.add_argument("--model", metavar="M", help="a run's folder, an export or a Hub repo; reference is small")
-    parser.add_argument("--plain", action="store_true", help="quicker: no rewriting model, and no steering")
+    parser.add_argument("--plain", action="store_true", help="quicker: one sample, with no steering")
     parser.add_argument("--seed", metavar="N", type=int, help="the same seed writes the same text")
     parser.add_argument("-n", metavar="N", type=int, default=1, help="texts for each request")
     parser.add_argument("--temperature", metavar="T", type=float, default=0.8, help="0 is greedy (default: 0.8)")
@@ -73,6 +74,49 @@ def print_growing(texts: Iterable[str]) -> None:
     print(flush=True)
 
 
+def _registers(args: argparse.Namespace, flags: Register, annotator: "Annotator") -> list[Register]:
+    """One for each text to write."""
+    registers = _read_requests(args.requests, flags, annotator.check) if args.requests else [annotator.check(flags)]
+    count = args.n * len(registers)
+    if not 1 <= count <= _MOST_TEXTS:
+        raise UserError(f"-n {args.n} asks for {count:,} texts; ask for 1 to {_MOST_TEXTS:,}.")
+    if args.like:
+        like = register_like(args, annotator)
+        registers = [Register.of([*like.items(), *register.items()]) for register in registers]
+    return [register for register in registers for _ in range(args.n)]
+
+
+def _warn_of_unlearned_dials(writer: "Writer", registers: list[Register], args: argparse.Namespace) -> None:
+    asked = {dial for register in registers for dial, _ in register.items()}
+    unlearned = asked - writer.tokenizer.levels.keys()
+    if asked and not writer.tokenizer.has_dials:
+        notice(f"{args.model} has no dials, so only steering can move its register; `regdial run --base` adds them.")
+    elif args.plain and unlearned:
+        notice(f"This model has not learned {min(unlearned)}, so only steering can move it; leave out --plain.")
+
+
+def _print_texts(
+    writer: "Writer", registers: list[Register], texts: Iterable[str], begun: str, args: argparse.Namespace
+) -> None:
+    """Each text after the prompt, `begun`, and on standard error how it misses its register."""
+    told = set()
+    for register, text in zip(registers, texts, strict=True):
+        levels = dict(writer.annotator.measure(text).levels.items())
+        if args.json:
+            print(json.dumps({"request": dict(register.items()), "text": text, "levels": levels}), flush=True)
+        else:
+            print(printable(begun + text), flush=True)
+        missed = [(dial, levels[dial]) for dial, level in register.items() if level != levels[dial]]
+        if args.plain or not missed:
+            continue
+        reason = writer.obstacle(args.prompt, register, args.max_tokens)
+        if reason and reason not in told:
+            notice(f"{reason}; this is the nearest that can be written.")
+        elif not reason and not args.json:
+            notice(f"(the closest text found has {format_levels(missed)})")
+        told.add(reason)
+
+
 def _say(args: argparse.Namespace) -> None:
     flags = asked_register(args)
     if args.like == args.requests == "-":
@@ -83,40 +127,20 @@ def _say(args: argparse.Namespace) -> None:
     from regdial.decoding.steering import Steering
     from regdial.dials.annotator import Annotator
     from regdial.rewriting.fluent import Fluent
+    from regdial.rewriting.loading import is_adapter
 
     sampling = Sampling(args.max_tokens, args.temperature)
-    named = load(args.model) if args.model else None
-    annotator = (named.annotator if named else Annotator.shipped()).with_dials(args.dial)
-    registers = _read_requests(args.requests, flags, annotator.check) if args.requests else [annotator.check(flags)]
-    if not 1 <= args.n * len(registers) <= _MOST_TEXTS:
-        raise UserError(f"-n {args.n} asks for {args.n * len(registers):,} texts; ask for 1 to {_MOST_TEXTS:,}.")
-    if args.like:
-        like = register_like(args, annotator)
-        registers = [Register.of([*like.items(), *register.items()]) for register in registers]
+    llama = load(args.model) if args.model and not is_adapter(args.model) else None
+    annotator = llama.annotator if llama else Annotator.shipped()
+    registers = _registers(args, flags, annotator.with_dials(args.dial))
     # Only now, so that a mistake is named before anything is downloaded.
-    writer = (named or Fluent.load()).with_dials(args.dial)
-    annotator, fluent = writer.annotator, isinstance(writer, Fluent)
-    has_dials = fluent or writer.tokenizer.has_dials
-    begun = args.prompt.rstrip(" ") if has_dials else args.prompt
-    if not has_dials and any(register != Register() for register in registers):
-        notice(f"{args.model} has no dials, so only steering can move its register; `regdial run --base` adds them.")
-    elif args.plain and not fluent and (unlearned := dict(flags.items()).keys() - writer.tokenizer.levels.keys()):
-        notice(f"This model has not learned {min(unlearned)}, so only steering can move it; leave out --plain.")
-    requests = [(args.prompt, register) for register in registers for _ in range(args.n)]
-    if fluent and requests == [(args.prompt, Register())] and not args.json:
-        return print_growing(begun + text for text in writer.stream(*requests[0], sampling, args.seed))
-    texts, told = writer.write_each(requests, sampling, args.seed, None if args.plain else Steering()), {""}
-    for (prompt, register), text in zip(requests, texts, strict=True):
-        levels = dict(annotator.measure(text).levels.items())
-        if args.json:
-            print(json.dumps({"request": dict(register.items()), "text": text, "levels": levels}), flush=True)
-        else:
-            print(printable(begun + text), flush=True)
-        missed = [(dial, levels[dial]) for dial, level in register.items() if level != levels[dial]]
-        if missed and not args.plain:
-            reason = writer.obstacle(prompt, register, args.max_tokens)
-            if reason not in told:
-                notice(f"{reason}; this is the nearest that can be written.")
-            elif not reason and not args.json:
-                notice(f"(the closest text found has {format_levels(missed)})")
-            told.add(reason)
+    writer = (llama or Fluent.load(args.model)).with_dials(args.dial)
+    if llama:
+        _warn_of_unlearned_dials(writer, registers, args)
+    begun = args.prompt if llama and not llama.tokenizer.has_dials else args.prompt.rstrip(" ")
+    if not llama and registers == [Register()] and not args.json:
+        print_growing(begun + text for text in writer.stream(args.prompt, Register(), sampling, args.seed))
+        return
+    requests = [(args.prompt, register) for register in registers]
+    steering = None if args.plain else Steering()
+    _print_texts(writer, registers, writer.write_each(requests, sampling, args.seed, steering), begun, args)

@@ -10,9 +10,11 @@ def add_commands(commands: Commands) -> None:
     parser = commands.add_parser("serve", help="serve OpenAI's chat API, with dials")
     parser.add_argument("--port", metavar="N", type=int, default=8000, help="0 takes a free one (default: 8000)")
     parser.add_argument("--host", metavar="H", default="127.0.0.1", help="any but loopback needs REGDIAL_API_KEY")
-    parser.add_argument("--model", metavar="M", help="the Llama that answers; with --upstream, a model's name there")
+    parser.add_argument(
+        "--model", metavar="M", help="a rewrite run, or a Llama to answer; with --upstream, a model's name there"
+    )
     parser.add_argument("--upstream", metavar="URL", help="take the answers from an OpenAI-compatible server")
-    parser.add_argument("--quick", action="store_true", help="set the register by safe edits only, which take no time")
+    parser.add_argument("--quick", action="store_true", help="rewrite by safe edits only, which take no time")
     add_dial_files(parser)
     parser.set_defaults(handler=_serve)
 
@@ -21,7 +23,7 @@ def _serve(args: argparse.Namespace) -> None:
     from regdial.dials.annotator import Annotator
     from regdial.llama.finding import find_llama
     from regdial.rewriting.fluent import Fluent
-    from regdial.rewriting.loading import download_rewriter, load_rewriter
+    from regdial.rewriting.loading import download_rewriter, is_adapter, load_rewriter
     from regdial.rewriting.upstream import Upstream
     from regdial.server.answering import Local, Relayed, Restyler
     from regdial.server.app import application, listen, server_of
@@ -29,13 +31,15 @@ def _serve(args: argparse.Namespace) -> None:
     annotator = Annotator.shipped().with_dials(args.dial)
     listener, key = listen(args.host, args.port)
     with listener:
-        restyler = Restyler(lambda: load_rewriter(quick=args.quick), annotator)
+        adapter = args.model if args.model and not args.upstream and is_adapter(args.model) else None
+        restyler = Restyler(lambda: load_rewriter(None if args.quick else adapter, args.quick), annotator)
         if args.upstream:
             app = application(Relayed(Upstream(args.upstream, args.model), restyler), key)
         else:
-            app = application(Local(Fluent.load(args.model and find_llama(args.model)), restyler), key)
+            folder = find_llama(args.model) if args.model and not adapter else adapter
+            app = application(Local(Fluent.load(folder), restyler), key)
         if not args.quick:
-            download_rewriter()
+            download_rewriter(adapter)
         host = f"[{args.host}]" if ":" in args.host else args.host
         notice(f"Serving at http://{host}:{listener.getsockname()[1]}/v1 until Ctrl+C.")
         server_of(app).run([listener])

@@ -46,14 +46,18 @@ def _gguf(args: argparse.Namespace) -> None:
     from regdial.llama.finding import find_llama
     from regdial.llama.llama_cpp import write_gguf, write_with_modelfile
     from regdial.model_lookup import local_model
-    from regdial.rewriting import tuned
-    from regdial.rewriting.loading import base_of
+    from regdial.rewriting.gguf_prompts import gguf_tuning
+    from regdial.rewriting.loading import base_of, is_adapter
 
-    quantise, tuning = bool(args.quantise), None
-    if args.model == "fluent" and not local_model(args.model):
-        folder, tuning = base_of(None), tuned.tuning(args.to or "neutral")
+    quantise = bool(args.quantise)
+    is_shipped_adapter = args.model == "fluent" and not local_model(args.model)
+    if is_shipped_adapter or (args.model and is_adapter(args.model)):
+        adapter = None if is_shipped_adapter else args.model
+        folder = base_of(adapter)
+        tuning = gguf_tuning(adapter, args.to or "neutral")
     else:
         folder = find_llama(args.model)
+        tuning = None
     if args.to:
         modelfile = write_with_modelfile(folder, args.file, args.to, quantise, tuning)
         print(printable(f"For Ollama: {shlex.join(['ollama', 'create', f'regdial-{args.to}', '-f', str(modelfile)])}"))

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from regdial.decoding.sampling import Sampling
+from regdial.decoding.sampling import Sampling, whole_seed
 from regdial.decoding.steering import Steering
-from regdial.decoding.writer import Writer, whole_seed
+from regdial.decoding.writer import Writer
 from regdial.dials import reach
 from regdial.dials.register import Register
 from regdial.errors import UserError, notice
@@ -20,7 +20,13 @@ class Chat:
         if not writer.chats:
             tuning = "`regdial run --base MODEL --set chats=reference --out DIR`"
             raise UserError(f"this model has not learned to reply; use --model dialogue, or tune it with {tuning}.")
-        self.writer, self._seed, self.messages = writer, seed, list[Message]()
+        self.writer = writer
+        self.messages: list[Message] = []
+        self._seed = seed
+
+    def only_grows(self, register: Register, plain: bool) -> bool:
+        """Whether each text that `stream` gives goes on from the one before, so that it can be printed as it comes."""
+        return False
 
     def matching(self, text: str, register: Register = _FREE) -> Register:
         """The register of `text`, except for the dials that `register` sets."""
@@ -29,7 +35,8 @@ class Chat:
 
     def _recent(self, text: str, register: Register) -> list[Message]:
         """The new message, after as many whole exchanges as leave room for a reply."""
-        messages, context = [*self.messages, Message(text)], self.writer.decoder.context
+        messages = [*self.messages, Message(text)]
+        context = self.writer.decoder.context
         room = min(_REMEMBERED_TOKENS, context - min(REPLY_TOKENS, context // 2))
         while len(messages) > 1 and len(self.writer.tokenizer.opening(messages, register)) > room:
             del messages[:2]
@@ -42,12 +49,15 @@ class Chat:
     ) -> Iterator[str]:
         """The reply so far. Once it is whole it joins `messages`, under the register that it turned out to have."""
         seed = None if self._seed is None else whole_seed(self._seed) + len(self.messages)
-        sampling, steering, reply = Sampling(REPLY_TOKENS, temperature), None if plain else Steering(), ""
+        sampling = Sampling(REPLY_TOKENS, temperature)
+        steering = None if plain else Steering()
+        reply = ""
         for reply in self.writer.stream(self._recent(text, register), register, sampling, seed, steering):
             yield reply.strip()
         self.messages += [Message(text), Message(reply.strip(), self.writer.annotator.measure(reply).levels)]
 
     def reply(self, text: str, register: Register = _FREE, *, temperature: float = 0.7, plain: bool = False) -> str:
-        if not plain and (reason := reach.obstacle(self.writer.annotator, register)):
+        reason = "" if plain else reach.obstacle(self.writer.annotator, register)
+        if reason:
             notice(f"{reason}; this is the nearest that can be written.")
         return list(self.stream(text, register, temperature, plain))[-1]

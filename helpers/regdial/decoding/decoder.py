@@ -1,4 +1,4 @@
-"""All that writing asks of a language model. Our torch Llama is one decoder, and any other engine can be another."""
+"""All that writing asks of a language model. Our torch Llama is one decoder, and the 8-bit one another."""
 
 from collections.abc import Sequence
 from typing import Protocol, runtime_checkable
@@ -6,6 +6,7 @@ from typing import Protocol, runtime_checkable
 import numpy as np
 
 from regdial.errors import UserError
+from regdial.llama.config import Shape
 
 Ids = Sequence[int]
 
@@ -18,8 +19,11 @@ class Rows(Protocol):
     def logits(self) -> np.ndarray:
         """(rows, vocabulary), for the id that comes next. The array is not to be changed."""
 
-    def feed(self, ids: np.ndarray) -> None:
-        """Add one id to each row. This runs the model, so drop rows first."""
+    def feed(self, ids: np.ndarray, guess: Ids = ()) -> None:
+        """Add one id to each row. This runs the model, so drop rows first.
+
+        A lone row may come with a `guess` of the ids that will follow. That can save time, and changes no result.
+        """
 
     def keep(self, rows: np.ndarray) -> None:
         """Go on with these rows only. One named twice forks, so candidates share their prompt's work."""
@@ -27,6 +31,7 @@ class Rows(Protocol):
 
 @runtime_checkable
 class Decoder(Protocol):
+    shape: Shape
     context: int
     vocab_size: int
 
@@ -38,20 +43,26 @@ class Decoder(Protocol):
 
 
 def room_after(prompts: Sequence[Ids], max_tokens: int, context: int) -> int:
-    if (longest := max(map(len, prompts))) >= context:
+    longest = max(map(len, prompts))
+    if longest >= context:
         raise UserError(f"prompt and prefix take {longest} tokens of the model's {context}; shorten it.")
     return min(max_tokens, context - longest)
 
 
-def joined(prompts: Sequence[Ids], continuations: Sequence[Ids], context: int) -> tuple[np.ndarray, np.ndarray]:
-    """For scoring: each prompt with its continuation, padded on the right, and where the continuations are."""
-    lengths = np.array([(len(one), len(one) + len(more)) for one, more in zip(prompts, continuations, strict=True)])
-    if lengths.min() < 1 or lengths.max() > context:
+def pad_for_scoring(
+    prompts: Sequence[Ids], continuations: Sequence[Ids], context: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each prompt with its continuation, padded on the right; and a mask of where the continuations are."""
+    texts = [[*prompt, *continuation] for prompt, continuation in zip(prompts, continuations, strict=True)]
+    longest = max(map(len, texts))
+    if min(map(len, prompts)) < 1 or longest > context:
         raise UserError(f"a text to score needs a prompt, and at most {context} tokens with it; shorten it.")
-    places = np.arange(lengths.max())
-    ids = np.zeros((len(lengths), len(places)), np.int64)
-    ids[places < lengths[:, 1:]] = [id_ for pair in zip(prompts, continuations, strict=True) for p in pair for id_ in p]
-    return ids, (lengths[:, :1] <= places) & (places < lengths[:, 1:])
+    ids = np.zeros((len(texts), longest), np.int64)
+    scored = np.zeros(ids.shape, bool)
+    for row, (prompt, text) in enumerate(zip(prompts, texts, strict=True)):
+        ids[row, : len(text)] = text
+        scored[row, len(prompt) : len(text)] = True
+    return ids, scored
 
 
 def log_softmax(logits: np.ndarray) -> np.ndarray:

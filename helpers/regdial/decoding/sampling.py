@@ -1,8 +1,10 @@
-"""Draw continuations for a batch of prompts, a token at a time."""
+"""How a token is drawn from a model's scores, and plain sampling for the models trained from scratch."""
 
 import math
+import secrets
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any, Protocol
 
 import numpy as np
@@ -43,6 +45,13 @@ class Draws(Protocol):
     def integers(self, low: int, high: int, /) -> Any: ...
 
 
+def whole_seed(seed: int | None) -> int:
+    """A plain integer that any generator takes; a random one for None."""
+    if not isinstance(seed, Integral | None):
+        raise UserError(f"seed={seed!r} is not a whole number; give one, or leave it out.")
+    return secrets.randbits(64) if seed is None else int(seed) % 2**64
+
+
 def best_ids(logits: np.ndarray, count: int) -> np.ndarray:
     """The `count` likeliest ids of each row, in order."""
     count = min(count, logits.shape[1])
@@ -74,7 +83,8 @@ def grow(
 
     With `text_with`, as `draw_guarded` takes it, the ids are guarded.
     """
-    rows, bias = decoder.start(prompts, sampling.max_tokens or PLAIN_TOKENS), np.zeros(decoder.vocab_size, np.float32)
+    rows = decoder.start(prompts, sampling.max_tokens or PLAIN_TOKENS)
+    bias = np.zeros(decoder.vocab_size, np.float32)
     bias[list(banned)] = -math.inf
     for step in range(1, rows.room + 1):
         logits = rows.logits() + bias

@@ -1,10 +1,8 @@
 """A trained model with its tokenizer and annotator: a prompt and a register in, text out."""
 
-import secrets
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from numbers import Integral
 from pathlib import Path
 from typing import Self
 
@@ -12,28 +10,24 @@ import numpy as np
 
 from regdial.decoding.decoder import Decoder, Ids
 from regdial.decoding.guard import lead_in
-from regdial.decoding.sampling import Draws, Sampling, grow
+from regdial.decoding.sampling import Draws, Sampling, grow, whole_seed
 from regdial.decoding.steering import Steering, plan, steer
 from regdial.dials.annotator import Annotator
 from regdial.dials.dial import Dial
 from regdial.dials.register import Register
-from regdial.errors import UserError, notice
+from regdial.errors import notice
 from regdial.llama.config import Parts
 from regdial.llama.foreign import ForeignTokenizer
 from regdial.tokens.configs import REPLY
 from regdial.tokens.contract import Contract
 from regdial.tokens.tokenizer import Prompt
 
-_BATCH, _SCORED_TOKENS = 64, 2000  # texts written at once, and tokens scored at once
-_FREE, _SAMPLING, _STEERING = Register(), Sampling(), Steering()
+_TEXTS_AT_ONCE = 64
+_TOKENS_SCORED_AT_ONCE = 2000
+_FREE = Register()
+_SAMPLING = Sampling()
+_STEERING = Steering()
 _Request = tuple[Prompt, Register]
-
-
-def whole_seed(seed: int | None) -> int:
-    """A plain integer that any generator takes; a random one for None."""
-    if not isinstance(seed, Integral | None):
-        raise UserError(f"seed={seed!r} is not a whole number; give one, or leave it out.")
-    return secrets.randbits(64) if seed is None else int(seed) % 2**64
 
 
 class Writer(Parts):
@@ -42,10 +36,14 @@ class Writer(Parts):
         """Ours, or an untouched Llama: that one has no dials, so only steering moves its register."""
         from regdial.llama.folder import load_model, usable_device
 
-        folder, place = Path(folder), usable_device(device)
-        model, contract = load_model(folder).to(place), Contract.read(folder)
-        words, annotator = contract.open(folder) if contract.dials else (ForeignTokenizer(folder), Annotator.shipped())
-        return cls(model, words, annotator, REPLY in contract.tasks)
+        folder = Path(folder)
+        place = usable_device(device)
+        model = load_model(folder).to(place)
+        contract = Contract.read(folder)
+        if not contract.dials:
+            return cls(model, ForeignTokenizer(folder), Annotator.shipped(), REPLY in contract.tasks)
+        tokenizer, annotator = contract.open(folder)
+        return cls(model, tokenizer, annotator, REPLY in contract.tasks)
 
     def with_dials(self, dials: Iterable[Dial | str | Path]) -> Self:
         """This model with more dials, or their files. It has no tokens for them, so only steering moves them."""
@@ -70,16 +68,19 @@ class Writer(Parts):
             return np.random.default_rng(whole_seed(seed))
         from regdial.decoding.torch_decoder import TorchDraws
 
-        return TorchDraws.seeded(whole_seed(seed))
+        return TorchDraws(whole_seed(seed))
 
     def nats(self, rows: Sequence[tuple[Ids, Ids]]) -> np.ndarray:
         """For each (lead, ids), the summed loss of the ids after the lead. What passes the context is left out."""
         rows = [(lead, ids[: self.decoder.context - len(lead)]) for lead, ids in rows]
-        lengths, sums = np.array([len(lead) + len(ids) for lead, ids in rows]), np.zeros(len(rows))
+        lengths = np.array([len(lead) + len(ids) for lead, ids in rows])
+        sums = np.zeros(len(rows))
         waiting = np.argsort(-lengths)  # so that the texts of a batch are about as long
         while len(waiting):
-            batch, waiting = np.split(waiting, [max(_SCORED_TOKENS // lengths[waiting[0]], 1)])
-            sums[batch] = [-one.sum() for one in self.decoder.score(*zip(*(rows[at] for at in batch), strict=True))]
+            batch_size = max(_TOKENS_SCORED_AT_ONCE // lengths[waiting[0]], 1)
+            batch, waiting = np.split(waiting, [batch_size])
+            scores = self.decoder.score([rows[at][0] for at in batch], [rows[at][1] for at in batch])
+            sums[batch] = [-log_probabilities.sum() for log_probabilities in scores]
         return sums
 
     def obstacle(self, prompt: Prompt, register: Register, max_tokens: int | None = None) -> str:
@@ -98,9 +99,10 @@ class Writer(Parts):
         plain: bool = False,
     ) -> str:
         """What follows `prompt`, a text or a chat, in `register`. An unset dial is free; `plain` turns steering off."""
-        sampling, steering = Sampling(max_tokens, temperature), None if plain else _STEERING
-        (text,) = self.write_all([(prompt, register)], sampling, seed, steering)
-        if not plain and (reason := self.obstacle(prompt, register, max_tokens)):
+        steering = None if plain else _STEERING
+        (text,) = self.write_all([(prompt, register)], Sampling(max_tokens, temperature), seed, steering)
+        reason = "" if plain else self.obstacle(prompt, register, max_tokens)
+        if reason:
             notice(f"{reason}; this is the nearest that can be written.")
         return text
 
@@ -118,12 +120,16 @@ class Writer(Parts):
         self, requests: Sequence[_Request], sampling: Sampling, seed: int | None, steering: Steering | None
     ) -> Iterator[str]:
         """`write_all`, handing over each text as soon as it is done. Plain ones are written in batches."""
-        draws, parts = self._draws(seed), (self.decoder, self.tokenizer, self.annotator)
+        draws = self._draws(seed)
         if steering:
-            yield from (list(steer(*parts, *request, sampling, steering, draws))[-1] for request in requests)
+            for prompt, register in requests:
+                *_, kept = steer(
+                    self.decoder, self.tokenizer, self.annotator, prompt, register, sampling, steering, draws
+                )
+                yield kept
             return
-        for at in range(0, len(requests), _BATCH):
-            *_, written = self._grow(requests[at : at + _BATCH], sampling, draws)
+        for at in range(0, len(requests), _TEXTS_AT_ONCE):
+            *_, written = self._grow(requests[at : at + _TEXTS_AT_ONCE], sampling, draws)
             yield from map(self.tokenizer.readable, written)
 
     def stream(

@@ -17,7 +17,7 @@ from regdial.dials.register import Register
 from regdial.gru.alphabet import DIALS, LOST, encode, transliterate
 from regdial.gru.blanks import has_blank
 from regdial.reading.records import Conversation, Turn
-from regdial.rewriting.examples import SHIPPED_SETS, read_sets
+from regdial.rewriting.sets import TIDY_SETS, read_sets
 from regdial.tokens.copies import Restyler, excerpt
 
 _RATES = ("slang", "abbrev", "elong")
@@ -34,7 +34,7 @@ _Draft = list[tuple[Turn, str]]  # each turn, and whether it is "free" of levels
 def _written(annotator: Annotator, most_chars: float, random: Random) -> list[Conversation]:
     """The rewriter's model-written sets, as talk: the lines on one topic, each in one of its registers."""
     talks = []
-    for _, sets in groupby(read_sets([SHIPPED_SETS], annotator), lambda one: one.topic):
+    for _, sets in groupby(read_sets([TIDY_SETS], annotator), lambda one: one.topic):
         versions = [random.sample(one.versions, len(one.versions)) for one in sets]
         for lines in zip(*versions, strict=False) if len(versions) > 1 else ():
             texts = [" ".join(transliterate(line).replace(LOST, "").split()) for line in lines]

@@ -51,11 +51,12 @@ class _EightBitProduct(torch.autograd.Function):
 
 class LoraBlock(Block):
     def __init__(self, block: Block, rank: int, generator: torch.Generator) -> None:
+        """At rank 0 it is the frozen block alone."""
         with torch.device("meta"):
             super().__init__(block.shape)
         self.load_state_dict(block.state_dict(), assign=True)
         self.requires_grad_(False)
-        sizes = {name: getattr(block, name).shape for name in MATRICES}
+        sizes = {name: getattr(block, name).shape for name in MATRICES if rank}
         drawn = {name: torch.randn(rank, size[1], generator=generator) / size[1] ** 0.5 for name, size in sizes.items()}
         self.narrow = nn.ParameterDict(drawn)
         self.widen = nn.ParameterDict({name: torch.zeros(size[0], rank) for name, size in sizes.items()})
@@ -73,19 +74,23 @@ class LoraBlock(Block):
             own = _EightBitProduct.apply(rows, *self.rounded[matrix], frozen if matrix == "down" else None)
         else:
             own = F.linear(rows, frozen)
-        return own.addmm(F.linear(rows, self.narrow[matrix]), self.widen[matrix].T).unflatten(0, x.shape[:-1])
+        if matrix in self.narrow:
+            own = own.addmm(F.linear(rows, self.narrow[matrix]), self.widen[matrix].T)
+        return own.unflatten(0, x.shape[:-1])
 
 
 class Lora(Llama):
-    """`base` with an adapter on every block. The two share their frozen weights."""
+    """`base` with an adapter on the blocks from `first_layer` up. The two share their frozen weights."""
 
-    def __init__(self, base: Llama, rank: int, seed: int) -> None:
+    def __init__(self, base: Llama, rank: int, seed: int, first_layer: int = 0) -> None:
         with torch.device("meta"):
             super().__init__(base.shape)
         self.load_state_dict(base.state_dict(), assign=True)
         self.requires_grad_(False)
         generator = torch.Generator().manual_seed(seed)
-        self.blocks = nn.ModuleList(LoraBlock(block, rank, generator) for block in self.blocks)  # type: ignore[arg-type]
+        ranks = [rank if layer >= first_layer else 0 for layer in range(len(self.blocks))]
+        blocks: list[Any] = list(self.blocks)
+        self.blocks = nn.ModuleList(LoraBlock(*pair, generator) for pair in zip(blocks, ranks, strict=True))
         self.rope = base.rope
 
     def hold_frozen_in(self, dtype: torch.dtype) -> None:
@@ -94,5 +99,5 @@ class Lora(Llama):
             if weight.ndim == 2 and not weight.requires_grad:
                 weight.data = weight.data.to(dtype)
         if dtype == torch.bfloat16 and self.embedding.is_cpu and torch.cpu._is_vnni_supported():
-            for block in self.blocks:
+            for block in self.blocks[2:-1]:  # the outer blocks have a few huge activations, which 8 bits would ruin
                 block.rounded = {name: quantise(getattr(block, name)) for name in MATRICES}  # type: ignore[assignment]

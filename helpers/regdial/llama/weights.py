@@ -35,12 +35,14 @@ def weight_reader(folder: Path, adapter: Path | None = None) -> Callable[[str], 
 
 
 def read_adapter(path: Path, shape: Shape) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-    """For each matrix of each block, the two whose product corrects it."""
-    layout, pairs = weight_layout(shape), {}
+    """For each matrix of the adapted blocks, the two whose product corrects it. The lowest blocks may have none."""
+    layout = weight_layout(shape)
+    pairs = {}
     columns = {"qkv": shape.width, "out": shape.query_width, "gate_up": shape.width, "down": shape.ffn}
     try:
         stored = load_file(path)
-        for layer, (matrix, inputs) in product(range(shape.layers), columns.items()):
+        first_layer = next((layer for layer in range(shape.layers) if f"blocks.{layer}.widen.qkv" in stored), 0)
+        for layer, (matrix, inputs) in product(range(first_layer, shape.layers), columns.items()):
             widen, narrow = (stored.pop(f"blocks.{layer}.{side}.{matrix}") for side in ("widen", "narrow"))
             name = f"blocks.{layer}.{matrix}"
             if widen.shape != (sum(layout[name].values()), len(narrow)) or narrow.shape[1:] != (inputs,):

@@ -20,6 +20,7 @@ ENTAILMENT_MODEL = "cross-encoder/nli-deberta-v3-xsmall"
 _REVISION = "a150876415327c80daeff35ca6f68f5ed8cf5c24"
 _FILES = ("config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json")
 _WORDS = "deberta.embeddings.word_embeddings.weight"  # two thirds of the file, and so read a row at a time
+_PAIRS_AT_ONCE = 16
 _NAME_NATS = 2.0  # how much commoner a word must be with a capital than without, to count as a name
 
 
@@ -27,8 +28,8 @@ class Deberta:
     """DeBERTa v3 as a classifier (He et al. 2021). Attention adds a term for each side's view of their distance."""
 
     def __init__(self, folder: Path) -> None:
-        self.config, file = json.loads((folder / "config.json").read_bytes()), folder / "model.safetensors"
-        self._file = safe_open(file, "numpy")
+        self.config = json.loads((folder / "config.json").read_bytes())
+        self._file = safe_open(folder / "model.safetensors", "numpy")
         names = [name for name in self._file.offset_keys() if name != _WORDS]
         self._weights = {name.removeprefix("deberta."): self._file.get_tensor(name) for name in names}
         self._distances = self._norm(self._weights["encoder.rel_embeddings.weight"], "encoder")
@@ -47,35 +48,55 @@ class Deberta:
         return self._dense(x, name).reshape(*x.shape[:-1], self.config["num_attention_heads"], -1).swapaxes(-2, -3)
 
     def _buckets(self, length: int) -> np.ndarray:
-        """The row of the table of distances for each query and key. Far distances share rows."""
-        span, longest = self.config["position_buckets"], self.config["max_position_embeddings"]
-        apart, near = np.subtract.outer(np.arange(length), np.arange(length)), span // 2
-        far = np.ceil(np.log(np.maximum(abs(apart), near) / near) / math.log((longest - 1) / near) * (near - 1)) + near
-        return (np.where(abs(apart) <= near, apart, far * np.sign(apart)).astype(int) + span).clip(0, 2 * span - 1)
+        """The row of the table of distances for each query and key. Far distances share rows, on a log scale."""
+        span = self.config["position_buckets"]
+        near = span // 2
+        longest = self.config["max_position_embeddings"]
+        apart = np.subtract.outer(np.arange(length), np.arange(length))
+        log_distance = np.log(np.maximum(abs(apart), near) / near) / math.log((longest - 1) / near)
+        far = np.ceil(log_distance * (near - 1)) + near
+        signed = np.where(abs(apart) <= near, apart, far * np.sign(apart))
+        return (signed.astype(int) + span).clip(0, 2 * span - 1)
+
+    def _embed(self, ids: np.ndarray) -> np.ndarray:
+        distinct_ids, places = np.unique(ids, return_inverse=True)
+        table = self._file.get_slice(_WORDS)
+        rows = np.concatenate([table[id_ : id_ + 1] for id_ in distinct_ids.tolist()])
+        return self._norm(rows, "embeddings")[places.reshape(ids.shape)]
+
+    def _attend(
+        self, x: np.ndarray, block: str, distances: np.ndarray, buckets: np.ndarray, padding: np.ndarray
+    ) -> np.ndarray:
+        query, key, value = (f"{block}.attention.self.{part}_proj" for part in ("query", "key", "value"))
+        queries = self._heads(x, query)
+        keys = self._heads(x, key)
+        places = np.arange(x.shape[1])
+        scores = queries @ keys.swapaxes(-1, -2) + padding
+        scores += (queries @ self._heads(distances, key).swapaxes(-1, -2))[..., places[:, None], buckets]
+        scores += (keys @ self._heads(distances, query).swapaxes(-1, -2))[..., places, buckets]
+        weights = np.exp((scores - scores.max(-1, keepdims=True)) / math.sqrt(3 * keys.shape[-1]))
+        attended = weights @ self._heads(x, value) / weights.sum(-1, keepdims=True)
+        return attended.swapaxes(1, 2).reshape(x.shape)
 
     def logits(self, ids: np.ndarray, real: np.ndarray) -> np.ndarray:
         """For rows of ids, which are padding where they are not `real`."""
-        words, places = np.unique(ids, return_inverse=True)
-        table = self._file.get_slice(_WORDS)
-        x = self._norm(np.concatenate([table[id_ : id_ + 1] for id_ in words.tolist()]), "embeddings")
-        x = x[places.reshape(ids.shape)]
-        used, bucket = np.unique(self._buckets(ids.shape[1]), return_inverse=True)
-        distances, at, bucket = self._distances[used], np.arange(ids.shape[1]), bucket.reshape(ids.shape[1], -1)
+        length = ids.shape[1]
+        used_buckets, buckets = np.unique(self._buckets(length), return_inverse=True)
+        buckets = buckets.reshape(length, length)
+        distances = self._distances[used_buckets]
         padding = np.where(real, 0, -np.inf).astype(np.float32)[:, None, None]
+        x = self._embed(ids)
         for layer in range(self.config["num_hidden_layers"]):
             block = f"encoder.layer.{layer}"
-            query, key, value = (f"{block}.attention.self.{part}_proj" for part in ("query", "key", "value"))
-            queries, keys = self._heads(x, query), self._heads(x, key)
-            scores = queries @ keys.swapaxes(-1, -2) + padding
-            scores += (queries @ self._heads(distances, key).swapaxes(-1, -2))[..., at[:, None], bucket]
-            scores += (keys @ self._heads(distances, query).swapaxes(-1, -2))[..., at, bucket]
-            shares = np.exp((scores - scores.max(-1, keepdims=True)) / math.sqrt(3 * keys.shape[-1]))
-            attended = (shares @ self._heads(x, value) / shares.sum(-1, keepdims=True)).swapaxes(1, 2).reshape(x.shape)
+            attended = self._attend(x, block, distances, buckets, padding)
             x = self._norm(x + self._dense(attended, f"{block}.attention.output.dense"), f"{block}.attention.output")
-            wide = self._dense(x, f"{block}.intermediate.dense")
-            x = self._norm(x + self._dense(wide * ndtr(wide), f"{block}.output.dense"), f"{block}.output")
-        pooled = self._dense(x[:, 0], "pooler.dense")
-        return self._dense(pooled * ndtr(pooled), "classifier")
+            wide = _gelu(self._dense(x, f"{block}.intermediate.dense"))
+            x = self._norm(x + self._dense(wide, f"{block}.output.dense"), f"{block}.output")
+        return self._dense(_gelu(self._dense(x[:, 0], "pooler.dense")), "classifier")
+
+
+def _gelu(x: np.ndarray) -> np.ndarray:
+    return x * ndtr(x)
 
 
 def entailment_folder() -> Path:
@@ -86,7 +107,8 @@ def entailment_folder() -> Path:
 class Entailment:
     def __init__(self) -> None:
         self.folder = entailment_folder()
-        self._model, stored = Deberta(self.folder), (self.folder / "tokenizer.json").read_text("utf-8")
+        self._model = Deberta(self.folder)
+        stored = (self.folder / "tokenizer.json").read_text("utf-8")
         self._tokenizer = tokenizers.Tokenizer.from_str(stored)
         self._tokenizer.encode_special_tokens = True  # a typed [SEP] stays text
         self._tokenizer.enable_padding()
@@ -100,6 +122,13 @@ class Entailment:
 
     def both_ways(self, firsts: Sequence[str], seconds: Sequence[str]) -> np.ndarray:
         """(2, pairs): the chance that each first text entails its second, and the reverse."""
-        pairs = self._tokenizer.encode_batch(list(zip([*firsts, *seconds], [*seconds, *firsts], strict=True)))
-        logits = self._model.logits(np.array([one.ids for one in pairs]), np.array([p.attention_mask for p in pairs]))
-        return np.exp(log_softmax(logits))[:, self._model.config["label2id"]["entailment"]].reshape(2, -1)
+        pairs = list(zip([*firsts, *seconds], [*seconds, *firsts], strict=True))
+        by_length = np.argsort([len(premise) + len(hypothesis) for premise, hypothesis in pairs])  # for less padding
+        chances = np.zeros(len(pairs))
+        for first in range(0, len(pairs), _PAIRS_AT_ONCE):
+            batch = by_length[first : first + _PAIRS_AT_ONCE]
+            encoded = self._tokenizer.encode_batch([pairs[at] for at in batch])
+            ids = np.array([one.ids for one in encoded])
+            logits = self._model.logits(ids, np.array([one.attention_mask for one in encoded]))
+            chances[batch] = np.exp(log_softmax(logits))[:, self._model.config["label2id"]["entailment"]]
+        return chances.reshape(2, -1)

@@ -1,128 +1,189 @@
-"""From parallel sets to batches. A set is one meaning in several registers, each labelled by the annotator.
+"""From parallel sets to batches.
 
-In an example one version is the source, and others are branches that see the source but not each other. The source
-is then computed once for three rewrites, and two tokens in three are learned from.
+An example is a tree: a trunk that the model only reads, and branches that it learns to write. Each branch sees the
+trunk and no other branch, so a message is computed once for all its rewrites.
 """
 
-import json
-import zlib
-from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Iterator, Sequence
+from dataclasses import fields, replace
+from itertools import groupby
 from random import Random
+from typing import NamedTuple
 
 import numpy as np
 
-from regdial.dials.annotator import Annotator
-from regdial.dials.register import Register
+from regdial.dials.register import PRESETS, Register
 from regdial.errors import UserError
 from regdial.rewriting import hiding
-from regdial.rewriting.prompts import LEVEL_WORDS, request_ids, source_ids, text_ids
-from regdial.tokens.loader import NO_TARGET, Batch
-from regdial.tokens.tokenizer import Tokenizer
+from regdial.rewriting.prompts import Prompts
+from regdial.rewriting.sets import ParallelSet
+from regdial.tokens.loader import NO_TARGET, TreeBatch
 
-SHIPPED_SETS = Path(__file__).with_name("parallel")  # model-written
 STAGE = "pairs"
+_MOST_BRANCHES = 3  # of a rewrite; more would spend the same time on fewer meanings
+_FIRST_AS_SOURCE = 0.5  # the chance that a set with no hasty version is read from its first
 _CARELESS_SHARE = 0.3  # of the informal sources lose their capitals and apostrophes, as typed messages do
-_BRANCHES = 3  # more would spend the same time on fewer meanings
-
-Example = tuple[list[int], list[int]]  # ids, and the target that follows each
-
-
-@dataclass(frozen=True)
-class ParallelSet:
-    topic: str
-    versions: tuple[str, ...]
-    levels: tuple[Register, ...]
+_CONTINUED_SHARE = 0.08  # of the sets also give a text to write from the register alone
+# A short message scores low on formality however it is put. Taught by measured levels alone, the model would pad it to
+# score higher. So this share of the versions written for these presets is taught as the answer to the preset.
+_SHARE_BY_PRESET = {"formal": 0.85, "neutral": 0.7}
+_FREE_FORMALITY_SHARE = 0.2  # of the replies and continuations leave formality unset, as a user may
 
 
-def read_sets(paths: Sequence[Path], annotator: Annotator) -> list[ParallelSet]:
-    """From JSON Lines files, or folders of them. A line is `{"topic": ..., "versions": [...]}`, or just the list."""
-    found = []
-    for file in (file for path in paths for file in (sorted(path.glob("*.jsonl")) if path.is_dir() else [path])):
-        for number, line in enumerate(file.read_text(encoding="utf-8-sig", errors="replace").split("\n"), 1):
-            if line.strip():
-                found.append(_parsed(line, f"{file} line {number}"))
-    rows = annotator.annotate([text for _, versions in found for text in versions]).select(*LEVEL_WORDS).iter_rows()
-    return [ParallelSet(topic, texts, tuple(Register(*next(rows)) for _ in texts)) for topic, texts in found]
+class Piece(NamedTuple):
+    ids: list[int]
+    targets: list[int]  # what follows each id, or NO_TARGET
 
 
-def _parsed(line: str, where: str) -> tuple[str, tuple[str, ...]]:
-    try:
-        record = json.loads(line)
-    except ValueError:
-        record = None
-    versions = record.get("versions") if isinstance(record, dict) else record
-    if not (isinstance(versions, list) and len(versions) > 1 and all(isinstance(text, str) for text in versions)):
-        raise UserError(f'{where} is not a parallel set; write a JSON list of versions, as ["Hello.", "heyyy"].')
-    return str(isinstance(record, dict) and record.get("topic") or versions[0]), tuple(versions)
+class Example(NamedTuple):
+    trunk: Piece
+    branches: list[Piece]
+
+    @property
+    def length(self) -> int:
+        return sum(len(piece.ids) for piece in (self.trunk, *self.branches))
 
 
-def split(sets: Sequence[ParallelSet], held_out: float) -> tuple[list[ParallelSet], list[ParallelSet]]:
-    """The sets to train on and those to validate on. A topic goes whole to one side, and one at least is held out."""
-    place = {one.topic: zlib.crc32(one.topic.encode()) / 2**32 for one in sets}
-    if len(place) < 2:
-        raise UserError("the parallel sets have fewer than two topics, so none can be held out; add sets.")
-    edge = min(max(held_out, min(place.values())), sorted(place.values())[-2])
-    return [one for one in sets if place[one.topic] > edge], [one for one in sets if place[one.topic] <= edge]
+def _read_only(ids: list[int]) -> Piece:
+    return Piece(ids, [NO_TARGET] * len(ids))
 
 
-def example(one: ParallelSet, source: int, tokenizer: Tokenizer, context: int, random: Random) -> Example:
-    """With as many branches as fit in `context`; empty if none does."""
-    spans, text = hiding.hidden_spans(one.versions[source])[: hiding.MOST_HIDDEN], one.versions[source]
-    text = hiding.hide(text, spans)
-    if not one.levels[source].formal and random.random() < _CARELESS_SHARE:
-        text = text.lower().replace("'", "").rstrip(".")
-    ids = source_ids(tokenizer, text)
-    targets = [NO_TARGET] * len(ids)
-    others = [other for other in range(len(one.versions)) if other != source]
-    for other in random.sample(others, min(len(others), _BRANCHES)):
-        request = request_ids(tokenizer, one.levels[other])
-        rewrite = text_ids(tokenizer, hiding.hide(one.versions[other], spans))
-        if len(ids) + len(request) + len(rewrite) <= context:
-            ids += request + rewrite
-            targets += [NO_TARGET] * (len(request) - 1) + rewrite + [tokenizer.end]
-    return (ids, targets) if targets[-1] != NO_TARGET else ([], [])
+def _request(one: ParallelSet, version: int, random: Random) -> Register:
+    """The register to which a version is taught as the answer."""
+    preset = one.presets[version] if one.presets else ""
+    if random.random() < _SHARE_BY_PRESET.get(preset, 0):
+        return PRESETS[preset]
+    return one.levels[version]
 
 
-def packed(examples: Sequence[Example], context: int, filler: int) -> Batch:
+def _branch(prompts: Prompts, register: Register, text: str, lead: Sequence[int] = ()) -> Piece:
+    asked = [*lead, *prompts.prefix(register)]
+    written = prompts.text(text)
+    return Piece(asked + written, [NO_TARGET] * (len(asked) - 1) + written + [prompts.end])
+
+
+def _free_branch(prompts: Prompts, register: Register, text: str, random: Random) -> Piece:
+    if random.random() < _FREE_FORMALITY_SHARE:
+        register = replace(register, formal=None)
+    return _branch(prompts, register, text)
+
+
+def rewrite_example(one: ParallelSet, prompts: Prompts, random: Random) -> Example:
+    others = list(range(len(one.versions)))
+    source = one.hasty
+    if not source:
+        chosen = 0 if random.random() < _FIRST_AS_SOURCE else random.choice(others)
+        others.remove(chosen)
+        source = one.versions[chosen]
+        if not one.levels[chosen].formal and random.random() < _CARELESS_SHARE:
+            source = source.lower().replace("'", "").rstrip(".")
+    spans = hiding.hidden_spans(source)[: hiding.MOST_HIDDEN]
+    trunk = _read_only(prompts.start + prompts.source(hiding.hide(source, spans)))
+    if prompts.has_all_tasks:
+        trunk.targets[-1] = prompts.grave if one.grave else prompts.ordinary
+    branches = []
+    for at in random.sample(others, min(len(others), _MOST_BRANCHES)):
+        branches.append(_branch(prompts, _request(one, at, random), hiding.hide(one.versions[at], spans)))
+    return Example(trunk, branches)
+
+
+def reply_example(one: ParallelSet, prompts: Prompts, random: Random) -> Example:
+    turns = [{"role": "system", "content": one.persona}] if one.persona else []
+    for number, text in enumerate(one.turns):
+        turns.append({"role": "assistant" if number % 2 else "user", "content": text})
+    branches = [_free_branch(prompts, _request(one, at, random), text, random) for at, text in enumerate(one.versions)]
+    return Example(_read_only(prompts.conversation(turns)), branches)
+
+
+def continuation_example(one: ParallelSet, prompts: Prompts, random: Random) -> Example:
+    at = random.randrange(len(one.versions))
+    branches = []
+    if not hiding.hidden_spans(one.versions[at]):  # or it would learn to make up links and handles
+        branches.append(_free_branch(prompts, one.levels[at], one.versions[at], random))
+    return Example(_read_only(prompts.continuation()), branches)
+
+
+def audience_example(sets: Sequence[ParallelSet], prompts: Prompts) -> Example:
+    """The trunk is the audience's habits, and each branch a draft with its rewrite."""
+    branches = []
+    for one in sets:
+        spans = hiding.hidden_spans(one.versions[0])[: hiding.MOST_HIDDEN]
+        draft, rewrite = (hiding.hide(text, spans) for text in one.versions[:2])
+        branches.append(_branch(prompts, Register(), rewrite, prompts.source(draft)))
+    return Example(_read_only(prompts.audience(sets[0].habits or {})), branches)
+
+
+def examples_of(sets: Sequence[ParallelSet], prompts: Prompts, random: Random) -> Iterator[Example]:
+    for habits, group in groupby(sets, key=lambda one: one.habits):
+        if habits:
+            yield audience_example(list(group), prompts)
+            continue
+        for one in group:
+            if one.turns:
+                yield reply_example(one, prompts, random)
+                continue
+            yield rewrite_example(one, prompts, random)
+            if prompts.has_all_tasks and random.random() < _CONTINUED_SHARE:
+                yield continuation_example(one, prompts, random)
+
+
+def cut_to_fit(example: Example, context: int) -> list[Example]:
+    """The trunk is repeated for the branches that overflow. A branch that never fits is left out."""
+    parts: list[Example] = []
+    for branch in example.branches:
+        if parts and parts[-1].length + len(branch.ids) <= context:
+            parts[-1].branches.append(branch)
+        elif len(example.trunk.ids) + len(branch.ids) <= context:
+            parts.append(Example(example.trunk, [branch]))
+    return parts
+
+
+def pack(examples: Sequence[Example], context: int, filler: int) -> TreeBatch:
     """Each example goes into the first window with room for it."""
-    inputs, targets = np.full((len(examples), context), filler), np.full((len(examples), context), NO_TARGET)
-    starts, used = np.ones((len(examples), context), bool), np.zeros(len(examples), int)
-    for ids, following in filter(all, examples):
-        window = int(np.argmax(used + len(ids) <= context))
-        first, after = used[window], used[window] + len(ids)
-        inputs[window, first:after], targets[window, first:after] = ids, following
-        starts[window, first + 1 : after], used[window] = False, after
-    return Batch(inputs, targets, starts)[: np.count_nonzero(used)]
+    shape = (len(examples), context)
+    batch = TreeBatch(np.full(shape, filler), np.full(shape, NO_TARGET), np.ones(shape, bool), np.zeros(shape, bool))
+    used = np.zeros(len(examples), int)
+    for example in examples:
+        window = int(np.argmax(used + example.length <= context))
+        for piece in (example.trunk, *example.branches):
+            first = used[window]
+            span = slice(first, first + len(piece.ids))
+            batch.inputs[window, span] = piece.ids
+            batch.targets[window, span] = piece.targets
+            batch.starts[window, span] = False
+            marks = batch.starts if piece is example.trunk else batch.forks
+            marks[window, first] = True
+            used[window] = span.stop
+    return batch[: np.count_nonzero(used)]
 
 
-class PairLoader:
-    """An epoch shows every set once. Its source is another version each time, so pairs are learned both ways."""
+class SetLoader:
+    """An epoch shows every set once. Sources are drawn anew for each, so pairs are learned both ways."""
 
-    def __init__(self, sets: Sequence[ParallelSet], tokenizer: Tokenizer, context: int, seed: int) -> None:
-        self._sets, self._tokenizer, self._context, self._seed = sets, tokenizer, context, seed
-        self._epochs: list[Batch] = []
+    def __init__(self, sets: Sequence[ParallelSet], prompts: Prompts, context: int, seed: int) -> None:
+        self._sets = sets
+        self._prompts = prompts
+        self._context = context
+        self._seed = seed
+        self._epochs: list[TreeBatch] = []
         self._add_epoch()
-        self.cursor, self.windows = {STAGE: 0}, {STAGE: len(self._epochs[0])}
+        self.cursor = {STAGE: 0}
+        self.windows = {STAGE: len(self._epochs[0])}
 
     def _add_epoch(self) -> None:
-        epoch = len(self._epochs)
-        random = Random(f"{self._seed} {epoch}")
-        examples = [
-            example(one, (number + epoch) % len(one.versions), self._tokenizer, self._context, random)
-            for number, one in enumerate(self._sets)
-        ]
-        batch = packed(random.sample(examples, len(examples)), self._context, self._tokenizer.pad)
-        if not len(batch):
+        random = Random(f"{self._seed} {len(self._epochs)}")
+        trees = examples_of(self._sets, self._prompts, random)
+        examples = [part for tree in trees for part in cut_to_fit(tree, self._context)]
+        if not examples:
             raise UserError(f"no parallel set fits in context={self._context} tokens; raise it.")
-        order = random.sample(range(len(batch)), len(batch))  # or the short examples would all come first
-        self._epochs.append(Batch(batch.inputs[order], batch.targets[order], batch.starts[order]))
+        random.shuffle(examples)
+        batch = pack(examples, self._context, self._prompts.end)
+        self._epochs.append(batch[random.sample(range(len(batch)), len(batch))])  # or short examples would come first
 
-    def take(self, stage: str, count: int) -> Batch:
+    def take(self, stage: str, count: int) -> TreeBatch:
         first = self.cursor[stage]
         self.cursor[stage] += count
         while sum(map(len, self._epochs)) < first + count:
             self._add_epoch()
-        parts = ([getattr(epoch, part) for epoch in self._epochs] for part in ("inputs", "targets", "starts"))
-        return Batch(*(np.concatenate(part)[first : first + count] for part in parts))
+        parts = (np.concatenate([getattr(epoch, part.name) for epoch in self._epochs]) for part in fields(TreeBatch))
+        return TreeBatch(*parts)[first : first + count]

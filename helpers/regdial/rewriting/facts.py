@@ -1,4 +1,7 @@
-"""The facts of a line that a rewrite must carry over, and may not invent: numbers, times, days, names and stand-ins."""
+"""The facts that a rewrite must carry over and may not invent: stand-ins, numbers, days and names.
+
+The entailment model is weak at exactly these. A fact may be spelt another way, so "4th" may become "fourth".
+"""
 
 import re
 from collections import Counter
@@ -8,101 +11,133 @@ from wordfreq import zipf_frequency
 
 from regdial.rewriting.hiding import STAND_IN
 
-_NUMBER = re.compile(r"(?:(?<![\w.])[-−+<>.])?[$€£¥₹]?\d(?:[\d,.:/]*\d)?(?: ?[%€£]|[a-d]\b)?|[¼-¾⅓⅔]")
-_DAYS = "monday tuesday wednesday thursday friday saturday sunday".split()
-_MONTHS = "january february april june july august september october november december".split()  # not the two verbs
-_COUNTS = (
-    "two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen seventeen eighteen "
-    "nineteen twenty thirty forty fifty sixty seventy eighty ninety hundred thousand million billion"
-)
-# What each spelling stands for, so that "fri" may become "Friday" but never "Monday".
-_SAME = {word: word for word in (*_DAYS, *_MONTHS, *_COUNTS.split(), "tomorrow", "yesterday")}
-_SAME |= {name[:3]: name for name in (*_DAYS, *_MONTHS) if name[:3] not in ("sat", "sun", "wed", "jan")}
-_SAME |= {"tues": "tuesday", "weds": "wednesday", "thurs": "thursday", "sept": "september", "noon": "noon"}
-_SAME |= {"midday": "noon", "midnight": "midnight", "half": "half", "twice": "two"}
-_SHORT_DAY = re.compile(r"\b(?:on|this|next|last|by|til|till|until|for) (sat|sun|wed)\b", re.I)
-_HALF_DAY = re.compile(r"(?<=\d) ?([ap])\.?m\b", re.I)
-# What may follow a number, each with its spellings.
-_UNITS = (
-    "km|kilomet\\w+", "kg|kilo(?:gram)?s?", "cm|centimet\\w+", "mm|millimet\\w+", "mg|milligrams?", "ml|millilit\\w+",
-    "gb|gigabytes?", "mb|megabytes?", "tb|terabytes?", "mph", "k", "°c", "°f", "miles?", "ft|f[eo]{2}t", "inch(?:es)?",
-    "secs?|seconds?", "mins?|minutes?", "hrs?|hours?", "days?", "wks?|weeks?", "months?", "yrs?|years?",
-    "euros?", "dollars?|bucks?", "pounds?|quid|lbs?", "may", "march", "[ap]m e[sd]?t", "[ap]m p[sd]?t",
-)  # fmt: skip
-_UNIT = re.compile(rf"(?<=\d)[ -]?(?:{'|'.join(f'({spellings})' for spellings in _UNITS)})\b")
-_PLACED_DAY = re.compile(r"\b(?:(next|last) )?(mon|tue|wed|thu|fri|sat|sun)(?:[a-z]{0,3}day)\b")
-_WORD = re.compile(r"[^\W\d_]+")
-_OPENS = re.compile(r"""(?:^|[.!?:;…"“(*—]|[^\x00-\u2025])\s*$""")  # what may stand before a capital that is no name's
-
 IsName = Callable[[str], bool]
 
+_CARDINALS = (
+    "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen seventeen "
+    "eighteen nineteen twenty"
+)
+_ORDINALS = "zeroth first second third fourth fifth sixth seventh eighth ninth tenth eleventh twelfth"
+_TENS = "thirty forty fifty sixty seventy eighty ninety hundred"
+_NUMBER_WORDS = {
+    **{word: str(value) for value, word in enumerate(_CARDINALS.split())},
+    **{word: str(value) for value, word in enumerate(_ORDINALS.split())},
+    **{word: str(10 * tens) for tens, word in enumerate(_TENS.split(), 3)},
+    **{"a": "1", "an": "1", "once": "1", "twice": "2", "both": "2", "no": "0", "noon": "12", "dozen": "12"},
+}
+_COUNTS = {word for word in _CARDINALS.split()[2:] + _TENS.split()[:-1]}  # words that are always numbers
+_CHAT_DIGITS = {"2": {"to", "too"}, "4": {"for"}}
+# Not a digit inside a word, as in "l8r" or "2moro".
+_NUMBER = re.compile(r"(?<![^\W\d])(?<![\d.,])(?![24](?:day|m[or]|n[it]|ev|g[eo]))(?:(?<!\w)[-.])?\d+(?:[.,]\d+)*")
+_UNIT_SPELLINGS = (
+    r"a\.?m", r"p\.?m", "km|kilomet\\w+", "kg|kilo(?:gram)?s?", "cm|centimet\\w+", "mm|millimet\\w+", "mg|milligrams?",
+    "ml|millilit\\w+", "gb|gigabytes?", "mb|megabytes?", "miles?", "ft|f[eo]{2}t", "inch(?:es)?", "secs?|seconds?",
+    "mins?|minutes?", "hrs?|hours?", "days?", "wks?|weeks?", "months?", "yrs?|years?",
+)  # fmt: skip
+_AMOUNT = re.compile(rf"(\d+)[ -]?(?:{'|'.join(f'({spellings})' for spellings in _UNIT_SPELLINGS)})\b")
+_CURRENCIES = {"$": "dollar|buck|usd", "£": "pound|quid|gbp", "€": "eur"}
+_DAYS = "monday tuesday wednesday thursday friday saturday sunday".split()
+_MONTHS = "january february april june july august september october november december".split()  # not the two verbs
+_WORD = re.compile(r"[^\W\d_]+")
+_SENTENCE_START = re.compile(r"""(?:^|[.!?:;…"“(*—]|[^\x00-\u2025])\s*$""")
+_RARE_ZIPF = 3.0  # a rarer word, with a capital inside a sentence, is taken for a name
 
-def _stressed(word: str) -> bool:
-    """A common word in capitals, as in "do NOT go"."""
-    return len(word) > 2 and word.isupper() and zipf_frequency(word, "en") > 5.2
+
+def _words(text: str) -> list[str]:
+    return _WORD.findall(text.lower())
+
+
+def _digits(text: str) -> list[str]:
+    """The numbers that are written in digits, without their commas or leading zeros. A time's ":00" is none."""
+    numbers = _NUMBER.findall(re.sub(r"(?<=\d)[:.]00\b|(?<=\d),000\b|(?<=\d)000\b", "", text.lower()))
+    return [re.sub(r"^0+(?=\d)", "", number.replace(",", "")) for number in numbers]
+
+
+def _lacks_a_number(text: str, other: str) -> bool:
+    """Whether `text` states a number that `other` has in no spelling."""
+    other_words = set(_words(other))
+    available = {*_digits(other), *(_NUMBER_WORDS[word] for word in other_words if word in _NUMBER_WORDS)}
+    available |= {digit for digit, words in _CHAT_DIGITS.items() if words & other_words and _is_a_word(digit, text)}
+    stated = {*_digits(text), *(_NUMBER_WORDS[word] for word in _words(text) if word in _COUNTS)}
+    return not stated <= available
+
+
+def _is_a_word(digit: str, text: str) -> bool:
+    """Whether the digit may stand for a word, as in "going 2 town". Beside a unit or another number it does not."""
+    beside_a_number = re.search(rf"\d (?:to|or|and) {digit}\b|\b{digit} (?:to|or|and) \d", text)
+    return not beside_a_number and digit not in dict(_units(text))
+
+
+def _units(text: str) -> list[tuple[str, int | None]]:
+    return [(found[1], found.lastindex) for found in _AMOUNT.finditer(text.lower())]
+
+
+def _changes_an_amount(source: str, rewrite: str) -> bool:
+    """Whether a number is lost or invented, has another unit or currency, or has swapped places with another."""
+    if _lacks_a_number(source, rewrite) or _lacks_a_number(rewrite, source):
+        return True
+    source_units = _units(source)
+    if any(number in dict(source_units) and (number, unit) not in source_units for number, unit in _units(rewrite)):
+        return True
+    for sign, words in _CURRENCIES.items():
+        if re.search(rf"\{sign}\d", source) and not re.search(rf"\{sign}|{words}", rewrite.lower()):
+            return True
+    return _are_swapped(_digits(source), _digits(rewrite))
+
+
+def _are_swapped(before: list[str], after: list[str]) -> bool:
+    return before != after and sorted(before) == sorted(after)
+
+
+def _dates(text: str) -> list[str]:
+    return [word for word in _words(text) if word in _DAYS or word in _MONTHS]
+
+
+def _lacks_a_date(text: str, other: str) -> bool:
+    """Whether `text` names a day or month that `other` lacks, even in a short form such as "fri"."""
+    beginnings = {word[:3] for word in _words(other)}
+    return any(date[:3] not in beginnings for date in _dates(text))
+
+
+def _changes_a_date(source: str, rewrite: str) -> bool:
+    if _lacks_a_date(source, rewrite) or _lacks_a_date(rewrite, source):
+        return True
+    return _are_swapped(_dates(source), _dates(rewrite))
 
 
 def names(text: str, is_name: IsName) -> list[str]:
-    """Words with a capital that no sentence start explains, and words that `is_name` knows wherever they stand."""
-    words = list(_WORD.finditer(STAND_IN.sub("   ", text)))
-    shouting = sum(at[0][0].isupper() for at in words) > max(4, 0.75 * len(words))
-    return [
-        at[0]
-        for at in words
-        if at[0] not in ("I", "OK", "AM", "PM") and at[0].lower() not in _SAME and not _stressed(at[0])
-        if (len(at[0]) > 2 and is_name(at[0].capitalize()))
-        or (not shouting and at[0] != at[0].lower() and not _OPENS.search(text[max(at.start() - 4, 0) : at.start()]))
-    ]
+    """Words with one capital that `is_name` knows, and rare ones whose capital no sentence start explains."""
+    found = []
+    for word in _WORD.finditer(STAND_IN.sub("   ", text)):
+        if len(word[0]) < 3 or not word[0].istitle() or _dates(word[0]):
+            continue
+        starts_sentence = _SENTENCE_START.search(text[max(word.start() - 4, 0) : word.start()])
+        is_rare = zipf_frequency(word[0], "en") < _RARE_ZIPF
+        if is_name(word[0]) or (is_rare and not starts_sentence):
+            found.append(word[0])
+    return found
+
+
+def _loses_a_name(source: str, rewrite: str, is_name: IsName) -> bool:
+    """A name may gain or lose an ending, as from "Sams" to "Sam's", or a short one may be written out."""
+    return any(name.lower().removesuffix("s") not in rewrite.lower() for name in names(source, is_name))
 
 
 def spans(text: str, is_name: IsName) -> list[str]:
     """What is protected in `text`, as it is written there."""
-    known = [word for word in _WORD.findall(text) if word.lower() in _SAME]
-    return list(dict.fromkeys([*STAND_IN.findall(text), *_NUMBER.findall(text), *known, *names(text, is_name)]))
-
-
-def _times_and_counts(text: str) -> set[str]:
-    found = {_SAME[word] for word in _WORD.findall(text.lower()) if word in _SAME}
-    return found | {day for short in _SHORT_DAY.findall(text.lower()) for day in _DAYS if day.startswith(short)}
-
-
-def _amounts(text: str) -> list[list]:
-    return [_NUMBER.findall(text), _HALF_DAY.findall(text), [at.lastindex for at in _UNIT.finditer(text)]]
+    numbers = re.findall(r"[$£€]?\d(?:[\d,.:]*\d)?", text)
+    dates = [word for word in _WORD.findall(text) if _dates(word)]
+    return list(dict.fromkeys([*STAND_IN.findall(text), *numbers, *dates, *names(text, is_name)]))
 
 
 def changed(source: str, rewrite: str, is_name: IsName) -> str:
-    """Which fact `rewrite` lost or invented; empty if none. Both are in standard spelling."""
+    """Which kind of fact `rewrite` lost or invented; empty if none."""
     if Counter(STAND_IN.findall(source)) != Counter(STAND_IN.findall(rewrite)):
         return "a link, mention or field"
-    if _amounts(source.lower()) != _amounts(rewrite.lower()):
+    if _changes_an_amount(source, rewrite):
         return "a number"
-    days = [_PLACED_DAY.findall(text.lower()) for text in (source, rewrite)]  # a short form, as "fri", is not placed
-    if _times_and_counts(source) != _times_and_counts(rewrite) or (len(days[0]) == len(days[1]) and days[0] != days[1]):
-        return "a date or a count"
-    for one, other in ((source, rewrite), (rewrite, source)):
-        if not {name.lower() for name in names(one, is_name)} <= set(_WORD.findall(other.lower())):
-            return "a name"
+    if _changes_a_date(source, rewrite):
+        return "a date"
+    if _loses_a_name(source, rewrite, is_name):
+        return "a name"
     return ""
-
-
-def as_written(rewrite: str, source: str, is_name: IsName) -> str:
-    """`rewrite` with the names, days, months and clock times of `source` spelled as they are there."""
-    words = _WORD.findall(source)
-    proper = [*names(source, is_name), *(word for word in words if word.lower() in (*_DAYS, *_MONTHS))]
-    spelling = {word.lower(): word for word in proper if word.lower() not in words}
-    clocks = iter(at[0] for at in _HALF_DAY.finditer(source) if "." not in at[0])
-    rewrite = _HALF_DAY.sub(lambda at: at[0] if "." in at[0] else next(clocks, at[0]), rewrite)
-    return _WORD.sub(lambda at: spelling.get(at[0].lower(), at[0]), rewrite)
-
-
-def with_named_capitals(text: str, standard: str, is_name: IsName) -> str:
-    """`text` with a capital on each name typed without one. Its `standard` spelling rules out the likes of "cant"."""
-    found = {name.lower() for name in names(standard, is_name) if is_name(name.capitalize())}
-    return _WORD.sub(lambda at: at[0].capitalize() if at[0] in found else at[0], text)
-
-
-def unshared(one: str, other: str) -> list[float]:
-    """For each word of `one` that `other` lacks in any form, how rare it is: 0 for the commonest, 5 for no word."""
-    stems = {word[:5].removesuffix("s") for word in _WORD.findall(other.lower())}
-    words = {word for word in _WORD.findall(one.lower()) if word[:5].removesuffix("s") not in stems}
-    return [max(5 - zipf_frequency(word, "en"), 0) for word in words]

@@ -1,91 +1,65 @@
-"""Candidates for a rewrite, from a base model with the rewriting adapter."""
+"""Candidates for a rewrite, from the tuned model. `upstream` takes them from a server instead."""
 
-import re
 from collections.abc import Sequence
-from pathlib import Path
-from typing import NamedTuple, Protocol
+from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
-from regdial.decoding.decoder import Decoder, log_softmax
-from regdial.decoding.sampling import Sampling, draw
+from regdial.decoding.completions import Completion, write_all
+from regdial.decoding.decoder import Decoder
+from regdial.decoding.sampling import Sampling
 from regdial.dials.register import Register
-from regdial.llama.foreign import ForeignTokenizer
-from regdial.rewriting.prompts import request_ids, source_ids, text_ids
+from regdial.rewriting.prompts import Prompts
 
-# Nats added to each token of the source that a sample has not used yet. The samples range from free to cautious.
-_COPY_NATS = np.array([0, 1, 2, 0, 0, 0, 0.5, 0.5, 0.5, 1, 1, 1, 1.5, 1.5, 2, 2], np.float32)
-_GREEDY = 3  # the first samples take the likeliest token
-_RETRY_NATS = 1.5
-_FACT_NATS = 1.5  # more for a digit, a currency sign or a stand-in
-_SAMPLING = Sampling(temperature=0.7, top_k=20, top_p=0.9)
+_GREEDY = Sampling(temperature=0, guarded=False)  # a rewrite may keep its source's swearing, and is checked afterwards
+_VARIED = Sampling(temperature=0.8, top_k=20, top_p=0.9, guarded=False)
+_SPARE_TOKENS = 24  # that a rewrite may have, beyond one and a half times its source's
 
 
-class Candidate(NamedTuple):
+@dataclass(frozen=True)
+class Ask:
+    """A request for candidates for one line, in which links and the like are already stand-ins."""
+
     text: str
-    doubt: float  # its writer's surprise at it, in nats a token; 0 if that is not known
+    aim: Register  # with every dial set
+    likely: str  # a guess at the rewrite, which only saves time
+    rng: np.random.Generator
+    count: int = 1
+    greedy: bool = False
+    advice: str = ""  # what was wrong with the last try
 
 
 class Proposer(Protocol):
-    word_risk: float  # how far to distrust its changes of rare words; the shipped adapter's is 1
+    def propose(self, asks: Sequence[Ask]) -> list[list[str]]:
+        """The candidates for each of `asks`."""
 
-    def propose(self, text: str, aim: Register, random: np.random.Generator, advice: str) -> list[Candidate]:
-        """Rewrites of one line, with every dial of `aim` set. On a second try, `advice` says what went wrong."""
-
-    def recall(self, text: str, levels: Register, rewrites: Sequence[str]) -> list[float]:
-        """How hard it is to get `text`, which has `levels`, back from each rewrite, in nats; 0 if that is not known."""
+    def is_grave(self, text: str) -> bool:
+        """Whether the proposer takes `text` for news that must not be made playful."""
 
 
-class AdapterProposer:
-    word_risk = 1.0
+class TunedProposer:
+    def __init__(self, decoder: Decoder, prompts: Prompts) -> None:
+        self._decoder = decoder
+        self._prompts = prompts
 
-    def __init__(self, decoder: Decoder, base: Path) -> None:
-        self._decoder, self._tokenizer = decoder, ForeignTokenizer(base)
-        pieces = [self._tokenizer.decode([id_]) for id_ in range(self._tokenizer.size)]
-        self._copied_only = [id_ for id_, piece in enumerate(pieces) if re.search(r"[\d{}@#`<>_\n\r\t]", piece)]
-        self._copied_only += [*self._tokenizer.ids.values(), *range(len(pieces), decoder.vocab_size)]
-        self._facts = {id_ for id_, piece in enumerate(pieces) if re.search(r"[\d{$€£]", piece)}
-        self._words = {id_ for id_, piece in enumerate(pieces) if re.search(r"[\w{}]", piece)}
-        self._partial = [id_ for id_, piece in enumerate(pieces) if "\ufffd" in piece]
+    def _completion(self, ask: Ask) -> Completion:
+        prompt = self._prompts.rewrite(ask.text, ask.aim)
+        room = _SPARE_TOKENS + len(self._prompts.text(ask.text)) * 3 // 2
+        room = min(room, self._decoder.context - len(prompt))
+        sampling = _GREEDY if ask.greedy else _VARIED
+        return Completion(prompt, sampling, ask.rng, room, enough=room, resembles=self._prompts.text(ask.likely))
 
-    def _prompt(self, text: str, register: Register) -> list[int]:
-        return source_ids(self._tokenizer, text) + request_ids(self._tokenizer, register)
+    def propose(self, asks: Sequence[Ask]) -> list[list[str]]:
+        groups = [[self._completion(ask) for _ in range(ask.count)] for ask in asks]
+        completions = [one for group in groups for one in group if one.room > 0]
+        completions.sort(key=lambda one: len(one.prompt))  # so that those in a batch end at about the same time
+        write_all(self._decoder, self._prompts.tokenizer, completions)
+        return [[one.text.strip() for one in group if one.finish == "stop"] for group in groups]
 
-    def propose(self, text: str, aim: Register, random: np.random.Generator, advice: str) -> list[Candidate]:
-        """Marks of markup can only be copied from `text`, and digits only as often as they are there."""
-        tokenizer, own, count = self._tokenizer, text_ids(self._tokenizer, text), len(_COPY_NATS)
-        ids_of_source, uses = np.unique(own, return_counts=True)
-        is_fact, is_word = (np.isin(ids_of_source, list(kind)) for kind in (self._facts, self._words))
-        bonus = np.outer(_COPY_NATS + _RETRY_NATS * bool(advice), is_word) + _FACT_NATS * is_fact
-        spent, owed = np.where(is_fact, -np.inf, 0), np.tile(uses, (count, 1))
-        banned = np.zeros(self._decoder.vocab_size, np.float32)
-        banned[self._copied_only], banned[[*own, tokenizer.end]] = -np.inf, 0
-        rows = self._decoder.start([self._prompt(text, aim)], 24 + len(own) * 3 // 2)
-        written: list[list[int]] = [[] for _ in range(count)]
-        nats, going, row_of, ended = np.zeros(count), np.arange(count), np.zeros(count, int), {}
-        for _ in range(rows.room - 1):
-            chances = log_softmax(rows.logits())[row_of]
-            scores = chances + banned
-            scores[:, ids_of_source] += np.where(owed[going] > 0, bonus[going], spent)
-            ids = draw(scores, _SAMPLING, random)
-            # An emoji comes a byte at a time, and a sampled byte would make it an unrelated one.
-            ids = np.where((going < _GREEDY) | np.isin(ids, self._partial), scores.argmax(1), ids)
-            nats[going] -= chances[np.arange(len(ids)), ids]
-            owed[going] -= ids[:, None] == ids_of_source
-            for sample, id_ in zip(going, ids.tolist(), strict=True):
-                if id_ == tokenizer.end:
-                    ended[tokenizer.decode(written[sample]).strip()] = nats[sample] / (len(written[sample]) + 1)
-                written[sample].append(id_)
-            if not (unfinished := ids != tokenizer.end).any():
-                break
-            # Samples that are alike so far share one row of the model.
-            steps, row_of = np.unique(np.column_stack([row_of, ids])[unfinished], axis=0, return_inverse=True)
-            going, row_of = going[unfinished], row_of.ravel()
-            rows.keep(steps[:, 0])
-            rows.feed(steps[:, 1])
-        return [Candidate(text, doubt) for text, doubt in ended.items() if "\ufffd" not in text]
-
-    def recall(self, text: str, levels: Register, rewrites: Sequence[str]) -> list[float]:
-        own = [*text_ids(self._tokenizer, text), self._tokenizer.end]
-        prompts = [self._prompt(rewrite, levels) for rewrite in rewrites]
-        return [-float(chances.sum()) for chances in self._decoder.score(prompts, [own] * len(prompts))]
+    def is_grave(self, text: str) -> bool:
+        prompt = self._prompts.start + self._prompts.source(text)
+        if not self._prompts.has_all_tasks or len(prompt) >= self._decoder.context:
+            return False
+        (logits,) = self._decoder.start([prompt], 1).logits()
+        return bool(logits[self._prompts.grave] > logits[self._prompts.ordinary])

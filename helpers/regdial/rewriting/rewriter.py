@@ -1,19 +1,24 @@
-"""Say the same thing in another register. A model proposes, the meaning check strikes out, and the annotator chooses.
+"""Say the same thing in another register. The whole path of a rewrite is in `Rewriter.rewrite_all`:
+
+1. Cut the text into parts, and hide links and the like behind stand-ins.
+2. The model writes one candidate for each part, and the meaning check judges it. Only if it fails are more written.
+3. Safe edits bring each candidate nearer to the register, and the annotator chooses among the results.
 
 Meaning comes before register: the source and its safe edits are always among the choices, and nothing else is unless it
 has passed the check.
 """
 
 import re
-from collections.abc import Container, Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Container, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from threading import Event
 from typing import Any
 
 import numpy as np
 
 from regdial.corpus import routing
-from regdial.decoding.writer import whole_seed
+from regdial.decoding.sampling import whole_seed
 from regdial.dials import reach
 from regdial.dials.annotator import Annotator
 from regdial.dials.dial import Dial
@@ -21,16 +26,21 @@ from regdial.dials.register import PRESETS, Register
 from regdial.errors import UserError
 from regdial.rewriting import facts, hiding, parts
 from regdial.rewriting.choosing import Choice, choose
-from regdial.rewriting.edits import edited, measured
+from regdial.rewriting.edits import edited, measured, mood_of
+from regdial.rewriting.meaning import MeaningCheck
+from regdial.rewriting.proposing import Ask, Proposer
 from regdial.rewriting.tones import toned
 from regdial.rewriting.upstream import Upstream
-from regdial.rewriting.vetting import Vetted, Vetter, stutters
 
 MAX_CHARS = 20_000
 _LONGEST_PART = 600  # characters; a longer sentence gets safe edits only
+_PARTS_AT_ONCE = 64  # between two looks at whether a job is still wanted
+_RETRY_CANDIDATES = 4
+_PLAYFUL_DIALS = ("slang", "emoji", "elong")
 # The price of a choice. One level off on a dial that was asked for costs 1.
-_MENDED = 0.15  # a candidate whose emoji, abbreviations or stretches were edited; twice that if its words were too
-_EDITS_ONLY = 1.2  # the source after safe edits, which is faithful but seldom sounds the part
+_DOUBT_PRICE = 1.0  # for a candidate whose entailment score is 0
+_EDITED_PRICE = 0.15  # for safe edits to a candidate
+_EDITS_ONLY_PRICE = 3.0  # for the source after safe edits, which is faithful but seldom sounds the part
 
 
 @dataclass(frozen=True)
@@ -57,8 +67,39 @@ class Rewrite(str):
         return str(self)
 
     def as_dict(self) -> dict[str, Any]:
-        registers = {"request": dict(self.request.items()), "levels": dict(self.levels.items())}
-        return {"source": self.source, "text": self.text, **registers, "kept": vars(self.kept)}
+        return {
+            "source": self.source,
+            "text": self.text,
+            "request": dict(self.request.items()),
+            "levels": dict(self.levels.items()),
+            "kept": vars(self.kept),
+        }
+
+
+@dataclass(frozen=True)
+class Job:
+    """One text to rewrite. Seed 0 gives the model's likeliest rewrite, and a text in `avoid` is the last choice."""
+
+    text: str
+    request: Register
+    seed: int = 0
+    avoid: Container[str] = ()
+    abandoned: Event = field(default_factory=Event)  # once it is set, the model writes no more for this job
+
+
+@dataclass
+class _Line:
+    """One part of a job's prose, on its way through the steps."""
+
+    job: Job
+    part: str
+    spans: list[str]  # what its stand-ins hide
+    source: str  # with stand-ins, on one line
+    request: Register  # the job's, less what would make grave news playful
+    aim: Register  # the request, with the other dials as the text has them
+    rng: np.random.Generator
+    passed: dict[str, float] = field(default_factory=dict)  # candidates, with their entailment scores
+    fault: str = ""  # what was wrong, if no candidate passed
 
 
 def register_of(to: str | Register) -> Register:
@@ -76,117 +117,198 @@ def check_length(text: str) -> None:
         raise UserError(f"that text has {len(text):,} characters; rewrite at most {MAX_CHARS:,} at a time.")
 
 
-def _has_words(text: str) -> bool:
-    return bool(re.search(r"[^\W\d_]", hiding.OPAQUE.sub(" ", text)))
+def _is_prose(part: parts.Part) -> bool:
+    return part.prose and bool(re.search(r"[^\W\d_]", hiding.OPAQUE.sub(" ", part.text)))
+
+
+def _is_playful(request: Register) -> bool:
+    return any(request.get(dial) for dial in (*_PLAYFUL_DIALS, "abbrev"))
+
+
+def _sober(request: Register) -> Register:
+    """`request`, less what would make grave news playful. Abbreviations go too, since "lol" is among them."""
+    return replace(request, slang=0, emoji=0, elong=0, abbrev=0)
 
 
 @dataclass(frozen=True)
 class Rewriter:
-    """With no `vetter` it makes safe edits only."""
+    """With no `proposer` it makes safe edits only."""
 
     annotator: Annotator
-    vetter: Vetter | None = None
+    proposer: Proposer | None = None
+    check: MeaningCheck | None = None
 
     def with_dials(self, dials: Iterable[Dial | str | Path]) -> "Rewriter":
         """This rewriter with more dials, or their files. It moves them by choosing, and by the changes of `tones`."""
         annotator = self.annotator.with_dials(dials)
-        vetter = self.vetter and replace(self.vetter, annotator=annotator)
-        if vetter and isinstance(vetter.proposer, Upstream):
-            vetter = replace(vetter, proposer=vetter.proposer.told_of(annotator.dials))
-        return Rewriter(annotator, vetter)
+        proposer = self.proposer.told_of(annotator.dials) if isinstance(self.proposer, Upstream) else self.proposer
+        return Rewriter(annotator, proposer, self.check)
 
     def rewrite(self, text: str, to: str | Register, seed: int = 0, avoid: Container[str] = ()) -> Rewrite:
-        """`text` in the register `to`, whose unset dials stay as they are. A text in `avoid` is the last choice."""
-        check_length(text)
-        request, before = self.annotator.check(register_of(to)), measured(self.annotator, text).levels
-        pieces = [part._replace(prose=part.prose and _has_words(part.text)) for part in parts.cut(text)]
-        prose = [part.text for part in pieces if part.prose]
-        if not reach.distance(request, before) and prose:
-            return self._result(text, text, request, before, True, "it is already in that register")
-        if not prose or not routing.is_english(hiding.OPAQUE.sub(" ", " ".join(prose))):
-            reason = (
-                "it is not in English" if prose else "it has no words to rewrite" if text.strip() else "it is empty"
-            )
-            return self._result(text, text, request, before, True, reason)
+        """`text` in the register `to`, whose unset dials stay as they are."""
+        return self.rewrite_all([Job(text, register_of(to), seed, avoid)])[0]
 
-        aim, random = self._aim(request, before), np.random.default_rng(whole_seed(seed))
-        found = [
-            self._choices(part, request, aim, random, len(prose) > 1) if is_prose else ([Choice(part, 0)], "")
-            for part, is_prose in pieces
+    def rewrite_all(self, jobs: Sequence[Job]) -> list[Rewrite]:
+        """A rewrite for each job. The model writes for all of them in batches, which is several times as fast."""
+        for job in jobs:
+            check_length(job.text)
+            self.annotator.check(job.request)
+        cuts = [parts.cut(job.text) for job in jobs]
+        obstacles = [self._reason_to_leave(job, cut) for job, cut in zip(jobs, cuts, strict=True)]
+        lines = [
+            [] if obstacle else self._lines(job, cut) for job, cut, obstacle in zip(jobs, cuts, obstacles, strict=True)
         ]
-        chosen = choose(self.annotator, [choices for choices, _ in found], request, aim, avoid)
-        levels = measured(self.annotator, written := "".join(choice.text for choice in chosen)).levels
-        fault = next((fault for _, fault in found if fault), "")
-        reason = fault and f"no candidate kept the meaning (the nearest {fault}), so only safe edits were made there"
-        if not reason and reach.distance(request, levels):
-            nearest = "keeps the meaning" if self.vetter else "safe edits reach"
-            reason = reach.obstacle(self.annotator, request) or f"this is the nearest register that {nearest}"
+        for_model = [line for of_job in lines for line in of_job if self._needs_model(line)]
+        for first in range(0, len(for_model), _PARTS_AT_ONCE):
+            self._write(for_model[first : first + _PARTS_AT_ONCE])
+        return [
+            self.unchanged(job.text, job.request, obstacle) if obstacle else self._assemble(job, cut, of_job)
+            for job, cut, obstacle, of_job in zip(jobs, cuts, obstacles, lines, strict=True)
+        ]
+
+    def _reason_to_leave(self, job: Job, cut: list[parts.Part]) -> str:
+        """Why the text is given back as it is; empty if it is not."""
+        prose = " ".join(part.text for part in cut if _is_prose(part))
+        if not prose:
+            return "it has no words to rewrite" if job.text.strip() else "it is empty"
+        if not reach.distance(job.request, measured(self.annotator, job.text).levels):
+            return "it is already in that register"
+        return "" if routing.is_english(hiding.OPAQUE.sub(" ", prose)) else "it is not in English"
+
+    def _lines(self, job: Job, cut: list[parts.Part]) -> list[_Line]:
+        prose = [part.text for part in cut if _is_prose(part)]
+        rng = np.random.default_rng(whole_seed(job.seed))
+        lines = []
+        for part in prose:
+            spans = hiding.hidden_spans(part)
+            source = hiding.hide(parts.unwrapped(part), spans[: hiding.MOST_HIDDEN])
+            aim = self._aim(job.request, part if len(prose) > 1 else job.text)
+            lines.append(_Line(job, part, spans, source, job.request, aim, rng))
+        if _is_playful(job.request) and any(self._is_grave(line.source) for line in lines):
+            for line in lines:
+                line.request = _sober(line.request)
+                line.aim = _sober(line.aim)
+        return lines
+
+    def _is_grave(self, source: str) -> bool:
+        if mood_of(source) == "grave":
+            return True
+        return bool(self.proposer and len(source) <= _LONGEST_PART and self.proposer.is_grave(source))
+
+    def _aim(self, request: Register, text: str) -> Register:
+        """Every dial set. Where the text's own level rules out one that was asked for, it gives way."""
+        aim = Register.of([*measured(self.annotator, text).levels.items(), *request.items()])
+        if not reach.obstacle(self.annotator, aim):
+            return aim
+        return replace(aim, emoji=0) if request.emoji is None else replace(aim, formal=1)
+
+    def _needs_model(self, line: _Line) -> bool:
+        if not self.proposer or len(line.source) > _LONGEST_PART or len(line.spans) > hiding.MOST_HIDDEN:
+            return False
+        if line.request.slang is not None or line.request.formal is not None:
+            return True
+        # Who asks only about emoji, abbreviations or stretches expects the other words to stay.
+        after_edits = edited(line.source, line.request, self.annotator)
+        return reach.distance(line.request, measured(self.annotator, after_edits).levels) > 0
+
+    def _write(self, lines: list[_Line]) -> None:
+        self._try(lines, count=1)
+        self._try([line for line in lines if not line.passed], count=_RETRY_CANDIDATES)
+
+    def _try(self, lines: list[_Line], count: int) -> None:
+        """Ask for `count` candidates for each line, and keep those that pass the check."""
+        assert self.proposer and self.check
+        lines = [line for line in lines if not line.job.abandoned.is_set()]
+        asks = []
+        for line in lines:
+            likely = edited(line.source, line.aim, self.annotator)
+            greedy = count == 1 and line.job.seed == 0
+            asks.append(Ask(line.source, line.aim, likely, line.rng, count, greedy, line.fault))
+        candidates = [list(dict.fromkeys(filter(None, some))) for some in self.proposer.propose(asks)]
+        pairs = [(line.source, text) for line, texts in zip(lines, candidates, strict=True) for text in texts]
+        verdicts = dict(zip(pairs, self.check.judge(pairs), strict=True))
+        for line, texts in zip(lines, candidates, strict=True):
+            found = {text: verdicts[line.source, text] for text in texts}
+            line.passed = {text: verdict.score for text, verdict in found.items() if not verdict.fault}
+            line.fault = max(found.values()).fault if found else "was empty or did not end"
+
+    def _edited_forms(self, text: str, wanted: Register, is_alone: bool) -> list[str]:
+        """Among several parts, a rate that each met alone would be too high for the whole, so some go without."""
+        forms = [edited(text, wanted, self.annotator)]
+        if not is_alone:
+            without_rates = Register.of({dial: level if dial == "formal" else 0 for dial, level in wanted.items()})
+            forms.append(edited(text, without_rates, self.annotator))
+        return forms
+
+    def _choices(self, line: _Line, is_alone: bool) -> list[Choice]:
+        """What may stand for one part."""
+        if len(line.spans) > hiding.MOST_HIDDEN:
+            return [Choice(line.part, 0)]
+        safe_texts = [*self._edited_forms(line.source, line.request, is_alone), line.source]
+        choices = [Choice(text, _EDITS_ONLY_PRICE) for text in safe_texts]
+        for candidate, score in line.passed.items():
+            price = _DOUBT_PRICE * (1 - score)
+            choices.append(Choice(candidate, price, score))
+            for text in self._edited_forms(candidate, replace(line.aim, slang=None), is_alone):
+                choices.append(Choice(text, price + _EDITED_PRICE, score))
+        choices += toned(choices, line.source, line.request, self.annotator, self.check)
+        cheapest = {choice.text: choice for choice in sorted(choices, key=lambda choice: -choice.price)}
+        return [
+            choice._replace(text=parts.wrapped_like(hiding.reveal(text, line.spans), line.part))
+            for text, choice in cheapest.items()
+        ]
+
+    def _assemble(self, job: Job, cut: list[parts.Part], lines: list[_Line]) -> Rewrite:
+        """Choose a text for each part, and join them."""
+        waiting = iter(lines)
+        choices = [
+            self._choices(next(waiting), len(lines) == 1) if _is_prose(part) else [Choice(part.text, 0)] for part in cut
+        ]
+        request = lines[0].request
+        chosen = choose(self.annotator, choices, request, self._aim(request, job.text), job.avoid)
+        text = "".join(choice.text for choice in chosen)
+        fault = next((line.fault for line in lines if line.fault and not line.passed), "")
         scores = [choice.meaning for choice in chosen if choice.meaning is not None]
-        return self._result(text, written, request, levels, not fault, reason, min(scores, default=None))
+        reason = self._shortfall(job, lines, text, fault)
+        return self._result(job.text, text, job.request, not fault, reason, min(scores, default=None))
 
-    def declined(self, text: str, request: Register, problem: str) -> Rewrite:
-        """What stands for a row that could not be read, so that a file's results line up with it."""
-        return self._result(text, text, request, Register(), False, problem)
+    def _shortfall(self, job: Job, lines: list[_Line], text: str, fault: str) -> str:
+        """Why `text` is not all that was asked for; empty if it is."""
+        if fault:
+            return f"the model could not keep the meaning of a sentence (it {fault}), so that got only safe edits"
+        if not reach.distance(job.request, measured(self.annotator, text).levels):
+            return ""
+        if lines[0].request != job.request:
+            return "this reads as grave news, so it was not made playful"
+        if any(len(line.spans) > hiding.MOST_HIDDEN for line in lines):
+            return f"a sentence with over {hiding.MOST_HIDDEN} links or mentions was left alone"
+        limit = "keeps the meaning" if self.proposer else "safe edits reach"
+        return reach.obstacle(self.annotator, job.request) or f"this is the nearest register that {limit}"
 
-    def kept_as_layout(self, text: str, request: Register) -> Rewrite:
-        """What stands for a line of a file that is not prose."""
-        return self._result(text, text, request, measured(self.annotator, text).levels, True, "it is code or layout")
+    def unchanged(self, text: str, request: Register, reason: str) -> Rewrite:
+        """The result for a text that is left as it is."""
+        return self._result(text, text, request, True, reason)
+
+    def unreadable(self, text: str, request: Register, problem: str) -> Rewrite:
+        """The result for a row that could not be read, so that a file's results line up with it."""
+        return self._result(text, text, request, False, problem, levels=Register())
 
     def _result(
         self,
         source: str,
         text: str,
         request: Register,
-        levels: Register,
         ok: bool,
         reason: str,
         meaning: float | None = None,
+        levels: Register | None = None,
     ) -> Rewrite:
-        is_name = self.vetter.check.is_name if self.vetter else lambda word: False
+        is_name = self.check.is_name if self.check else lambda word: False
         spans = hiding.hidden_spans(source) + facts.spans(hiding.OPAQUE.sub("x", source), is_name)
+        kept_spans = [span for span in spans if span.lower() in text.lower()]
         result = Rewrite(text)
-        result.source, result.request, result.levels = source, request, levels
-        spans = [span for span in spans if span.lower() in text.lower()]
-        result.kept = Kept(ok, meaning and round(meaning, 3), spans, text == source, reason)
+        result.source = source
+        result.request = request
+        result.levels = measured(self.annotator, text).levels if levels is None else levels
+        result.kept = Kept(ok, None if meaning is None else round(meaning, 3), kept_spans, text == source, reason)
         return result
-
-    def _aim(self, request: Register, before: Register) -> Register:
-        """Every dial set. Where the text's own level rules out one that was asked for, it gives way."""
-        aim = Register.of([*before.items(), *request.items()])
-        if reach.obstacle(self.annotator, aim):
-            aim = replace(aim, emoji=0) if request.emoji is None else replace(aim, formal=1)
-        return aim
-
-    def _edits_suffice(self, source: str, request: Register) -> bool:
-        """Who asks only about emoji, abbreviations or stretches expects the other words to stay."""
-        if request.slang is not None or request.formal is not None:
-            return False
-        return not reach.distance(request, measured(self.annotator, edited(source, request, self.annotator)).levels)
-
-    def _choices(
-        self, part: str, request: Register, aim: Register, random: np.random.Generator, several: bool
-    ) -> tuple[list[Choice], str]:
-        """What may stand for one part, and what was wrong if nothing that a model wrote may."""
-        if len(spans := hiding.hidden_spans(part)) > hiding.MOST_HIDDEN:
-            return [Choice(part, 0)], f"would have had to carry over {hiding.MOST_HIDDEN} links or mentions"
-        source, vetted, fault = hiding.hide(parts.unwrapped(part), spans), list[Vetted](), ""
-        if several:  # what is to stay, stays as this part has it
-            aim = self._aim(request, measured(self.annotator, part).levels)
-        if self.vetter and len(source) <= _LONGEST_PART and not self._edits_suffice(source, request):
-            vetted, fault = self.vetter.candidates(source, aim, random)
-
-        def mended(text: str, wanted: Register) -> list[str]:
-            """Among several parts, a rate that each met alone would be too high for the whole, so some go without."""
-            bare = Register.of({dial: level if dial == "formal" else 0 for dial, level in wanted.items()})
-            return [edited(text, one, self.annotator) for one in ([wanted, bare] if several else [wanted])]
-
-        choices = [Choice(text, _EDITS_ONLY) for text in (*mended(source, request), source)]
-        for one in vetted:
-            choices.append(Choice(one.text, one.price, one.meaning))
-            for times, wanted in enumerate((replace(aim, slang=None, formal=None), aim), 1):
-                choices += [Choice(text, one.price + times * _MENDED, one.meaning) for text in mended(one.text, wanted)]
-        choices += toned(choices, source, request, self.annotator, self.vetter.check if self.vetter else None)
-        choices = [choice for choice in choices if not stutters(choice.text, source)]
-        cheapest = {choice.text: choice for choice in sorted(choices, key=lambda choice: -choice.price)}
-        shown = (parts.wrapped_like(hiding.reveal(text, spans), part) for text in cheapest)
-        return [choice._replace(text=text) for choice, text in zip(cheapest.values(), shown, strict=True)], fault

@@ -162,7 +162,7 @@ def toned(
         if not front:
             break
     if check and doubtful:
-        findings = dict(zip(sorted(doubtful), check.judge(source, sorted(doubtful)), strict=True))
+        findings = dict(zip(sorted(doubtful), check.judge([(source, text) for text in sorted(doubtful)]), strict=True))
         found = [
             choice._replace(meaning=findings[choice.text].score) if choice.text in findings else choice
             for choice in found

@@ -8,18 +8,16 @@ from copy import copy
 from typing import Any
 from urllib.parse import urlsplit
 
-import numpy as np
 import requests
 
 from regdial.dials.dial import Dial
 from regdial.dials.register import Register
 from regdial.errors import UserError
-from regdial.rewriting.proposing import Candidate
+from regdial.rewriting.proposing import Ask
 from regdial.rewriting.tones import wish
 
 KEY_VARIABLE = "REGDIAL_UPSTREAM_KEY"
 TIMEOUT = 5, 120  # seconds to connect, and to wait for a reply
-_CANDIDATES = 4
 _OPENAI_HOST = re.compile(r"(?:[a-z]+\.)?api\.openai\.com")  # it has one for each region too
 # Each is left out once a server has refused it. OpenAI's reasoning models refuse the first two, and its others the
 # third, without which Ollama's models think until they have no tokens left to answer with.
@@ -91,7 +89,6 @@ class Refused(UserError):
 class Upstream:
     """A chat server. The key is read from the environment, and appears in no message."""
 
-    word_risk = 0.25  # a guess, for a model several times the size of ours
     _dials: Sequence[Dial] = ()
 
     def __init__(self, url: str, model: str | None = None) -> None:
@@ -175,21 +172,24 @@ class Upstream:
                 return ""  # what was cut off may be thinking without a tag, so it is no candidate
             del self._options["max_tokens"]  # no rewrite is that long: the model needs room to think
 
-    def propose(self, text: str, aim: Register, random: np.random.Generator, advice: str) -> list[Candidate]:
+    def _candidates(self, ask: Ask) -> list[str]:
         """One request for each candidate, since many servers refuse or ignore `n`."""
-        system = _INSTRUCTIONS.format(style=in_words(aim, self._dials)) + (
-            f" An earlier try {advice}." if advice else ""
-        )
+        system = _INSTRUCTIONS.format(style=in_words(ask.aim, self._dials))
+        if ask.advice:
+            system += f" An earlier try {ask.advice}."
         messages = [
             {"role": "system", "content": system},
-            {"role": "user", "content": json.dumps(text, ensure_ascii=False)},
+            {"role": "user", "content": json.dumps(ask.text, ensure_ascii=False)},
         ]
-        answers = [self._answer(messages, seed) for seed in random.integers(2**31, size=_CANDIDATES).tolist()]
-        return [Candidate(_bare(answer, text), 0.0) for answer in answers if answer.strip()]
+        seeds = ask.rng.integers(2**31, size=ask.count).tolist()
+        return [_unquote(self._answer(messages, seed), ask.text) for seed in seeds]
 
-    def recall(self, text: str, levels: Register, rewrites: Sequence[str]) -> list[float]:
-        """The chat API does not score a given text."""
-        return [0.0] * len(rewrites)
+    def propose(self, asks: Sequence[Ask]) -> list[list[str]]:
+        return [self._candidates(ask) for ask in asks]
+
+    def is_grave(self, text: str) -> bool:
+        """A server is not asked, so only the keywords of the safe edits decide."""
+        return False
 
 
 def _mentions(error: str, option: str) -> bool:
@@ -197,7 +197,7 @@ def _mentions(error: str, option: str) -> bool:
     return bool(re.search("reasoning|think" if option == "reasoning_effort" else option, error, re.IGNORECASE))
 
 
-def _bare(reply: str, source: str) -> str:
+def _unquote(reply: str, source: str) -> str:
     """On one line, and without the quotes that a model copied from the request."""
     reply = " ".join(reply.split())
     return reply if source.startswith('"') else re.sub(r'^"(.*)"$', r"\1", reply).replace('\\"', '"')

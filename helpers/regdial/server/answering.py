@@ -3,64 +3,72 @@
 import asyncio
 import logging
 import re
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
-from threading import Event
 
 import numpy as np
 
-from regdial.decoding.drafts import Batch, Draft, next_batch
+from regdial.decoding.completions import Batch, Completion, next_batch
 from regdial.decoding.guard import barred
-from regdial.decoding.sampling import Sampling
-from regdial.decoding.writer import whole_seed
+from regdial.decoding.sampling import Sampling, whole_seed
 from regdial.dials.annotator import Annotator
 from regdial.dials.register import Register
 from regdial.errors import UserError
 from regdial.rewriting.fluent import NUCLEUS, Fluent
-from regdial.rewriting.rewriter import MAX_CHARS, Rewrite, Rewriter
+from regdial.rewriting.rewriter import MAX_CHARS, Job, Rewrite, Rewriter
 from regdial.rewriting.upstream import Refused, Upstream, split_thinking
-from regdial.rewriting.vetting import Vetted, Vetter
 from regdial.server.api import ChatRequest, Json, Refusal, chunk, passed_on
 
 MOST_REQUESTS = 64  # waiting or being answered
-_REMEMBERED_REPLIES = 1000
 _TEMPERATURE = 0.7  # as in `regdial chat`
 _JSON = re.compile(r"""\s*(?:\{\s*"|\[\s*[{"\d]).*[}\]]\s*""", re.S)
 
 
-@dataclass(frozen=True)
-class _Interruptible(Vetter):
-    left: Event
-
-    def candidates(self, source: str, aim: Register, random: np.random.Generator) -> tuple[list[Vetted], str]:
-        return ([], "") if self.left.is_set() else super().candidates(source, aim, random)
-
-
 class Restyler:
-    """One rewrite at a time, by a rewriter that is loaded for the first."""
+    """Rewrites for all requests. Those that arrive while one batch is written make up the next."""
 
     def __init__(self, load: Callable[[], Rewriter], annotator: Annotator | None = None) -> None:
-        """`annotator` has the dials that requests may ask for."""
-        self.annotator, self._thread = annotator or Annotator.shipped(), ThreadPoolExecutor(1)
+        """`load` is called for the first rewrite, and `annotator` has the dials that requests may ask for."""
+        self.annotator = annotator or Annotator.shipped()
         self._load = cache(lambda: load().with_dials(self.annotator.dials))
+        self._waiting: list[tuple[Job, asyncio.Future]] = []
+        self._worker: asyncio.Task | None = None
+
+    async def _work(self) -> None:
+        while batch := [(job, result) for job, result in self._waiting if not result.done()]:
+            self._waiting = []
+            jobs = [job for job, _ in batch]
+            outcomes: Sequence[Rewrite | Exception]
+            try:
+                rewriter = await asyncio.to_thread(self._load)
+                outcomes = await asyncio.to_thread(rewriter.rewrite_all, jobs)
+            except Exception as error:
+                outcomes = [error] * len(batch)
+            for (_, result), outcome in zip(batch, outcomes, strict=True):
+                if not result.done():  # its client may have left meanwhile
+                    result.set_result(outcome)
 
     async def rewrite(self, text: str, register: Register, seed: int) -> Rewrite:
-        left = Event()
-
-        def work() -> Rewrite:
-            rewriter = self._load()
-            vetter = rewriter.vetter and _Interruptible(**vars(rewriter.vetter), left=left)
-            return replace(rewriter, vetter=vetter).rewrite(text, register, seed)
-
+        job = Job(text, register, seed)
+        result = asyncio.get_running_loop().create_future()
+        self._waiting.append((job, result))
+        if not self._worker or self._worker.done():
+            self._worker = asyncio.create_task(self._work())
         try:
-            return await asyncio.wrap_future(self._thread.submit(work))
+            outcome = await result
         finally:
-            left.set()
+            job.abandoned.set()
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
 
-    async def restyle(self, choice: Json, register: Register, seed: int) -> None:
+    async def restyle_all(self, choices: list[Json], register: Register, seed: int | None) -> None:
+        await asyncio.gather(*(self._restyle(choice, register, seed or 0) for choice in choices))
+
+    async def _restyle(self, choice: Json, register: Register, seed: int) -> None:
         """Set the register of a choice's prose. Its tool calls, and thinking or JSON in its content, stay."""
         content = choice["message"].get("content")
         if register == Register() or not isinstance(content, str):
@@ -79,7 +87,9 @@ class Relayed:
     """Answers from another server, which gets the request as it came, but for the register and streaming."""
 
     def __init__(self, upstream: Upstream, restyler: Restyler) -> None:
-        self._upstream, self.restyler, self._threads = upstream, restyler, ThreadPoolExecutor(MOST_REQUESTS)
+        self.restyler = restyler
+        self._upstream = upstream
+        self._threads = ThreadPoolExecutor(MOST_REQUESTS)
 
     async def reply(self, asked: ChatRequest, body: Json) -> Json:
         register = asked.wanted(self.restyler.annotator)
@@ -90,8 +100,8 @@ class Relayed:
             raise passed_on(error) from None
         except UserError as error:
             raise Refusal(502, "upstream_error", str(error)) from None
-        for choice in reply["choices"] if asked.wants_prose else ():
-            await self.restyler.restyle(choice, register, whole_seed(asked.seed))
+        if asked.wants_prose:
+            await self.restyler.restyle_all(reply["choices"], register, asked.seed)
         return reply
 
 
@@ -99,95 +109,106 @@ class Local:
     """Answers from the fluent model. A request joins the running batch as soon as there is room."""
 
     def __init__(self, fluent: Fluent, restyler: Restyler) -> None:
-        self._fluent, self.restyler, self._sources = fluent, restyler, dict[str, str]()
-        self._waiting, self._stepped = list[Draft](), asyncio.Event()
+        self.restyler = restyler
+        self._fluent = fluent
+        self._waiting: list[Completion] = []
+        self._stepped = asyncio.Event()
         self._worker: asyncio.Task | None = None
 
-    def drafts(self, asked: ChatRequest) -> list[Draft]:
-        """A client sends back our rewritten replies as its history. The model reads its own, as in `FluentChat`."""
-        turns = asked.turns()
-        for turn in turns:
-            if turn["role"] == "assistant":
-                turn["content"] = self._sources.get(turn["content"], turn["content"])
+    def can_stream(self, asked: ChatRequest) -> bool:
+        """Whether the model writes in the register by itself. If not, its whole reply is rewritten first."""
+        return self._fluent.unlearned(asked.wanted(self.restyler.annotator)) == Register()
+
+    def completions(self, asked: ChatRequest) -> list[Completion]:
         temperature = _TEMPERATURE if asked.temperature is None else asked.temperature
         top_p = NUCLEUS if asked.top_p is None else asked.top_p
         sampling = Sampling(asked.max_completion_tokens or asked.max_tokens, temperature, top_p=top_p)
-        seed, stops = whole_seed(asked.seed), [asked.stop] if isinstance(asked.stop, str) else asked.stop or []
-        first = self._fluent.draft(turns, sampling, seed, stops)
-        return [replace(first, ids=[], random=np.random.default_rng(seed + at)) for at in range(asked.n or 1)]
+        stops = [asked.stop] if isinstance(asked.stop, str) else asked.stop or []
+        seed = whole_seed(asked.seed)
+        first = self._fluent.reply(asked.turns(), asked.wanted(self.restyler.annotator), sampling, seed, stops)
+        return [replace(first, ids=[], rng=np.random.default_rng(seed + index)) for index in range(asked.n or 1)]
 
     async def _work(self) -> None:
         batch = Batch(self._fluent.decoder, self._fluent.tokenizer)
 
-        def step(joining: list[Draft]) -> None:
+        def step(joining: list[Completion]) -> None:
             batch.feed()
             if joining:
                 batch.join(joining)
-            if batch.drafts:
+            if batch.completions:
                 batch.draw()
 
-        while self._waiting or batch.drafts:
-            going, waiting = ([one for one in some if not one.finish] for some in (batch.drafts, self._waiting))
-            joining = next_batch([*going, *waiting], self._fluent.decoder.context)[len(going) :]
+        while self._waiting or batch.completions:
+            growing = [one for one in batch.completions if not one.finish]
+            waiting = [one for one in self._waiting if not one.finish]
+            joining = next_batch([*growing, *waiting], self._fluent.decoder)[len(growing) :]
             self._waiting = waiting[len(joining) :]
             try:
                 await asyncio.to_thread(step, joining)
             except Exception:  # such as a lack of memory: this batch fails, and the next is tried
                 logging.getLogger(__name__).exception("A batch failed.")
-                for draft in (*going, *joining):
-                    draft.finish = draft.finish or "failed"
-            self._wake()
+                for one in (*growing, *joining):
+                    one.finish = one.finish or "failed"
+            self._stepped.set()
+            self._stepped.clear()
 
-    def _wake(self) -> None:
-        self._stepped.set()
-        self._stepped.clear()
-
-    async def _steps(self, drafts: list[Draft]) -> AsyncGenerator[None, None]:
-        """Yield whenever `drafts` may have grown, and once more when all have ended."""
-        self._waiting += drafts
+    async def _steps(self, completions: list[Completion]) -> AsyncGenerator[None, None]:
+        """Yield whenever `completions` may have grown, and once more when all have ended."""
+        self._waiting += completions
         if not self._worker or self._worker.done():
             self._worker = asyncio.create_task(self._work())
         try:
-            while not all(draft.finish for draft in drafts):
+            while not all(one.finish for one in completions):
                 await self._stepped.wait()
                 yield
-            if any(draft.finish == "failed" for draft in drafts):
+            if any(one.finish == "failed" for one in completions):
                 raise Refusal(500, "model_failed", "the model failed; the server's log says why.")
             yield
         finally:
-            for draft in drafts:
-                draft.finish = draft.finish or "left"
+            for one in completions:
+                one.finish = one.finish or "left"
 
-    async def live(self, drafts: list[Draft]) -> AsyncIterator[Json]:
+    def _report(self, asked: ChatRequest, text: str) -> Json:
+        """The key `regdial` of a choice that was written in a register, with the keys of a rewrite."""
+        register = asked.wanted(self.restyler.annotator)
+        if register == Register():
+            return {}
+        result = Rewriter(self.restyler.annotator).unchanged(text, register, "it was written in its register")
+        return {"regdial": result.as_dict()}
+
+    async def stream(self, asked: ChatRequest, completions: list[Completion]) -> AsyncIterator[Json]:
         """Chunks of the replies, as they are written."""
-        sent = [0] * len(drafts)
-        for index in range(len(drafts)):
+        sent = [0] * len(completions)
+        for index in range(len(completions)):
             yield chunk(index, {"role": "assistant", "content": ""})
-        async with aclosing(self._steps(drafts)) as steps:
+        async with aclosing(self._steps(completions)) as steps:
             async for _ in steps:
-                for index, draft in enumerate(drafts):
-                    if more := draft.text[sent[index] :]:
+                for index, one in enumerate(completions):
+                    if more := one.text[sent[index] :]:
                         sent[index] += len(more)
                         yield chunk(index, {"content": more})
-        for index, draft in enumerate(drafts):
-            yield chunk(index, {}, finish_reason=draft.finish)
-        yield {"choices": [], "usage": _usage(drafts)}
+        for index, one in enumerate(completions):
+            yield chunk(index, {}, finish_reason=one.finish, **self._report(asked, one.text))
+        yield {"choices": [], "usage": _usage(completions)}
 
     async def reply(self, asked: ChatRequest, body: Json) -> Json:
-        register, drafts, choices = asked.wanted(self.restyler.annotator), self.drafts(asked), []
-        async for _ in self._steps(drafts):
+        completions = self.completions(asked)
+        async for _ in self._steps(completions):
             pass
-        for index, draft in enumerate(drafts):
-            message = {"role": "assistant", "content": draft.text}
-            choices.append({"index": index, "message": message, "finish_reason": draft.finish})
-            await self.restyler.restyle(choices[-1], register, whole_seed(asked.seed) + index)
-            if message["content"] != draft.text:
-                self._sources[message["content"]] = draft.text
-            if len(self._sources) > _REMEMBERED_REPLIES:
-                del self._sources[next(iter(self._sources))]
-        return {"choices": choices, "usage": _usage(drafts)}
+        choices = []
+        for index, one in enumerate(completions):
+            choice = {
+                "index": index,
+                "message": {"role": "assistant", "content": one.text},
+                "finish_reason": one.finish,
+            }
+            choices.append(choice | self._report(asked, one.text))
+        unlearned = self._fluent.unlearned(asked.wanted(self.restyler.annotator))
+        await self.restyler.restyle_all(choices, unlearned, asked.seed)
+        return {"choices": choices, "usage": _usage(completions)}
 
 
-def _usage(drafts: list[Draft]) -> Json:
-    read, written = len(drafts[0].prompt), sum(len(draft.ids) for draft in drafts)
+def _usage(completions: list[Completion]) -> Json:
+    read = len(completions[0].prompt)
+    written = sum(len(one.ids) for one in completions)
     return {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}

@@ -18,7 +18,6 @@ from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from regdial.dials.register import Register
 from regdial.errors import UserError
 from regdial.rewriting.rewriter import MAX_CHARS
 from regdial.server import api
@@ -114,8 +113,8 @@ def application(source: Local | Relayed, key: str = "") -> ASGIApp:
 
     async def complete(request: Request) -> Response:
         asked = api.ChatRequest.model_validate_json(body := request.scope["body"])
-        if asked.stream and isinstance(source, Local) and asked.wanted(annotator) == Register():
-            chunks = source.live(source.drafts(asked))
+        if asked.stream and isinstance(source, Local) and source.can_stream(asked):
+            chunks = source.stream(asked, source.completions(asked))
         else:
             reply = await source.reply(asked, json.loads(body))
             if not asked.stream:

@@ -49,6 +49,16 @@ class Batch:
         return int((self.targets != NO_TARGET).sum())
 
 
+@dataclass(frozen=True)
+class TreeBatch(Batch):
+    """Each document is a trunk and then its branches. A branch is read as if it alone followed the trunk."""
+
+    forks: np.ndarray  # True where a branch begins
+
+    def __getitem__(self, windows: slice | list[int]) -> "TreeBatch":
+        return TreeBatch(self.inputs[windows], self.targets[windows], self.starts[windows], self.forks[windows])
+
+
 class Loader:
     """Each epoch of a stage visits its files in a new order, and each file's windows in a new order."""
 
