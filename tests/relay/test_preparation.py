@@ -100,11 +100,11 @@ def test_labelling_resumes_unless_the_annotator_changed(tmp_path, monkeypatch):
             run / f"corpus/{name}.parquet"
         )
 
-    def killed_at_the_second(task, annotator):
+    def killed_at_the_second(task):
         if task[0].stem == "b" and len(labelled) < 3:
             raise KeyboardInterrupt
         labelled.append(task[0].stem)
-        label(task, annotator)
+        label(task)
 
     monkeypatch.setattr(labelling, "_label", killed_at_the_second)
     for classic in (True, False):

@@ -6,7 +6,8 @@ from regdial import Register, measure
 from regdial.dials.annotator import Annotator
 from regdial.dials.lexicon import with_changes
 from regdial.dials.register import DIALS
-from regdial.tokens.copies import Restyler, copies
+from regdial.tokens.copies import copies
+from regdial.tokens.restyling import Restyler
 from regdial.tokens.tokenizer import Tokenizer
 
 PLAIN = "I really love this song because it is so very good. You should hear it before tomorrow."

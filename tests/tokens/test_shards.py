@@ -47,7 +47,7 @@ def test_encoding_by_words_gives_the_tokenizers_own_ids(texts):
 
 
 def test_a_tokenizer_that_merges_across_spaces_is_not_encoded_by_words():
-    spec = json.loads(TOKENIZER._stored)
+    spec = json.loads(TOKENIZER.stored)
     spec["pre_tokenizer"]["use_regex"] = False
     spec["model"]["vocab"]["xĠ"], spec["model"]["merges"] = TOKENIZER.size, [["x", "Ġ"]]
     assert column_encoder(Tokenizer(json.dumps(spec)))(pl.Series(["x x"]))[0][0] == TOKENIZER.size

@@ -5,9 +5,11 @@ from hypothesis import strategies as st
 
 from regdial import Register
 from regdial.corpus.scrubbing import PLACEHOLDERS
-from regdial.dials.register import reachable_levels
+from regdial.dials.register import LEVELS, reachable_levels
 from regdial.errors import UserError
-from regdial.tokens.tokenizer import SPECIAL_TOKENS, Tokenizer, round_trip_gate
+from regdial.tokens.tokenizer import Tokenizer, round_trip_gate, special_tokens
+
+SPECIAL_TOKENS = tuple(special_tokens(LEVELS))
 
 TOKENIZER = tiny.tokenizer()
 
@@ -20,10 +22,10 @@ def test_the_34_special_tokens_have_their_documented_ids():
 
 
 def test_a_tokenizer_knows_its_dials_and_their_order_from_its_tokens():
-    three = Tokenizer(Tokenizer.train([], 300, {"polite": 2, "formal": 4, "emoji": 4})._stored)
+    three = Tokenizer(Tokenizer.train([], 300, {"polite": 2, "formal": 4, "emoji": 4}).stored)
     assert list(three.levels.items()) == [("polite", 2), ("formal", 4), ("emoji", 4)]
     assert three.prefix(Register.of({"slang": 1, "emoji": 0, "formal": 3, "polite": 1})) == [0, 2, 5, 9, 10, 3]
-    assert Tokenizer.extending(TOKENIZER._stored, {"polite": 2}).levels == TOKENIZER.levels | {"polite": 2}
+    assert Tokenizer.extending(TOKENIZER.stored, {"polite": 2}).levels == TOKENIZER.levels | {"polite": 2}
     with pytest.raises(UserError, match="choose 0 to 1"):
         three.prefix(Register.of({"polite": 2}))
 
@@ -47,7 +49,7 @@ def test_text_cut_inside_an_emoji_waits_for_the_rest():
 
 
 def test_the_gate_stops_a_tokenizer_that_loses_text():
-    lossy = Tokenizer(TOKENIZER._stored.replace('"normalizer":null', '"normalizer":{"type":"Lowercase"}'))
+    lossy = Tokenizer(TOKENIZER.stored.replace('"normalizer":null', '"normalizer":{"type":"Lowercase"}'))
     assert round_trip_gate(TOKENIZER, ["Zé"]) == (3, 3)
     with pytest.raises(UserError, match="1 held-out documents"):
         round_trip_gate(lossy, ["Soup", "soup"])

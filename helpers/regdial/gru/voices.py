@@ -18,7 +18,7 @@ from regdial.gru.alphabet import DIALS, LOST, encode, transliterate
 from regdial.gru.blanks import has_blank
 from regdial.reading.records import Conversation, Turn
 from regdial.rewriting.sets import TIDY_SETS, read_sets
-from regdial.tokens.copies import Restyler, excerpt
+from regdial.tokens.restyling import Restyler, excerpt
 
 _RATES = ("slang", "abbrev", "elong")
 _PLAYERS = 0.2  # share of speakers who get no levels, as the player of a game gets none

@@ -15,23 +15,30 @@ CONTRACT_KEY = "regdial_contract"
 
 
 def read_config(folder: Path, name: str = "config.json") -> dict[str, Any]:
-    """One of a model's JSON files; empty if it has none of that name."""
+    """Read one of a model's JSON files. A file that it lacks counts as empty."""
+    path = folder / name
+    if not path.exists():
+        return {}
     try:
-        return dict(json.loads((folder / name).read_bytes())) if (folder / name).exists() else {}
+        return dict(json.loads(path.read_bytes()))
     except (ValueError, TypeError):
-        raise UserError(f"{folder / name} is damaged; fetch the model, or write it, again.") from None
+        raise UserError(f"{path} is damaged; fetch the model, or write it, again.") from None
 
 
 def chat_template(folder: Path) -> str:
-    """Empty for a model that has not learned to reply."""
-    if (apart := folder / "chat_template.jinja").exists():
-        return apart.read_text(encoding="utf-8")
+    """Read a model's chat template, which is empty if it has not learned to reply."""
+    path = folder / "chat_template.jinja"
+    if path.exists():
+        return path.read_text(encoding="utf-8")
     stored = read_config(folder, "tokenizer_config.json").get("chat_template") or ""
-    return stored if isinstance(stored, str) else {one["name"]: one["template"] for one in stored}.get("default", "")
+    if isinstance(stored, str):
+        return stored
+    by_name = {entry["name"]: entry["template"] for entry in stored}
+    return by_name.get("default", "")
 
 
 def template_tokens(folder: Path) -> dict[str, str]:
-    """The `bos_token` and `eos_token` that a chat template may write, where the model names them."""
+    """Read the `bos_token` and `eos_token` that a chat template may write, where the model names them."""
     config = read_config(folder, "tokenizer_config.json")
     named = {name: config[name] for name in ("bos_token", "eos_token") if config.get(name)}
     return {name: token if isinstance(token, str) else token["content"] for name, token in named.items()}
@@ -46,7 +53,7 @@ def has_dials(folder: Path) -> bool:
 
 
 def declare_contract(tokenizer: Tokenizer, annotator: Path, chats: bool) -> dict[str, Any]:
-    """What `config.json` holds under `CONTRACT_KEY`, for a model trained under the annotator in that folder."""
+    """Make what `config.json` holds under `CONTRACT_KEY`, for a model trained under the annotator in that folder."""
     shipped_dials = [{"name": name, "levels": levels, "ruler": None} for name, levels in LEVELS.items()]
     return {
         "dials": read_json(annotator / "annotator.json").get("dials", shipped_dials),

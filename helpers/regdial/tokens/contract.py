@@ -28,15 +28,18 @@ class Contract:
             if stored := config.get(CONTRACT_KEY):
                 dials = tuple(map(Dial.from_stored, stored["dials"]))
                 return cls(dials, stored["id_bits"], tuple(stored["tasks"]), Path(stored["tokenizer"]).name)
-            ours = has_dials(folder)
+            dials = SHIPPED_DIALS if has_dials(folder) else ()
             id_bits = 16 if config.get("vocab_size", 0) <= 2**16 else 32
         except (KeyError, TypeError, ValueError):
             raise UserError(f"{folder} is damaged or from a later release; fetch it again, or upgrade.") from None
-        return cls(SHIPPED_DIALS if ours else (), id_bits, (CONTINUE, REPLY) if chat_template(folder) else (CONTINUE,))
+        tasks = (CONTINUE, REPLY) if chat_template(folder) else (CONTINUE,)
+        return cls(dials, id_bits, tasks)
 
     def open(self, folder: Path) -> tuple[Tokenizer, Annotator]:
-        """The tokenizer and annotator of a model with dials, which must be the ones declared."""
-        tokenizer, annotator = Tokenizer.load(folder / self.tokenizer), Annotator.load(folder / "annotator")
-        if annotator.dials != self.dials or not annotator.levels.items() <= tokenizer.levels.items():
+        """Load the tokenizer and annotator of a model with dials, which must be the ones declared."""
+        tokenizer = Tokenizer.load(folder / self.tokenizer)
+        annotator = Annotator.load(folder / "annotator")
+        has_all_tokens = annotator.levels.items() <= tokenizer.levels.items()
+        if annotator.dials != self.dials or not has_all_tokens:
             raise UserError(f"the files in {folder} disagree about its dials; fetch the model, or write it, again.")
         return tokenizer, annotator

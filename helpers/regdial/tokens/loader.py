@@ -27,15 +27,18 @@ class Batch:
 
     @classmethod
     def of(cls, windows: np.ndarray, tokenizer: Tokenizer) -> Self:
-        inputs, following = windows[:, :-1].astype(np.int64), windows[:, 1:].astype(np.int64)
+        inputs = windows[:, :-1].astype(np.int64)
+        following = windows[:, 1:].astype(np.int64)
         starts = inputs == tokenizer.end
         starts[:, 0] = True
         targets = np.where(np.isin(following, tokenizer.never_written), NO_TARGET, following)
-        if (asking := inputs == tokenizer.ids[PERSON]).any():
-            marks = (starts | asking | (inputs == tokenizer.ids[MODEL])) * np.arange(inputs.shape[1])
-            opener = np.take_along_axis(inputs, np.maximum.accumulate(marks, axis=1), axis=1)  # of each id's turn
-            targets[opener == tokenizer.ids[PERSON]] = NO_TARGET
-            targets[(opener == tokenizer.ids[MODEL]) & (following == tokenizer.ids[PERSON])] = tokenizer.end
+
+        person = tokenizer.ids[PERSON]
+        model = tokenizer.ids[MODEL]
+        if (inputs == person).any():
+            speaker = _latest_marked(inputs, starts | (inputs == person) | (inputs == model))
+            targets[speaker == person] = NO_TARGET
+            targets[(speaker == model) & (following == person)] = tokenizer.end  # the model learns to end its turn
         return cls(inputs, targets, starts)
 
     def __len__(self) -> int:
@@ -59,18 +62,69 @@ class TreeBatch(Batch):
         return TreeBatch(self.inputs[windows], self.targets[windows], self.starts[windows], self.forks[windows])
 
 
+def _latest_marked(ids: np.ndarray, marked: np.ndarray) -> np.ndarray:
+    """For each place in each window, find the last marked id up to there."""
+    places = np.where(marked, np.arange(ids.shape[1]), 0)
+    return np.take_along_axis(ids, np.maximum.accumulate(places, axis=1), axis=1)
+
+
 class Loader:
     """Each epoch of a stage visits its files in a new order, and each file's windows in a new order."""
 
     def __init__(self, folder: Path, tokenizer: Tokenizer, fetch: Callable[[Path], None] = lambda path: None) -> None:
         manifest = read_json(folder / "manifest.json")
-        self._folder, self._tokenizer, self._fetch = folder, tokenizer, fetch
-        self._stages, self._seed, self.context = manifest["stages"], manifest["seed"], manifest["context"]
+        self._folder = folder
+        self._tokenizer = tokenizer
+        self._fetch = fetch
+        self._stages = manifest["stages"]
+        self._seed = manifest["seed"]
+        self.context = manifest["context"]
         self.windows = {name: sum(file["windows"] for file in stage["train"]) for name, stage in self._stages.items()}
         self.cursor = dict.fromkeys(self._stages, 0)  # windows served from each stage
         self._id_type = ID_TYPES[manifest.get("id_bits", 16)]
         self._reader = ThreadPoolExecutor(1)
-        self._opened: dict[str, Future[np.ndarray]] = {}
+        self._opened: dict[str, Future[np.ndarray]] = {}  # the file asked for last comes last
+
+    def take(self, stage: str, count: int) -> Batch:
+        """Serve the next `count` windows of `stage`, which starts over, reshuffled, when it runs out."""
+        pieces = []
+        until = self.cursor[stage] + count
+        while self.cursor[stage] < until:
+            position = self.cursor[stage]
+            entry, rows_left = self._locate(stage, position)
+            rows = rows_left[: until - position]
+            pieces.append(self._open(entry).result()[rows])
+            if len(rows_left) < _PREFETCH_BATCHES * count:
+                next_entry, _ = self._locate(stage, position + len(rows_left))
+                self._open(next_entry)
+            self.cursor[stage] += len(rows)
+        return Batch.of(np.concatenate(pieces), self._tokenizer)
+
+    def validation(self, stage: str, most_windows: int) -> Batch:
+        windows = self._read(self._stages[stage]["validation"])
+        return Batch.of(windows[:most_windows], self._tokenizer)
+
+    def _locate(self, stage: str, position: int) -> tuple[dict[str, Any], np.ndarray]:
+        """Find the file that holds window number `position` of a stage's endless order, and its rows from there on."""
+        epoch, offset = divmod(position, self.windows[stage])
+        files = self._stages[stage]["train"]
+        epoch_seed = [self._seed, list(self._stages).index(stage), epoch]
+        for number in np.random.RandomState(epoch_seed).permutation(len(files)):
+            if offset < files[number]["windows"]:
+                break
+            offset -= files[number]["windows"]
+        rows = np.random.RandomState([*epoch_seed, number]).permutation(files[number]["windows"])
+        return files[number], rows[offset:]
+
+    def _open(self, entry: dict[str, Any]) -> Future[np.ndarray]:
+        """Start reading a file, unless it is one of the two asked for last."""
+        name = entry["file"]
+        future = self._opened.pop(name, None) or self._reader.submit(self._read, entry)
+        self._opened[name] = future
+        if len(self._opened) > 2:
+            oldest = next(iter(self._opened))
+            del self._opened[oldest]
+        return future
 
     def _read(self, entry: dict[str, Any]) -> np.ndarray:
         path = self._folder / entry["file"]
@@ -78,33 +132,3 @@ class Loader:
         if not path.exists() or sha256(path) != entry["sha256"]:
             raise UserError(f"{path} is missing or damaged; run notebook 04_tokenization again.")
         return np.fromfile(path, self._id_type).reshape(-1, self.context + 1)
-
-    def _open(self, entry: dict[str, Any]) -> Future[np.ndarray]:
-        """Start reading a file, unless it is one of the two asked for last."""
-        opened = self._opened.pop(entry["file"], None) or self._reader.submit(self._read, entry)
-        self._opened = {**dict(list(self._opened.items())[-1:]), entry["file"]: opened}
-        return opened
-
-    def _ahead(self, stage: str, position: int) -> tuple[dict[str, Any], np.ndarray]:
-        """The file that holds window number `position` of a stage's endless order, and its windows from there on."""
-        epoch, offset = divmod(position, self.windows[stage])
-        files, key = self._stages[stage]["train"], [self._seed, list(self._stages).index(stage), epoch]
-        for number in np.random.RandomState(key).permutation(len(files)):
-            if offset < files[number]["windows"]:
-                break
-            offset -= files[number]["windows"]
-        return files[number], np.random.RandomState([*key, number]).permutation(files[number]["windows"])[offset:]
-
-    def take(self, stage: str, count: int) -> Batch:
-        """The next `count` windows of `stage`, which starts over, reshuffled, when it runs out."""
-        pieces, until = [], self.cursor[stage] + count
-        while self.cursor[stage] < until:
-            entry, order = self._ahead(stage, self.cursor[stage])
-            pieces.append(self._open(entry).result()[order[: until - self.cursor[stage]]])
-            if len(order) < _PREFETCH_BATCHES * count:
-                self._open(self._ahead(stage, self.cursor[stage] + len(order))[0])
-            self.cursor[stage] += len(pieces[-1])
-        return Batch.of(np.concatenate(pieces), self._tokenizer)
-
-    def validation(self, stage: str, most_windows: int) -> Batch:
-        return Batch.of(self._read(self._stages[stage]["validation"])[:most_windows], self._tokenizer)

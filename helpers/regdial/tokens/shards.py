@@ -8,6 +8,7 @@ n-th file of the corpus, so each holds the sources in the same proportions.
 """
 
 import hashlib
+import math
 from bisect import bisect_left, insort
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -33,18 +34,19 @@ from regdial.tokens.mixture import DATA_STAGES
 from regdial.tokens.tokenizer import Tokenizer
 
 SHARD_TOKENS = 50_000_000  # about 100 MB a file at 16 bits
+_HIDDEN = -1  # in place of a level that a prefix does not show
 _OPEN_WINDOWS = 64  # that a document may choose among
 _LOT_FILES = 4  # of each stage: a lot is 2 GB of text
 
 
 def pack(documents: Iterable[list[int]], context: int, end: int, pad: int) -> Iterator[list[int]]:
-    """Windows holding `documents`, each of which opens with `end`. A document goes where it leaves least room."""
+    """Yield windows holding `documents`, each of which opens with `end`. A document goes where it leaves least room."""
 
     def room(window: list[int]) -> int:
         return context - len(window)
 
-    def closed(window: list[int]) -> list[int]:
-        return [*window, end, *[pad] * room(window)]
+    def close(window: list[int]) -> list[int]:
+        return window + [end] + [pad] * room(window)
 
     windows: list[list[int]] = []  # fullest first
     for ids in documents:
@@ -52,72 +54,96 @@ def pack(documents: Iterable[list[int]], context: int, end: int, pad: int) -> It
         while len(ids) > context:
             yield ids[: context + 1]
             ids = ids[context:]
-        at = len(windows) if was_cut else bisect_left(windows, len(ids), key=room)  # a tail must open its window
-        insort(windows, windows.pop(at) + ids if at < len(windows) else ids, key=room)
+        if not was_cut:  # the tail of a cut document must open its window
+            best_fit = bisect_left(windows, len(ids), key=room)
+            if best_fit < len(windows):
+                ids = windows.pop(best_fit) + ids
+        insort(windows, ids, key=room)
         if len(windows) > _OPEN_WINDOWS:
-            yield closed(windows.pop(0))
-    yield from map(closed, windows)
+            yield close(windows.pop(0))
+    yield from map(close, windows)
 
 
 class _Packer:
     """Makes the windows of one lot in `folder`, and counts what goes into each stage."""
 
     def __init__(self, folder: Path, tokenizer: Tokenizer, dials: list[str], context: int, seed: Any) -> None:
-        self._folder, self._tokenizer, self._dials, self._context = folder, tokenizer, dials, context
+        self._folder = folder
+        self._tokenizer = tokenizer
+        self._dials = dials
+        self._context = context
         self._encode = column_encoder(tokenizer)
-        self._random = np.random.RandomState(seed)  # this generator never changes
-        self.tally: dict[str, Counter] = {stage: Counter() for stage in DATA_STAGES}
-
-    def _by_stage(self, documents: pl.DataFrame, dealt: np.ndarray) -> Iterator[tuple[str, pl.DataFrame, list]]:
-        """Each stage's documents, shuffled, with the ids of their texts. A repeated text is encoded once."""
-        first = (documents["copy"] == 0).to_numpy()
-        encoded, original = self._encode(documents["text"].filter(first)), first.cumsum() - 1
-        for number, stage in enumerate(DATA_STAGES):
-            rows = self._random.permutation(np.flatnonzero(dealt == number))
-            yield stage, documents[rows], [encoded[row] for row in original[rows]]
-
-    def _windows(self, documents: pl.DataFrame, texts: list[list[int]], shown: np.ndarray) -> np.ndarray:
-        tokenizer, dials = self._tokenizer, self._dials
-
-        @cache
-        def prefix(*levels: int) -> list[int]:
-            return tokenizer.prefix(Register.of(pair for pair in zip(dials, levels, strict=True) if pair[1] >= 0))
-
-        levels = np.where(shown, documents.select(dials).to_numpy().astype(int), -1).tolist()
-        befores = documents["before"].to_list() if "before" in documents.columns else [None] * len(texts)
-        framed = (
-            prefix(*row) + ids if before is None else [*before, *prefix(*row)[1:], *ids]
-            for before, row, ids in zip(befores, levels, texts, strict=True)
-        )
-        windows = list(pack(framed, self._context, tokenizer.end, tokenizer.pad))
-        return np.array(windows, ID_TYPES[tokenizer.id_bits]).reshape(-1, self._context + 1)
+        self._rng = np.random.RandomState(seed)  # NumPy promises never to change this generator
+        self.counts: dict[str, Counter] = {stage: Counter() for stage in DATA_STAGES}
 
     def add(self, documents: pl.DataFrame, files: range) -> None:
         """Deal out training documents. Every file gets windows from every call, so each mixes all the sources."""
-        random, dials = self._random, self._dials
-        for stage, chosen, texts in self._by_stage(documents, mixture.deal_stages(documents, random)):
-            windows = self._windows(chosen, texts, mixture.draw_visible_dials(len(chosen), random, len(dials)))
-            drawn = random.randint(len(files), size=len(windows))
-            for file in np.unique(drawn):
-                with (self._folder / f"{stage}_{files[file]:04}.bin").open("ab") as handle:
-                    handle.write(windows[drawn == file].tobytes())
-            sizes = chosen["text"].str.len_bytes().to_numpy()
-            self.tally[stage].update(
-                documents=len(chosen),
-                bytes=int(sizes.sum()),
-                community_bytes=int(sizes[(chosen["stage"] != "general").to_numpy()].sum()),
-                padding=int((windows == self._tokenizer.pad).sum()),
-                **{f"{dial}_{level}": n for dial in dials for level, n in chosen[dial].value_counts().rows()},
-            )
+        stages = mixture.deal_stages(documents, self._rng)
+        for stage, chosen, encoded in self._split_by_stage(documents, stages):
+            visible = mixture.draw_visible_dials(len(chosen), self._rng, len(self._dials))
+            windows = self._make_windows(chosen, encoded, visible)
+            drawn = self._rng.randint(len(files), size=len(windows))
+            for index in np.unique(drawn):
+                with (self._folder / f"{stage}_{files[index]:04}.bin").open("ab") as shard:
+                    shard.write(windows[drawn == index].tobytes())
+            self._count(stage, chosen, windows)
 
     def add_validation(self, held_out: pl.DataFrame) -> None:
+        """Write each stage's validation file, in which every prefix shows all its levels."""
         held_out = held_out.with_columns(copy=0)
-        dealt = mixture.deal_stages(held_out, self._random)
-        dealt[:3] = range(len(dealt[:3]))  # however few are held out, no stage goes without
-        for stage, chosen, texts in self._by_stage(held_out, dealt):
-            windows = self._windows(chosen, texts, np.array(True))
-            shuffled = windows[self._random.permutation(len(windows))]
+        stages = mixture.deal_stages(held_out, self._rng)
+        reserved = min(len(stages), len(DATA_STAGES))
+        stages[:reserved] = range(reserved)  # however few are held out, no stage goes without
+        for stage, chosen, encoded in self._split_by_stage(held_out, stages):
+            windows = self._make_windows(chosen, encoded, visible=np.array(True))
+            shuffled = windows[self._rng.permutation(len(windows))]
             (self._folder / f"validation_{stage}.bin").write_bytes(shuffled.tobytes())
+
+    def _split_by_stage(self, documents: pl.DataFrame, stages: np.ndarray) -> Iterator[tuple[str, pl.DataFrame, list]]:
+        """Yield each stage's documents, shuffled, with the ids of their texts. A repeated text is encoded once."""
+        is_first_copy = (documents["copy"] == 0).to_numpy()
+        encoded = self._encode(documents["text"].filter(is_first_copy))
+        text_of_row = is_first_copy.cumsum() - 1
+        for number, stage in enumerate(DATA_STAGES):
+            rows = self._rng.permutation(np.flatnonzero(stages == number))
+            yield stage, documents[rows], [encoded[text] for text in text_of_row[rows]]
+
+    def _make_windows(self, documents: pl.DataFrame, encoded: list[list[int]], visible: np.ndarray) -> np.ndarray:
+        tokenizer = self._tokenizer
+        prefixed = self._add_prefixes(documents, encoded, visible)
+        windows = list(pack(prefixed, self._context, tokenizer.end, tokenizer.pad))
+        return np.array(windows, ID_TYPES[tokenizer.id_bits]).reshape(-1, self._context + 1)
+
+    def _add_prefixes(
+        self, documents: pl.DataFrame, encoded: list[list[int]], visible: np.ndarray
+    ) -> Iterator[list[int]]:
+        """Yield each document's ids after those of its register. A reply's register follows the turns before it."""
+
+        @cache
+        def prefix(*levels: int) -> list[int]:
+            pairs = zip(self._dials, levels, strict=True)
+            return self._tokenizer.prefix(Register.of((dial, level) for dial, level in pairs if level != _HIDDEN))
+
+        all_levels = documents.select(self._dials).to_numpy().astype(int)
+        visible_levels = np.where(visible, all_levels, _HIDDEN).tolist()
+        befores = documents["before"].to_list() if "before" in documents.columns else [None] * len(encoded)
+        for before, levels, ids in zip(befores, visible_levels, encoded, strict=True):
+            if before is None:
+                yield prefix(*levels) + ids
+            else:
+                yield before + prefix(*levels)[1:] + ids
+
+    def _count(self, stage: str, documents: pl.DataFrame, windows: np.ndarray) -> None:
+        sizes = documents["text"].str.len_bytes().to_numpy()
+        is_community = (documents["stage"] != "general").to_numpy()
+        counts = self.counts[stage]
+        counts["documents"] += len(documents)
+        counts["bytes"] += int(sizes.sum())
+        counts["community_bytes"] += int(sizes[is_community].sum())
+        counts["padding"] += int(np.count_nonzero(windows == self._tokenizer.pad))
+        for dial in self._dials:
+            for level, count in documents[dial].value_counts().rows():
+                counts[f"{dial}_{level}"] += count
 
 
 class _Lot(NamedTuple):
@@ -140,10 +166,10 @@ def _pack_lot(lot: _Lot, tokenizer_json: str, repeats: dict[str, list[int]], con
     if lot.held_out is not None:
         packer.add_validation(lot.held_out)
     files = sorted(lot.folder.glob("*.bin"))
-    resuming.mark_finished(lot.folder, files, counts=packer.tally, sha256={file.name: sha256(file) for file in files})
+    resuming.mark_finished(lot.folder, files, counts=packer.counts, sha256={file.name: sha256(file) for file in files})
 
 
-def _gathered(lots: Sequence[Path], folder: Path, window_bytes: int) -> dict[str, Any]:
+def _gather_lots(lots: Sequence[Path], folder: Path, window_bytes: int) -> dict[str, Any]:
     """Move the shards of finished `lots` into `folder`, and describe each stage."""
     receipts: list[Any] = [resuming.read_receipt(lot) for lot in lots]
     entries = {}
@@ -162,6 +188,41 @@ def _gathered(lots: Sequence[Path], folder: Path, window_bytes: int) -> dict[str
             raise UserError(f"the corpus is too small to give the {stage} stage any text; add more documents.")
         stages[stage] = {"train": train, "validation": validation, "counts": dict(sorted(counts.items()))}
     return stages
+
+
+def _count_files_per_stage(parts: Sequence[Path]) -> int:
+    sizes = pl.scan_parquet(list(parts)).select(pl.col("text").str.len_bytes().cast(pl.Int64).sum())
+    text_bytes = sizes.collect(engine="streaming").item()
+    return 1 + text_bytes // (10 * SHARD_TOKENS)  # there are 3 stages, and about 3.3 bytes to a token
+
+
+def _hash_frame(frame: pl.DataFrame) -> str:
+    return hashlib.sha256(frame.write_ndjson().encode()).hexdigest()
+
+
+def _plan_lots(
+    parts: Sequence[Path],
+    held_out: pl.DataFrame,
+    rewritten: pl.DataFrame | None,
+    folder: Path,
+    recipe: str,
+    seed: int,
+) -> list[_Lot]:
+    """Divide the work into lots. Each one's folder is named by all that goes into it, so a finished one can be kept."""
+    files_per_stage = _count_files_per_stage(parts)
+    count = min(math.ceil(files_per_stage / _LOT_FILES), len(parts))
+    recipes = [[recipe, number, files_per_stage, *map(sha256, parts[number::count])] for number in range(count)]
+    return [
+        _Lot(
+            folder=lot_folder,
+            seed=seed if number == 0 else [seed, number],
+            parts=parts[number::count],
+            rewritten=None if rewritten is None else rewritten[number::count],
+            held_out=held_out if number == 0 else None,
+            files=range(number, files_per_stage, count),
+        )
+        for number, lot_folder in enumerate(resuming.part_folders(folder, recipes))
+    ]
 
 
 def write_shards(
@@ -183,40 +244,29 @@ def write_shards(
     """
     if missing := [dial for dial in repeats if dial not in tokenizer.levels]:
         raise UserError(f"the tokenizer has no tokens for {missing[0]}; make it with the annotator's `levels`.")
-    seed, context, added = settings.seed, settings.context, held_out.clear() if rewritten is None else rewritten
-    text_bytes = pl.scan_parquet(list(parts)).select(pl.col("text").str.len_bytes().cast(pl.Int64).sum())
-    files_per_stage = 1 + text_bytes.collect(engine="streaming").item() // (10 * SHARD_TOKENS)  # 3 stages, 3.3 B/token
-    count = min(-(-files_per_stage // _LOT_FILES), len(parts))
-    frames = [hashlib.sha256(frame.write_ndjson().encode()).hexdigest() for frame in (held_out, added)]
-    recipe = digest([__version__, tokenizer._stored, [*repeats.items()], seed, context, share, frames])
-    recipes = [[recipe, number, files_per_stage, *map(sha256, parts[number::count])] for number in range(count)]
+    context = settings.context
+    frame_hashes = [_hash_frame(held_out), _hash_frame(held_out.clear() if rewritten is None else rewritten)]
+    recipe = digest([__version__, tokenizer.stored, [*repeats.items()], settings.seed, context, share, frame_hashes])
+    lots = _plan_lots(parts, held_out, rewritten, folder, recipe, settings.seed)
 
-    lots = resuming.part_folders(folder, recipes)
-    pending = [
-        _Lot(
-            lot,
-            [seed, number] if number else seed,
-            parts[number::count],
-            None if rewritten is None else rewritten[number::count],
-            None if number else held_out,
-            range(number, files_per_stage, count),
-        )
-        for number, lot in enumerate(lots)
-        if not resuming.read_receipt(lot)
-    ]
-    pack_lot = partial(_pack_lot, tokenizer_json=tokenizer._stored, repeats=repeats, context=context, share=share)
-    with worker_pool(settings.workers if len(pending) > 1 else 1) as (spread, _):
-        for _ in zip(with_progress(pending, "packing lots"), spread(pack_lot, pending), strict=True):
-            pass
+    pending = [lot for lot in lots if not resuming.read_receipt(lot.folder)]
+    pack_lot = partial(_pack_lot, tokenizer_json=tokenizer.stored, repeats=repeats, context=context, share=share)
+    with worker_pool(settings.workers if len(pending) > 1 else 1) as (parallel_map, _):
+        results = parallel_map(pack_lot, pending)
+        for _ in with_progress(pending, "packing lots"):
+            next(results)
 
     with atomic_write(folder) as scratch:
         scratch.mkdir()
+        window_bytes = (context + 1) * tokenizer.id_bits // 8
         try:
-            stages = _gathered(lots, scratch, (context + 1) * tokenizer.id_bits // 8)
+            stages = _gather_lots([lot.folder for lot in lots], scratch, window_bytes)
         finally:
             remove(resuming.work_folder(folder))
-        manifest = {"context": context, "seed": seed, "annotator": annotator, "stages": stages}
-        manifest |= {"base": base} if base else {}
-        manifest |= {"id_bits": tokenizer.id_bits} if tokenizer.id_bits != 16 else {}
+        manifest = {"context": context, "seed": settings.seed, "annotator": annotator, "stages": stages}
+        if base:
+            manifest["base"] = base
+        if tokenizer.id_bits != 16:
+            manifest["id_bits"] = tokenizer.id_bits
         write_json(scratch / "manifest.json", manifest)
     return manifest
