@@ -62,7 +62,7 @@ def ready(tmp_path_factory):
     relay = Relay(FolderStore(released("relay", folder.parent)))
     files = {"model": relay.read()["files"]["annotator"]}
     relay.update(lambda state: state["endings"].append({"request": state["request"], "files": files}))
-    with tarfile.open(Path(__file__).with_name("released") / "stored/gru.tar.xz") as archive:
+    with tarfile.open(Path(__file__).with_name("released") / "stored/b66a563/gru.tar.xz") as archive:
         archive.extractall(folder, filter="data")
     write_text(folder / "lines.txt", "".join(f"ngl the raid was bussin, round {n}\n" for n in range(40)))
     return folder
