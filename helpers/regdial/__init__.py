@@ -24,14 +24,14 @@ __version__ = "0.2.0"
 
 
 def measure(text: str, *, dials: Dials = ()) -> Measurement:
-    """The register of `text` under the shipped annotator: levels, raw values and the spans behind them."""
+    """Measure the register of `text` with the shipped annotator: levels, raw values and the spans behind them."""
     from regdial.dials.annotator import Annotator
 
     return Annotator.shipped().with_dials(dials).measure(text)
 
 
 def annotate(data: Any, column: str | None = None, *, dials: Dials = (), raw: bool = False) -> Any:
-    """A pandas or Polars frame, a Dataset or a list, with a column of levels for each dial; `raw` adds their values."""
+    """Add a column of levels for each dial to a pandas or Polars frame, a Dataset or a list; `raw` adds the values."""
     from regdial.dials.annotator import Annotator
     from regdial.dials.frames import with_levels
 
@@ -48,7 +48,7 @@ def rewrite(
     upstream: str | None = None,
     dials: Dials = (),
 ) -> Rewrite:
-    """`text` in the register `to`, a preset's name or levels. The string also has `levels` and `kept`."""
+    """Rewrite `text` in the register `to`, a preset's name or levels. The string also has `levels` and `kept`."""
     from regdial.rewriting.loading import load_rewriter
     from regdial.rewriting.rewriter import check_length, register_of
 
@@ -58,7 +58,7 @@ def rewrite(
 
 
 def load(model: str | Path | None = None, *, dials: Dials = ()) -> Writer:
-    """The Llama in a run's folder, an export or a Hub repo; by default, the one that ships with the package."""
+    """Load the Llama in a run's folder, an export or a Hub repo; by default, the one that ships with the package."""
     from regdial.decoding.writer import Writer
     from regdial.llama.finding import find_llama
 
@@ -66,7 +66,7 @@ def load(model: str | Path | None = None, *, dials: Dials = ()) -> Writer:
 
 
 def load_dialogue(model: str | Path = "dialogue", backend: str = "torch") -> Talker:
-    """The dialogue GRU in a folder; by default, the one that ships. The `vulkan` back end never loads torch."""
+    """Load the dialogue GRU in a folder; by default, the one that ships. The `vulkan` back end never loads torch."""
     from regdial.gru.talk import Talker
     from regdial.llama.finding import find_gru
 

@@ -16,7 +16,7 @@ from regdial.corpus.scrubbing import PLACEHOLDERS
 from regdial.dials.annotator import Annotator
 from regdial.dials.register import DIALS
 from regdial.dials.tally import Tallier
-from regdial.display.controls import evidence_html
+from regdial.display.evidence import evidence_html
 from regdial.errors import UserError
 
 FORMAL = "The delivery was delayed; therefore, the department postponed the inspection."

@@ -15,11 +15,16 @@ def add_commands(commands: Commands) -> None:
     parser.set_defaults(handler=_figures)
 
 
+def _check_results(folder: Path) -> None:
+    files = folder.glob("results/*.json")
+    if not any(b'"made_by"' in file.read_bytes() for file in files):  # every result of ours has this key
+        raise UserError(f"{folder} holds no results of regdial's; give a run's folder, or make one: `regdial run`.")
+
+
 def _figures(args: argparse.Namespace) -> None:
     folders = args.folders or sorted(results.parent for results in outputs_folder().glob("*/results"))
     for folder in folders or [outputs_folder()]:
-        if not any(b'"made_by"' in file.read_bytes() for file in folder.glob("results/*.json")):  # our results' key
-            raise UserError(f"{folder} holds no results of regdial's; give a run's folder, or make one: `regdial run`.")
+        _check_results(folder)
 
     from regdial.display import figures
     from regdial.evaluation.metrics import format_interval
@@ -30,4 +35,5 @@ def _figures(args: argparse.Namespace) -> None:
         path, errors = figures.compare(folders)
         print(path)
         for way, by_run in errors.items():
-            print(*(f"{way} RCE {format_interval(error)}  {name}" for name, error in by_run.items()), sep="\n")
+            for name, error in by_run.items():
+                print(f"{way} RCE {format_interval(error)}  {name}")

@@ -14,7 +14,8 @@ from regdial.errors import UserError, notice, printable
 from regdial.reading.messages import BOT, Reading
 
 if TYPE_CHECKING:  # every command imports this module, and the relay's tick has no NumPy
-    from regdial.dials.annotator import Annotator
+    from regdial.dials.annotator import Annotator, Measurement
+    from regdial.dials.dial import Dial
     from regdial.reading.records import Row
 
 MAX_CHARS = 1_000_000
@@ -39,21 +40,27 @@ def add_annotator_options(parser: argparse.ArgumentParser) -> None:
 
 
 def load_annotator(args: argparse.Namespace) -> "Annotator":
+    """Load the annotator that the options of `add_annotator_options` ask for."""
     from regdial.dials.annotator import Annotator
     from regdial.dials.formality import CLASSIC
     from regdial.dials.lexicon import with_changes
 
-    folder = args.model and Path(args.model).expanduser() / "annotator"
-    if folder and not folder.is_dir():
-        raise UserError(f"{args.model} holds no annotator; give a run's folder, or its model or export folder.")
-    base = (Annotator.load(folder) if folder else Annotator.shipped()).with_dials(args.dial)
+    if args.model:
+        folder = Path(args.model).expanduser() / "annotator"
+        if not folder.is_dir():
+            raise UserError(f"{args.model} holds no annotator; give a run's folder, or its model or export folder.")
+        annotator = Annotator.load(folder)
+    else:
+        annotator = Annotator.shipped()
+    annotator = annotator.with_dials(args.dial)
     if not (args.terms or args.classic):
-        return base
-    return Annotator(with_changes(base.terms, args.terms), CLASSIC if args.classic else base.weights, base.dials)
+        return annotator
+    weights = CLASSIC if args.classic else annotator.weights
+    return Annotator(with_changes(annotator.terms, args.terms), weights, annotator.dials)
 
 
 def rows_with_notices(file: str, reading: Reading) -> Iterator["Row"]:
-    """A file's rows, with a notice for each that cannot be read."""
+    """Yield a file's rows, with a notice for each that cannot be read."""
     for row in typed_rows(file, reading):
         if row.problem not in (None, BOT):
             notice(f"regdial: skipped {format_line(row.where)}: {row.problem}")
@@ -61,7 +68,7 @@ def rows_with_notices(file: str, reading: Reading) -> Iterator["Row"]:
 
 
 def read_sample(file: str, column: str, format: str = "", speaker: str = "") -> list[str]:
-    """The texts that a `--like` option stands for."""
+    """Read the texts that a `--like` option stands for."""
     from regdial.tone.cringe import sample
 
     rows = rows_with_notices(file, Reading(column, MAX_CHARS, format, speaker))
@@ -69,16 +76,49 @@ def read_sample(file: str, column: str, format: str = "", speaker: str = "") -> 
 
 
 def format_line(text: str, width: int = 110) -> str:
-    """`text` on one line, with nothing in it that a terminal would obey."""
+    """Put `text` on one line, with nothing in it that a terminal would obey."""
     line = printable(" ".join(text.split()))
     return line if len(line) <= width else line[: width - 1] + "…"
 
 
 def print_json(row: "Row", found: dict[str, Any]) -> None:
-    """A bad row keeps its line, with nulls, so that the output lines up with the input."""
-    found = dict.fromkeys(found) | {"problem": row.problem} if row.problem else found
+    """Print a row's line. A bad row keeps its own, with nulls, so that the output lines up with the input."""
+    if row.problem:
+        found = dict.fromkeys(found) | {"problem": row.problem}
     line = json.dumps({"text": row.text, **found}, ensure_ascii=False)
     print(_ESCAPED.sub(lambda mark: f"\\u{ord(mark[0]):04x}", line))
+
+
+def _print_json_lines(annotator: "Annotator", rows: Iterator["Row"]) -> None:
+    while batch := list(islice(rows, 5000)):
+        annotated = annotator.annotate([row.text for row in batch])
+        for row, values in zip(batch, annotated.to_dicts(), strict=True):
+            levels = {dial: values[dial] for dial in annotator.names}
+            raw = {dial: values[f"{dial}_raw"] for dial in annotator.names}
+            print_json(row, {"levels": levels, "raw": raw, "tokens": values["tokens"]})
+
+
+def _list_reasons(dial: "Dial", measured: "Measurement") -> list[str]:
+    """List a rate's hits, or the three largest parts of a score."""
+    spans = [span for span in measured.evidence if span.dial == dial.name]
+    if dial.rate_edges:
+        return [span.text for span in spans]
+    if dial.name == "formal":
+        parts = [(name, part) for name, part in measured.signals.items() if name not in ("base", "clipped to 0-1")]
+    else:
+        parts = [(span.text, span.weight) for span in spans]
+    largest = sorted(parts, key=lambda item: -abs(item[1]))[:3]
+    return [f"{name} {part:+.2f}" for name, part in largest]
+
+
+def _print_measurement(annotator: "Annotator", text: str) -> None:
+    measured = annotator.measure(text)
+    width = max(map(len, annotator.names))
+    print(format_line(text))
+    for dial in annotator.dials:
+        level = measured.levels.get(dial.name)
+        reasons = format_line(", ".join(_list_reasons(dial, measured)), 90)
+        print(f"  {dial.name:<{width}} {level}{measured.raw[dial.name]:>8.2f}  {reasons}".rstrip())
 
 
 def _measure(args: argparse.Namespace) -> None:
@@ -86,22 +126,9 @@ def _measure(args: argparse.Namespace) -> None:
     reading = reading_of(args, MAX_CHARS)
     reading.every_record = args.json
     rows = rows_with_notices(args.file, reading)
-    width, scores = max(map(len, annotator.names)), {dial.name for dial in annotator.dials if not dial.rate_edges}
-    while args.json and (batch := list(islice(rows, 5000))):
-        for row, values in zip(batch, annotator.annotate([row.text for row in batch]).to_dicts(), strict=True):
-            levels, raw = ({dial: values[dial + suffix] for dial in annotator.names} for suffix in ("", "_raw"))
-            print_json(row, {"levels": levels, "raw": raw, "tokens": values["tokens"]})
-    for row in (row for row in rows if not row.problem):
-        measured = annotator.measure(row.text)
-        signals = sorted(measured.signals.items(), key=lambda part: -abs(part[1]))
-        print(format_line(row.text))
-        for dial, value in measured.raw.items():
-            why = [at.text for at in measured.evidence if at.dial == dial]
-            if dial == "formal":
-                why = [f"{name} {part:+.2f}" for name, part in signals if name not in ("base", "clipped to 0-1")][:3]
-            elif dial in scores:
-                spans = sorted((at for at in measured.evidence if at.dial == dial), key=lambda at: -abs(at.weight))
-                why = [f"{at.text} {at.weight:+.2f}" for at in spans[:3]]
-            print(
-                f"  {dial:<{width}} {measured.levels.get(dial)}{value:>8.2f}  {format_line(', '.join(why), 90)}".rstrip()
-            )
+    if args.json:
+        _print_json_lines(annotator, rows)
+        return
+    for row in rows:
+        if not row.problem:
+            _print_measurement(annotator, row.text)

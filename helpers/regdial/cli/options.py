@@ -26,7 +26,8 @@ def add_dial_files(parser: argparse.ArgumentParser) -> None:
 
 
 def _named_level(pair: str) -> tuple[str, int]:
-    if not (found := re.fullmatch(r"\s*(\w+)\s*=\s*(-?[0-9]{1,9})\s*", pair)):
+    found = re.fullmatch(r"\s*(\w+)\s*=\s*(-?[0-9]{1,9})\s*", pair)
+    if not found:
         raise argparse.ArgumentTypeError(f"{pair[:40]!r} is not NAME=N, such as polite=2")
     return found[1], int(found[2])
 
@@ -41,8 +42,9 @@ def add_dials(parser: argparse.ArgumentParser, unset: str = "free") -> None:
 
 
 def asked_register(args: argparse.Namespace) -> Register:
-    """The levels that the options of `add_dials` ask for. Whether the model has those dials is for its annotator."""
-    return Register.of([*((dial, getattr(args, dial)) for dial in LEVELS), *args.level])
+    """Read the levels that the options of `add_dials` ask for. The model's annotator checks that it has those dials."""
+    shipped = {dial: getattr(args, dial) for dial in LEVELS}
+    return Register.of(shipped | dict(args.level))
 
 
 def format_levels(levels: Iterable[tuple[str, int]]) -> str:
@@ -56,7 +58,8 @@ def _settings_help() -> str:
         for spec in fields(group):
             tracks = [track.name for track in reversed(TRACKS) if spec.name in track.settings]
             only = f" [{', '.join(tracks)}]" if len(tracks) < len(TRACKS) else ""
-            lines.append(f"  {f'{spec.name}={spec.default}':<25} {spec.metadata['about']}{only}")
+            setting = f"{spec.name}={spec.default}"
+            lines.append(f"  {setting:<25} {spec.metadata['about']}{only}")
     return "\n".join(lines)
 
 
@@ -79,7 +82,7 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
 
 
 def _with_dial_files(listed: str, files: list[str]) -> str:
-    """The setting `dials`: those `listed`, or else the five, and then the files. A bad one is named at once."""
+    """Write the setting `dials`: those `listed`, or else the five, and then the files. A bad one is named at once."""
     from regdial.dials.annotator import Annotator
     from regdial.dials.dial import named_dials
 
@@ -88,12 +91,13 @@ def _with_dial_files(listed: str, files: list[str]) -> str:
         raise UserError("the path of a run's dial cannot hold a comma; move or rename the file.")
     Annotator.shipped().with_dials(files)
     names = [name.strip() for name in listed.split(",") if name.strip()] or list(LEVELS)
-    by_name = dict(zip((dial.name for dial in named_dials(names + paths)), names + paths, strict=True))
+    entries = names + paths
+    by_name = {dial.name: entry for dial, entry in zip(named_dials(entries), entries, strict=True)}
     return ",".join(by_name.values())
 
 
 def draft_run(args: argparse.Namespace) -> Run:
-    """The run that the options describe, unsaved. What they leave out stays as its folder has it."""
+    """Make the run that the options describe, unsaved. What they leave out stays as its folder has it."""
     if bad := [pair for pair in args.set or [] if "=" not in pair]:
         raise UserError(f"--set {bad[0]} has no value; write KEY=VALUE.")
     overrides = dict(pair.split("=", 1) for pair in args.set or [])
@@ -111,7 +115,7 @@ def draft_run(args: argparse.Namespace) -> Run:
 
 
 def draft_relay_run(args: argparse.Namespace) -> Run:
-    """`draft_run` for a run whose text will leave this machine, and be trained on from the start."""
+    """Do as `draft_run`, for a run whose text will leave this machine, and be trained on from the start."""
     run = draft_run(args)
     if run.data and not (args.data or args.out):
         cure = "repeat its --data to send that, or move the folder away"

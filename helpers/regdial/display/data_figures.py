@@ -16,8 +16,10 @@ def corpus(result: dict[str, Any]) -> Figure:
     sources = sorted(result["sources"], key=lambda source: -source["read"])[:_MOST_SOURCES]
     dropped = result["dropped"]
     title = f"{result['kept'] / result['read']:.0%} of {result['read']:,} documents are kept"
-    title += f"; the commonest reason to drop one is “{next(iter(dropped))}”" if dropped else ""
-    figure, (left, right) = panels(title, 2, size=(9, 1.6 + 0.28 * max(len(sources), len(dropped), 3)))
+    if dropped:
+        title += f"; the commonest reason to drop one is “{next(iter(dropped))}”"
+    most_rows = max(len(sources), len(dropped), 3)
+    figure, (left, right) = panels(title, 2, size=(9, 1.6 + 0.28 * most_rows))
 
     rows = range(len(sources))
     left.barh(rows, [source["read"] for source in sources], color=BASELINE, label="read")
@@ -36,7 +38,7 @@ def corpus(result: dict[str, Any]) -> Figure:
     right.xaxis.set_major_formatter(PercentFormatter(1))
     right.set_visible(bool(dropped))
     for panel in (left, right):
-        panel.set_ylim(max(len(sources), len(dropped), 3) - 0.4, -0.6)
+        panel.set_ylim(most_rows - 0.4, -0.6)
         panel.margins(x=0.14)
         panel.locator_params(axis="x", nbins=5)
     return figure
@@ -46,9 +48,11 @@ def lexicon(result: dict[str, Any]) -> Figure:
     funnel = result["funnel"]
     title = f"The dumps' {funnel['headwords']:,} headwords gave {funnel['admitted']} terms; curated lists supply most"
     figure, (left, right) = panels(title, 2, (9, 3.2))
-    left.bar_label(left.barh(list(funnel), list(funnel.values()), color=BASELINE), fmt="{:,.0f}", padding=3)
+    bars = left.barh(list(funnel), list(funnel.values()), color=BASELINE)
+    left.bar_label(bars, fmt="{:,.0f}", padding=3)
     left.set(xlabel="Urban Dictionary headwords", xlim=(0, 1.2 * funnel["headwords"]))
-    sources, start = list(result["statuses"]), 0
+    sources = list(result["statuses"])
+    start = np.zeros(len(sources))
     for status, colour in {"current": RESULT, "aging": "#e69f00", "dead": ACCENT, "unknown": BASELINE}.items():
         counts = np.array([result["statuses"][source].get(status, 0) for source in sources])
         right.barh(sources, counts, left=start, color=colour, label=status)
@@ -61,18 +65,21 @@ def lexicon(result: dict[str, Any]) -> Figure:
 
 
 def formality(result: dict[str, Any]) -> Figure:
-    scores, held_out = result["agreement"], result["sentences"]["held out"]
-    fitted, classic = (scores[name]["mean"][0] for name in ("fitted", "classic"))
+    scores = result["agreement"]
+    held_out = result["sentences"]["held out"]
+    fitted = scores["fitted"]["mean"][0]
+    classic = scores["classic"]["mean"][0]
     title = f"Fitted weights agree with raters at {fitted:.2f}, the classic five at {classic:.2f}"
     figure, (left, right) = panels(title, 2, (9, 4))
-    series = {
-        name: ([{"mean": mean, "low": low, "high": high} for mean, low, high in scores[name].values()], colour)
-        for name, colour in (("classic", BASELINE), ("fitted", RESULT))
-    }
+    series = {}
+    for name, colour in (("classic", BASELINE), ("fitted", RESULT)):
+        intervals = [{"mean": mean, "low": low, "high": high} for mean, low, high in scores[name].values()]
+        series[name] = (intervals, colour)
     grouped_bars(left, scores["fitted"], series)
     left.set(ylabel="Spearman's correlation, 95% interval", xlabel=f"{held_out:,} held-out sentences", ylim=(0, 1))
     signals = {name: weight for name, weight in result["signals"].items() if name != "base"}
-    names = sorted(sorted(signals, key=lambda name: -abs(signals[name]))[:18], key=signals.__getitem__)
+    largest = sorted(signals, key=lambda name: -abs(signals[name]))[:18]
+    names = sorted(largest, key=lambda name: signals[name])
     weights = np.array([signals[name] for name in names])
     right.barh(names, weights, color=np.where(weights > 0, RESULT, ACCENT))
     right.set(xlabel="the largest weights, in score per unit")

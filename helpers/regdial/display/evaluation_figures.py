@@ -13,7 +13,8 @@ _COLOURS = {"plain": "#9ecae1", "steered": RESULT, "no prefix": "#c9c9c9", "chea
 
 def calibration(result: dict[str, Any]) -> Figure:
     errors = result["generation"]
-    ours, chance = errors["rce"]["all"]["mean"], errors["shuffled"]["all"]["mean"]
+    ours = errors["rce"]["all"]["mean"]
+    chance = errors["shuffled"]["all"]["mean"]
     title = f"Plain text lands {ours:.2f} levels from its request, and {chance:.2f} from someone else's"
     figure, axes = panels(title, size=(9, 3.6))
     series = {
@@ -29,13 +30,14 @@ def calibration(result: dict[str, Any]) -> Figure:
 
 def sweep(result: dict[str, Any]) -> Figure:
     sweep = result["sweep"]
-    rising = sum(points[-1]["low"] > points[0]["high"] for points in sweep.values())
-    title = f"Turned alone, {rising} of the {len(sweep)} dials clearly move the text"
+    rising = [dial for dial, points in sweep.items() if points[-1]["low"] > points[0]["high"]]
+    title = f"Turned alone, {len(rising)} of the {len(sweep)} dials clearly move the text"
     figure, _ = panels(title, len(sweep), (10, 2.7), sharey=True)
     for panel, (dial, points) in zip(figure.axes, sweep.items(), strict=True):
         levels = range(len(points))
         panel.plot(levels, levels, color=BASELINE, ls=":", label="exact")
-        panel.errorbar(levels, [p["mean"] for p in points], whiskers(points), color=dial_colour(dial), marker="o")
+        means = [point["mean"] for point in points]
+        panel.errorbar(levels, means, whiskers(points), color=dial_colour(dial), marker="o")
         panel.set(title=dial, xticks=levels, xlabel="level asked")
     figure.axes[0].set_ylabel("mean level measured")
     figure.axes[0].legend(frameon=False, fontsize=9)
@@ -66,10 +68,12 @@ def prefix_effect(result: dict[str, Any]) -> Figure:
     return figure
 
 
-def _bars(axes: Any, figures: dict[str, Interval], label: str, digits: int = 2) -> None:
-    values, colours = list(figures.values()), [_COLOURS.get(name, RESULT) for name in figures]
+def _draw_interval_bars(axes: Any, figures: dict[str, Interval], label: str, digits: int = 2) -> None:
+    intervals = list(figures.values())
+    means = [interval["mean"] for interval in intervals]
+    colours = [_COLOURS.get(name, RESULT) for name in figures]
     places = np.arange(len(figures))
-    bars = axes.barh(places, [v["mean"] for v in values], xerr=whiskers(values), color=colours, error_kw={"lw": 0.8})
+    bars = axes.barh(places, means, xerr=whiskers(intervals), color=colours, error_kw={"lw": 0.8})
     axes.bar_label(bars, fmt=f"%.{digits}f", padding=3, fontsize=8)
     axes.set_yticks(places, list(figures), parse_math=False)
     axes.set_ylim(len(figures) - 0.4, -0.6)
@@ -78,13 +82,15 @@ def _bars(axes: Any, figures: dict[str, Interval], label: str, digits: int = 2) 
 
 
 def steering(result: dict[str, Any]) -> Figure:
-    plain, steered = (result["held_out"]["rows"][way]["rce"]["all"]["mean"] for way in ("plain", "steered"))
+    rows = result["held_out"]["rows"]
+    plain = rows["plain"]["rce"]["all"]["mean"]
+    steered = rows["steered"]["rce"]["all"]["mean"]
     figure, axes = panels(f"Steering takes the error on real requests from {plain:.3f} to {steered:.3f}", 2, (9, 2.9))
     titles = {"held_out": "requests from held-out text", "grid": "settings, drawn evenly"}
     for panel, (name, title) in zip(axes, titles.items(), strict=True):
         card = result[name]
         errors = {way: row["rce"]["all"] for way, row in card["rows"].items() if way != "real"}
-        _bars(panel, errors, "RCE, in levels (95% interval)", 3)
+        _draw_interval_bars(panel, errors, "RCE, in levels (95% interval)", 3)
         panel.set_title(f"{card['requests']} {title}", fontsize=10)
     axes[1].axvline(result["grid"]["least_rce"], color=BASELINE, ls="--", lw=1, label="least possible")
     axes[1].legend(frameon=False, fontsize=8, loc="lower right")
@@ -103,7 +109,9 @@ def quality(result: dict[str, Any]) -> Figure:
     title = f"What gives the cheat away: {', '.join(rows['cheat']['warnings']) or 'nothing'}"
     figure, axes = panels(title, len(labels), (10, 2.6), sharey=True)
     for panel, (name, label) in zip(axes, labels.items(), strict=True):
-        _bars(panel, {way: row[name] for way, row in rows.items()}, label, 0 if name == "perplexity" else 2)
+        _draw_interval_bars(
+            panel, {way: row[name] for way, row in rows.items()}, label, 0 if name == "perplexity" else 2
+        )
     return figure
 
 
@@ -111,9 +119,13 @@ def ablation(result: dict[str, Any]) -> Figure:
     trials = result["trials"]
     best = min(trials, key=lambda name: trials[name]["grid"]["mean"])
     figure, axes = panels(f"On the even grid, the lowest error comes with {best}", 3, (10, 2.5), sharey=True)
-    labels = {"held_out": "plain RCE, held-out requests", "grid": "plain RCE, every setting"}
-    for panel, (name, label) in zip(axes, (labels | {"bits": "bits a byte, held-out text"}).items(), strict=True):
-        _bars(panel, {trial: scores[name] for trial, scores in trials.items()}, label, 3)
+    labels = {
+        "held_out": "plain RCE, held-out requests",
+        "grid": "plain RCE, every setting",
+        "bits": "bits a byte, held-out text",
+    }
+    for panel, (name, label) in zip(axes, labels.items(), strict=True):
+        _draw_interval_bars(panel, {trial: scores[name] for trial, scores in trials.items()}, label, 3)
     return figure
 
 
@@ -121,15 +133,16 @@ def comparison(errors: dict[str, dict[str, Interval]], settings: int) -> Figure:
     """`errors` has each run's RCE, by way of writing."""
     figure, axes = panels(f"The same {settings} settings, under the first run's annotator", 2, (9, 2.6), sharey=True)
     for panel, (way, by_run) in zip(axes, errors.items(), strict=True):
-        _bars(panel, by_run, f"{way} RCE, in levels (95% interval)", 3)
+        _draw_interval_bars(panel, by_run, f"{way} RCE, in levels (95% interval)", 3)
     return figure
 
 
 def replies(result: dict[str, Any]) -> Figure:
     errors = result["rce"]
     title = f"With dials a plain reply misses by {errors['plain']['all']['mean']:.2f} levels"
-    asked = f"; asked in words, by {errors['in words']['all']['mean']:.2f}" if "in words" in errors else ""
-    figure, axes = panels(title + asked)
+    if "in words" in errors:
+        title += f"; asked in words, by {errors['in words']['all']['mean']:.2f}"
+    figure, axes = panels(title)
     colours = {"shuffled": "#d0d0d0", "in words": BASELINE, "plain": RESULT, "steered": ACCENT}
     series = {way: (errors[way].values(), colour) for way, colour in colours.items() if way in errors}
     grouped_bars(axes, errors["plain"], series)
@@ -139,8 +152,8 @@ def replies(result: dict[str, Any]) -> Figure:
 
 def dialogue_bits(result: dict[str, Any]) -> Figure:
     rows = result["sources"]
-    wins = sum(row["below_ngram"]["low"] > 0 and row["bits_per_char"]["high"] < row["xz"] for row in rows.values())
-    figure, axes = panels(f"The GRU clearly beats both baselines on {wins} of {len(rows)} sources")
+    wins = [row for row in rows.values() if row["below_ngram"]["low"] > 0 and row["bits_per_char"]["high"] < row["xz"]]
+    figure, axes = panels(f"The GRU clearly beats both baselines on {len(wins)} of {len(rows)} sources")
     kinds = {"xz": ("xz", "#d0d0d0"), "6-gram": ("ngram", BASELINE), "GRU": ("bits_per_char", RESULT)}
     series = {name: ([row[key] for row in rows.values()], colour) for name, (key, colour) in kinds.items()}
     grouped_bars(axes, rows, series, values=True)

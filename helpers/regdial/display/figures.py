@@ -48,42 +48,68 @@ def _save(figure: Figure, path: Path) -> Path:
     return path
 
 
+def _result_path(folder: Path, name: str) -> Path:
+    result_name, _ = FIGURES[name]
+    return folder / "results" / f"{result_name}.json"
+
+
+def _write_figure(folder: Path, name: str) -> Path:
+    _, plot = FIGURES[name]
+    figure = plot(read_json(_result_path(folder, name)))
+    return _save(figure, folder / "figures" / f"{name}.png")
+
+
 def draw(folder: Path, name: str) -> Image:
     """Draw `figures/<name>.png` in a run's folder, and return it for a notebook to show."""
-    result, plot = FIGURES[name]
-    path = _save(plot(read_json(folder / "results" / f"{result}.json")), folder / "figures" / f"{name}.png")
-    return Image(path.read_bytes())
+    return Image(_write_figure(folder, name).read_bytes())
 
 
 def redraw(folder: Path) -> list[Path]:
     """Draw every figure whose result the folder holds."""
-    names = [name for name, (result, _) in FIGURES.items() if (folder / "results" / f"{result}.json").exists()]
-    if "training" in names and "anneal" not in read_json(folder / "results/training.json")["history"][0]["validation"]:
-        names.remove("training")  # that figure shows the stages, and this run read none
-    for name in names:
-        draw(folder, name)
-    return [folder / "figures" / f"{name}.png" for name in names]
+    names = [name for name in FIGURES if _result_path(folder, name).exists()]
+    if "training" in names:
+        history = read_json(_result_path(folder, "training"))["history"]
+        if "anneal" not in history[0]["validation"]:
+            names.remove("training")  # that figure shows the stages, and this run read none
+    return [_write_figure(folder, name) for name in names]
+
+
+def _load_annotator(folder: Path) -> Annotator:
+    for path in (folder / "model/annotator", folder / "annotator"):
+        if path.is_dir():
+            return Annotator.load(path)
+    raise UserError(f"{folder} holds no annotator; name first a run that has its model/.")
+
+
+def _compare_errors(
+    annotator: Annotator, asked: np.ndarray, texts_by_run: dict[str, list[str | None]]
+) -> dict[str, Interval]:
+    """Find each run's register error, on the requests for which every run stored a text."""
+    rows = [row for row in range(len(asked)) if all(texts[row] is not None for texts in texts_by_run.values())]
+    if not rows:
+        raise UserError("these runs share no stored text to compare; evaluate them with a larger --set grid=N.")
+    errors = {}
+    for name, texts in texts_by_run.items():
+        measured = annotator.annotate([texts[row] or "" for row in rows]).select(annotator.names).to_numpy()
+        errors[name] = interval(np.abs(asked[rows] - measured).mean(axis=1))
+    return errors
 
 
 def compare(folders: list[Path]) -> tuple[Path, dict[str, dict[str, Interval]]]:
     """Measure every run's stored grid texts with the first run's annotator, and draw `figures/comparison.png` there."""
-    rulers = [path for path in (folders[0] / "model/annotator", folders[0] / "annotator") if path.is_dir()]
-    if not rulers:
-        raise UserError(f"{folders[0]} holds no annotator; name first a run that has its model/.")
-    annotator = Annotator.load(rulers[0])
-    grids = {str(folder): read_json(folder / "results/scorecard.json")["grid"] for folder in folders}
-    for name, grid in grids.items():
-        if (dials := tuple(grid.get("dials", DIALS))) != annotator.names:  # release 0.1.0 stored no names
-            raise UserError(f"{name} has other dials ({', '.join(dials)}) than {folders[0]}; redraw each on its own.")
-    samples = {name: grid["samples"] for name, grid in grids.items()}
-    asked = min((run["asked"] for run in samples.values()), key=len)  # a smaller grid is the start of a larger one
-    levels = np.array([list(map(int, setting)) for setting in asked])
-    errors: dict[str, dict[str, Interval]] = {"plain": {}, "steered": {}}
-    for way, by_run in errors.items():
-        rows = [row for row in range(len(asked)) if all(run[way][row] is not None for run in samples.values())]
-        if not rows:
-            raise UserError("these runs share no stored text to compare; evaluate them with a larger --set grid=N.")
-        for name, run in samples.items():
-            measured = annotator.annotate([run[way][row] for row in rows]).select(annotator.names).to_numpy()
-            by_run[name] = interval(np.abs(levels[rows] - measured).mean(axis=1))
-    return _save(evaluation_figures.comparison(errors, len(asked)), folders[0] / "figures/comparison.png"), errors
+    annotator = _load_annotator(folders[0])
+    samples = {}
+    for folder in folders:
+        grid = read_json(folder / "results/scorecard.json")["grid"]
+        dials = tuple(grid.get("dials", DIALS))  # release 0.1.0 stored no names
+        if dials != annotator.names:
+            raise UserError(f"{folder} has other dials ({', '.join(dials)}) than {folders[0]}; redraw each on its own.")
+        samples[str(folder)] = grid["samples"]
+    requests = min((run["asked"] for run in samples.values()), key=len)  # a smaller grid is the start of a larger one
+    asked = np.array([[int(level) for level in request] for request in requests])
+    errors = {
+        way: _compare_errors(annotator, asked, {name: run[way] for name, run in samples.items()})
+        for way in ("plain", "steered")
+    }
+    figure = evaluation_figures.comparison(errors, len(asked))
+    return _save(figure, folders[0] / "figures/comparison.png"), errors

@@ -7,7 +7,8 @@ from html import escape
 import ipywidgets as widgets
 
 from regdial.dials.register import PRESETS
-from regdial.display.controls import LITERAL, DialSliders, Status, button, evidence_html, view
+from regdial.display.controls import DialSliders, Status, button, view
+from regdial.display.evidence import LITERAL, evidence_html
 from regdial.rewriting.rewriter import Rewrite, Rewriter
 
 

@@ -10,7 +10,9 @@ from matplotlib.figure import Figure
 from regdial.evaluation.metrics import Interval
 
 DIAL_COLOURS = {"slang": "#d55e00", "emoji": "#e69f00", "abbrev": "#0072b2", "elong": "#cc79a7", "formal": "#009e73"}
-RESULT, BASELINE, ACCENT = "#0072b2", "#9a9a9a", "#d55e00"
+RESULT = "#0072b2"
+BASELINE = "#9a9a9a"
+ACCENT = "#d55e00"
 STAGE_COLOURS = {"general": "#009e73", "ramp": RESULT, "anneal": ACCENT}
 _SPARE_COLOURS = ("#56b4e9", "#882255", "#999933", "#332288", "#44aa99")
 
@@ -21,7 +23,7 @@ def dial_colour(dial: str) -> str:
 
 
 def panels(title: str, columns: int = 1, size: tuple[float, float] = (8, 3.4), **options: Any) -> tuple[Figure, Any]:
-    """A titled figure and its row of axes (one axes if `columns` is 1)."""
+    """Make a titled figure and its row of axes (one axes if `columns` is 1)."""
     figure = Figure(figsize=size, dpi=120, layout="constrained")
     figure.suptitle(title, x=0.01, ha="left", fontsize=12, fontweight="bold", parse_math=False)
     axes = figure.subplots(1, columns, **options)
@@ -31,17 +33,23 @@ def panels(title: str, columns: int = 1, size: tuple[float, float] = (8, 3.4), *
     return figure, axes
 
 
-def whiskers(figures: list[Interval]) -> np.ndarray:
-    return np.array([[f["mean"] - f["low"] for f in figures], [f["high"] - f["mean"] for f in figures]]).clip(0)
+def whiskers(intervals: list[Interval]) -> np.ndarray:
+    """Turn intervals into the lengths of error bars, below and above each mean."""
+    below = [interval["mean"] - interval["low"] for interval in intervals]
+    above = [interval["high"] - interval["mean"] for interval in intervals]
+    return np.array([below, above]).clip(0)
 
 
 def grouped_bars(axes: Any, groups: Iterable, series: Mapping[str, tuple[Iterable, str]], values: bool = False) -> None:
-    """In each group, a bar for each of `series`: a label, to its numbers or intervals and its colour."""
-    width, names = 0.8 / len(series), list(groups)
+    """Draw in each group a bar for each of `series`, which maps a label to its numbers or intervals and its colour."""
+    names = list(groups)
+    width = 0.8 / len(series)
     for number, (label, (figures, colour)) in enumerate(series.items()):
-        heights, errors = list(figures), None
+        heights = list(figures)
+        errors = None
         if isinstance(heights[0], dict):
-            heights, errors = [figure["mean"] for figure in heights], whiskers(heights)
+            errors = whiskers(heights)
+            heights = [interval["mean"] for interval in heights]
         places = np.arange(len(names)) + (number + 0.5) * width - 0.4
         bars = axes.bar(places, heights, width, yerr=errors, color=colour, label=label, error_kw={"lw": 0.8})
         if values:

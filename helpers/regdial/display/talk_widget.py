@@ -7,13 +7,14 @@ from typing import Any
 import ipywidgets as widgets
 
 from regdial.dials.register import Register
-from regdial.display.controls import LITERAL, DialSliders, Status, button, evidence_html, message_line, view
+from regdial.display.controls import DialSliders, Status, button, message_line, view
+from regdial.display.evidence import LITERAL, evidence_html
 from regdial.gru.alphabet import DIALS
 from regdial.gru.talk import Talker
 
 
 def exchange_html(talker: Talker, said: str, reply: str, asked: Register) -> str:
-    """What you said, and the reply with each level that was measured beside the one asked."""
+    """Show what you said, and the reply with each level that was measured beside the one asked."""
     heard = f"<p {LITERAL}><b>{escape(said)}</b></p>" if said else ""
     if not talker.shape.dials:
         return f'{heard}<p {LITERAL} style="white-space:pre-wrap">{escape(reply)}</p>'
@@ -22,21 +23,26 @@ def exchange_html(talker: Talker, said: str, reply: str, asked: Register) -> str
 
 def talk_html(talker: Talker, lines: Iterable[tuple[str, Register]], seed: int = 0) -> str:
     """The static twin of `talk`: each line is said in turn, and answered in its register."""
-    conversation, page = talker.conversation(seed), ""
+    conversation = talker.conversation(seed)
+    page = ""
     for said, register in lines:
         conversation.hear("you", said)
-        page += exchange_html(talker, said, conversation.reply("model", register=register), register)
+        reply = conversation.reply("model", register=register)
+        page += exchange_html(talker, said, reply, register)
     return page
 
 
 def talk(talker: Talker, seed: int | None = None) -> widgets.VBox:
     """Enter or Send says your line, and Go on lets the model speak again. The dials hold for its next reply."""
-    conversation, past, status = talker.conversation(seed), widgets.HTML(), Status()
+    conversation = talker.conversation(seed)
+    past = widgets.HTML()
+    status = Status()
     sliders = DialSliders(Register(), lambda: None, levels=DIALS if talker.shape.dials else {})
 
     def say(said: str) -> None:
         conversation.hear("you", said)
-        reply = conversation.reply("model", register=(asked := sliders.register))
+        asked = sliders.register
+        reply = conversation.reply("model", register=asked)
         past.value += exchange_html(talker, said, reply, asked)
 
     def go_on(_: Any) -> None:
@@ -45,7 +51,9 @@ def talk(talker: Talker, seed: int | None = None) -> widgets.VBox:
 
     def start_again(_: Any) -> None:
         nonlocal conversation
-        conversation, past.value, status.value = talker.conversation(seed), "", ""
+        conversation = talker.conversation(seed)
+        past.value = ""
+        status.value = ""
 
     line = message_line(say, status, button("Go on", go_on), button("Start again", start_again))
     return view("talk", past, status, line, sliders.box)

@@ -1,6 +1,6 @@
 """The figures of a model's making: its checks, its training, the relay, its export and its speed."""
 
-from itertools import cycle, groupby
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -25,16 +25,18 @@ def model_checks(result: dict[str, Any]) -> Figure:
 
 def training(result: dict[str, Any]) -> Figure:
     history = result["history"]
-    first, last = (row["validation"]["anneal"] for row in (history[0], history[-1]))
+    first = history[0]["validation"]["anneal"]
+    last = history[-1]["validation"]["anneal"]
     title = f"Held-out loss on the anneal stage goes from {first:.2f} to {last:.2f} nats"
     figure, (losses, rates) = panels(title, 2, (9, 3.4), width_ratios=(2, 1))
     tokens = np.array([row["tokens"] for row in history]) / 1e6
     losses.plot(tokens, [row["train"] for row in history], color=BASELINE, ls=":", label="training batches")
-    rates.plot(tokens, [row["rate"] for row in history], color=BASELINE, lw=0.8)
+    learning_rates = np.array([row["rate"] for row in history])
+    rates.plot(tokens, learning_rates, color=BASELINE, lw=0.8)
     for stage, colour in STAGE_COLOURS.items():
         losses.plot(tokens, [row["validation"][stage] for row in history], color=colour, label=f"held-out {stage}")
         during = [row["stage"] == stage for row in history]
-        rates.plot(tokens[during], np.array([row["rate"] for row in history])[during], ".", color=colour, label=stage)
+        rates.plot(tokens[during], learning_rates[during], ".", color=colour, label=stage)
     losses.set(xlabel="million tokens", ylabel="loss (nats a token)")
     rates.set(xlabel="million tokens", ylabel="learning rate", ylim=0)
     losses.legend(frameon=False, fontsize=9)
@@ -44,7 +46,8 @@ def training(result: dict[str, Any]) -> Figure:
 
 def dialogue_training(result: dict[str, Any]) -> Figure:
     history = result["history"]
-    seen, validation = [row["tokens"] / 1e6 for row in history], [row["validation"]["dialogue"] for row in history]
+    seen = [row["tokens"] / 1e6 for row in history]
+    validation = [row["validation"]["dialogue"] for row in history]
     title = f"Validation loss falls to {min(validation):.2f} nats a character"
     figure, axes = panels(title)
     axes.plot(
@@ -64,7 +67,8 @@ def relay_timeline(result: dict[str, Any]) -> Figure:
     sessions = [line for line in result["sessions"] if line["started"] is not None]
     same = "the same weights as" if result["weights_sha256"] == result["straight_sha256"] else "other weights than"
     figure, axes = panels(f"{len(sessions)} sessions end on {same} one")
-    began, steps = sessions[0]["started"], sessions[-1]["last_step"]
+    began = sessions[0]["started"]
+    steps = sessions[-1]["last_step"]
     axes.plot((0, result["straight_seconds"]), (0, steps), "--", color=BASELINE, label="one session")
     for number, line in enumerate(sessions):
         times = [line[key] - began for key in ("started", "seen")]
@@ -92,13 +96,15 @@ def speed(result: dict[str, Any]) -> Figure:
     del ratios["generate"]  # the lower of the two batch sizes, which are both drawn
     title = f"We reach the peer's best loss {ratios['time_to_loss']:.1f} times as soon"
     figure, (bars, curves) = panels(title, 2, (10, 3.6))
-    bars.bar_label(bars.barh(list(ratios), list(ratios.values()), color=RESULT), fmt="%.2f", padding=2, fontsize=9)
+    drawn = bars.barh(list(ratios), list(ratios.values()), color=RESULT)
+    bars.bar_label(drawn, fmt="%.2f", padding=2, fontsize=9)
     bars.axvline(1, color=BASELINE, ls="--")
     bars.invert_yaxis()
     bars.set_xlabel("times better than transformers (dashed: level)")
     for race in result["races"]:
         for side, colour in (("peer", BASELINE), ("ours", RESULT)):
-            seconds, losses = ([point[key] for point in race[side]] for key in ("seconds", "loss"))
+            seconds = [point["seconds"] for point in race[side]]
+            losses = [point["loss"] for point in race[side]]
             curves.plot(seconds, losses, ".-", color=colour, lw=1)
         curves.axhline(race["line"]["loss"], color=BASELINE, ls=":", lw=0.8)
     curves.legend(["transformers with AdamW", "ours, with Muon and a warm start"], frameon=False, fontsize=8)
@@ -109,13 +115,16 @@ def speed(result: dict[str, Any]) -> Figure:
 def rate_transfer(result: dict[str, Any]) -> Figure:
     figure, sides = panels("The best rate stays put only under the scaled recipe", 2, (9, 3.4), sharey=True)
     for axes, setting, recipe in zip(sides, ("learning_rate", "scaled_rate"), ("plain", "scaled"), strict=True):
-        trials = sorted((t["width"], t["rate"], t["loss"]) for t in result["trials"] if t["setting"] == setting)
-        for (width, row), colour in zip(groupby(trials, lambda trial: trial[0]), cycle(STAGE_COLOURS.values())):
-            _, rates, losses = zip(*row, strict=True)
+        trials = [trial for trial in result["trials"] if trial["setting"] == setting]
+        widths = sorted({trial["width"] for trial in trials})
+        for width, colour in zip(widths, cycle(STAGE_COLOURS.values())):
+            points = sorted((trial["rate"], trial["loss"]) for trial in trials if trial["width"] == width)
+            rates, losses = zip(*points, strict=True)
             axes.plot(rates, losses, ".-", color=colour, label=f"width {width}")
             axes.plot(rates[np.argmin(losses)], min(losses), "o", color=colour, mfc="none", ms=10)
         axes.set(xscale="log", xlabel=f"{setting}, {recipe} recipe (ring: the best)")
-        axes.set_xticks(ticks := sorted({rate for _, rate, _ in trials}), map(str, ticks))
+        ticks = sorted({trial["rate"] for trial in trials})
+        axes.set_xticks(ticks, map(str, ticks))
         axes.minorticks_off()
     sides[0].set_ylabel("loss on unread text (nats a token)")
     sides[0].legend(frameon=False, fontsize=9)
@@ -126,7 +135,11 @@ def vulkan_speed(result: dict[str, Any]) -> Figure:
     rows = result["products"]
     gains = [row["product"] / row["product_naive"] for row in rows]
     figure, axes = panels(f"Tiling makes the product {min(gains):.1f} to {max(gains):.1f} times as fast")
-    naive, tiled = ([row[key] / 1e9 for row in rows] for key in ("product_naive", "product"))
+    naive = [row["product_naive"] / 1e9 for row in rows]
+    tiled = [row["product"] / 1e9 for row in rows]
     grouped_bars(axes, [row["name"] for row in rows], {"naive": (naive, BASELINE), "tiled": (tiled, ACCENT)})
-    axes.set(ylabel="GFLOP/s", xlabel=result["adapter"] + ": software, so no guide to a GPU" * result["software"])
+    adapter = result["adapter"]
+    if result["software"]:
+        adapter += ": software, so no guide to a GPU"
+    axes.set(ylabel="GFLOP/s", xlabel=adapter)
     return figure

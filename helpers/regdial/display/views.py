@@ -6,7 +6,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from html import escape
-from typing import Any
+from typing import Any, NamedTuple
 
 import ipywidgets as widgets
 import numpy as np
@@ -15,29 +15,38 @@ from matplotlib.figure import Figure
 from regdial.dials.annotator import Annotator
 from regdial.dials.dial import SHIPPED_DIALS, Dial
 from regdial.dials.register import MIN_TOKENS, Register
-from regdial.display.controls import LITERAL, DialSliders, Status, button, evidence_html, view
+from regdial.display.controls import DialSliders, Status, button, view
+from regdial.display.evidence import LITERAL, evidence_html
 from regdial.display.style import ACCENT, BASELINE, RESULT, dial_colour, panels, whiskers
 from regdial.evaluation.metrics import format_interval
 from regdial.settings import PROFILES, Settings
 from regdial.tokens.tokenizer import Tokenizer
 from regdial.training.progress import FINAL_RATE, learning_rate
 
-_SESSION_HOURS, _RESTART_HOURS, _RUN_HOURS = 12.0, 0.5, 30.0  # a restart is the wait for a tick and a machine
+_SESSION_HOURS = 12.0
+_RESTART_HOURS = 0.5  # the wait for a tick and a machine
+_RUN_HOURS = 30.0
+_CHIP_STYLE = (
+    "display:inline-block;margin:2px;padding:0 6px;text-align:center;white-space:pre;color:inherit;background:#9a9a9a33"
+)
 
 
-def _view(name: str, controls: list[widgets.Widget], draw: Callable[[], tuple[str, Figure | None]]) -> Any:
-    """The controls above a picture and a caption, and a function that draws those again."""
-    status, result = Status(), widgets.HTML()
+def _captioned_html(figure: Figure, caption: str) -> str:
+    """Put a picture and its caption in one piece of HTML, so that the two change together."""
+    png = io.BytesIO()
+    figure.savefig(png, format="png")
+    source = f"data:image/png;base64,{b64encode(png.getvalue()).decode()}"
+    return f'<img src="{source}" alt="{escape(figure.get_suptitle())}" style="width:min(100%,52em)"><p>{caption}</p>'
+
+
+def _live_view(name: str, controls: list[widgets.Widget], draw: Callable[[], str]) -> tuple[widgets.VBox, Callable]:
+    """Put controls above the HTML that `draw` writes. Returns the view, and a function that draws it again."""
+    status = Status()
+    result = widgets.HTML()
 
     def redraw(_: Any = None) -> None:
         with status.busy("Drawing"):
-            html, figure = draw()
-            if figure:  # in one widget with its caption, so that the two change together
-                figure.savefig(png := io.BytesIO(), format="png")
-                source = f"data:image/png;base64,{b64encode(png.getvalue()).decode()}"
-                picture = f'<img src="{source}" alt="{escape(figure.get_suptitle())}" style="width:min(100%,52em)">'
-                html = f"{picture}<p>{html}</p>"
-            result.value = html
+            result.value = draw()
 
     for control in controls:
         control.observe(redraw, "value")
@@ -48,132 +57,175 @@ def _view(name: str, controls: list[widgets.Widget], draw: Callable[[], tuple[st
 def prefix_builder(
     tokenizer: Tokenizer, text: str = "this soup is bussin", dials: Sequence[Dial] = SHIPPED_DIALS
 ) -> widgets.VBox:
-    """The tokens and ids that the model is given for a register and a text. `dials` put words to the levels."""
+    """Show the tokens and ids that the model is given for a register and a text. `dials` put words to the levels."""
     box = widgets.Text(text, description="text")
     sliders = DialSliders(Register(3, 1, 2, 0, 0), lambda: redraw(), "free", tokenizer.levels, dials)
 
-    def draw() -> tuple[str, None]:
-        ids = tokenizer.prefix(sliders.register) + tokenizer.encode(box.value)
-        style = "display:inline-block;margin:2px;padding:0 6px;text-align:center;white-space:pre;"
-        style += "color:inherit;background:#9a9a9a33"
-        chips = (f'<code style="{style}">{escape(tokenizer.readable([i]) or "(byte)")}\n<b>{i}</b></code>' for i in ids)
-        return f"<div {LITERAL}>{''.join(chips)}</div>", None
+    def draw() -> str:
+        chips = ""
+        for token_id in tokenizer.prefix(sliders.register) + tokenizer.encode(box.value):
+            token = tokenizer.readable([token_id]) or "(byte)"
+            chips += f'<code style="{_CHIP_STYLE}">{escape(token)}\n<b>{token_id}</b></code>'
+        return f"<div {LITERAL}>{chips}</div>"
 
-    made, redraw = _view("prefix-builder", [box, sliders.box], draw)
-    return made
+    widget, redraw = _live_view("prefix-builder", [box, sliders.box], draw)
+    return widget
 
 
 def annotator_view(annotator: Annotator, text: str = "ngl this soup is bussin") -> widgets.VBox:
-    """A text's marked evidence, and its levels with and without the floor under its length."""
+    """Show a text's marked evidence, and its levels with and without the floor under its length."""
     box = widgets.Textarea(text, description="text", layout={"width": "40em"})
     floor = widgets.Checkbox(True, description=f"count at least {MIN_TOKENS} tokens")
 
-    def draw() -> tuple[str, None]:
-        found = annotator.measure(box.value)
-        counted = max(found.tokens, MIN_TOKENS if floor.value else 1)
-        scale = max(found.tokens, MIN_TOKENS) / counted
-        rates = {dial.name: round(found.raw[dial.name] * scale, 9) for dial in annotator.dials if dial.rate_edges}
-        moved = [(dial, bisect_right(annotator.edges[dial], rate)) for dial, rate in rates.items()]
-        levels = Register.of([*found.levels.items(), *moved])
+    def draw() -> str:
+        measured = annotator.measure(box.value)
+        divisor = max(measured.tokens, MIN_TOKENS if floor.value else 1)
+        scale = max(measured.tokens, MIN_TOKENS) / divisor
+        rates = {dial.name: round(measured.raw[dial.name] * scale, 9) for dial in annotator.dials if dial.rate_edges}
+        levels = dict(measured.levels.items())
+        levels |= {dial: bisect_right(annotator.edges[dial], rate) for dial, rate in rates.items()}
         listed = ", ".join(f"{dial} {rate:.1f}" for dial, rate in rates.items())
-        remark = f"<small>{found.tokens} tokens, counted as {counted}. For each 100: {listed}.</small>"
-        return evidence_html(box.value, replace(found, levels=levels)) + remark, None
+        remark = f"<small>{measured.tokens} tokens, counted as {divisor}. For each 100: {listed}.</small>"
+        return evidence_html(box.value, replace(measured, levels=Register.of(levels))) + remark
 
-    return _view("annotator-view", [box, floor], draw)[0]
+    widget, _ = _live_view("annotator-view", [box, floor], draw)
+    return widget
 
 
 def schedule_view(settings: Settings) -> widgets.VBox:
-    """Our schedule against a cosine, when the free hours end before the planned run does."""
+    """Draw our schedule against a cosine, when the free hours end before the planned run does."""
     quota = widgets.IntSlider(60, 10, 100, 5, description="quota, %", continuous_update=False)
 
-    def draw() -> tuple[str, Figure]:
-        cut = replace(settings, steps=max(2, round(settings.steps * quota.value / 100)))
-        steps, peak = np.unique(np.linspace(0, cut.steps - 1, 400).astype(int)), settings.peak_rate
-        decay = cut.steps - max(1, round(cut.steps * cut.decay_share))
-        ours = [learning_rate(step, cut, decay) / peak for step in steps]
-        wave = FINAL_RATE + (1 - FINAL_RATE) * (1 + np.cos(np.pi * (steps + 1) / settings.steps)) / 2
-        cosine = wave * [learning_rate(step, settings) / peak for step in steps]
+    def draw() -> str:
+        shortened = replace(settings, steps=max(2, round(settings.steps * quota.value / 100)))
+        last_step = shortened.steps
+        steps = np.unique(np.linspace(0, last_step - 1, 400).astype(int))
+        decay_start = last_step - max(1, round(last_step * settings.decay_share))
+        ours = [learning_rate(step, shortened, decay_start) / settings.peak_rate for step in steps]
+        warm_up = [learning_rate(step, settings) / settings.peak_rate for step in steps]
+        half_wave = (1 + np.cos(np.pi * (steps + 1) / settings.steps)) / 2
+        cosine = (FINAL_RATE + (1 - FINAL_RATE) * half_wave) * warm_up
+
         figure, axes = panels("A decay can start when the end comes into sight; a cosine is cut off", size=(8, 2.6))
         axes.plot(steps, cosine, color=BASELINE, ls="--", label="cosine over the planned run")
         axes.plot(steps, ours, color=RESULT, label="Warmup-Stable-Decay")
-        axes.axvline(cut.steps, color=ACCENT, ls=":", label="end of the quota")
+        axes.axvline(last_step, color=ACCENT, ls=":", label="end of the quota")
         axes.set(xlim=(0, 1.02 * settings.steps), ylim=0, xlabel="step", ylabel="share of the peak rate")
         figure.legend(loc="outside lower center", ncols=3, frameon=False, fontsize=9)
-        ends = f"we end at {ours[-1]:.0%} of the peak, and the cosine at {cosine[-1]:.0%}"
-        return f"At step {cut.steps:,} {ends}.", figure
+        caption = f"At step {last_step:,} we end at {ours[-1]:.0%} of the peak, and the cosine at {cosine[-1]:.0%}."
+        return _captioned_html(figure, caption)
 
-    return _view("schedule-view", [quota], draw)[0]
+    widget, _ = _live_view("schedule-view", [quota], draw)
+    return widget
 
 
-def relay_sessions(kills: list[float], settings: Settings) -> list[tuple[float, float, float, float]]:
-    """Each session's start and end by the clock, and the hours of training stored at each. Arithmetic, not a run."""
-    interval, now, stored, sessions = settings.checkpoint_seconds / 3600, 0.0, 0.0, []
+class PlannedSession(NamedTuple):
+    """One session of an imagined relay, in hours."""
+
+    start: float  # by the clock
+    end: float
+    stored_before: float  # of training
+    stored_after: float
+
+    @property
+    def trained(self) -> float:
+        """The hours of training done at its end, whether stored or not."""
+        return self.stored_before + self.end - self.start
+
+    @property
+    def was_killed(self) -> bool:
+        return self.end - self.start < min(_SESSION_HOURS, _RUN_HOURS - self.stored_before) - 1e-9
+
+
+def relay_sessions(kills: list[float], settings: Settings) -> list[PlannedSession]:
+    """Work out a relay's sessions, if whichever is at work dies at each hour of `kills`. Nothing is run."""
+    checkpoint_hours = settings.checkpoint_seconds / 3600
+    lease_hours = settings.lease_seconds / 3600
+    now = 0.0
+    stored = 0.0
+    sessions = []
     while stored < _RUN_HOURS - 1e-9:
         end = now + min(_SESSION_HOURS, _RUN_HOURS - stored)
-        kill = min((hour for hour in kills if now < hour < end), default=None)
-        gained = end - now if kill is None else (kill - now) // interval * interval
-        sessions.append((now, kill or end, stored, stored := stored + gained))
-        now = (end if kill is None else kill + settings.lease_seconds / 3600) + _RESTART_HOURS
+        if kills_during := [hour for hour in kills if now < hour < end]:
+            end = min(kills_during)
+            gained = (end - now) // checkpoint_hours * checkpoint_hours
+            free_again = end + lease_hours
+        else:
+            gained = end - now
+            free_again = end
+        sessions.append(PlannedSession(now, end, stored, stored + gained))
+        stored += gained
+        now = free_again + _RESTART_HOURS
     return sessions
 
 
-def _deaths(kills: list[float], settings: Settings) -> dict[float, tuple[float, float]]:
-    """By the hour of each kill that meets a session at work: the hours of training done, and those stored."""
-    return {
-        end: (before + end - start, after)
-        for start, end, before, after in relay_sessions(kills, settings)
-        if end - start < min(_SESSION_HOURS, _RUN_HOURS - before) - 1e-9
-    }
+def _plot_sessions(axes: Any, sessions: list[PlannedSession], **style: Any) -> None:
+    points = []
+    for session in sessions:
+        points += [(session.start, session.stored_before), (session.end, session.trained), (np.nan, np.nan)]
+    axes.plot(*np.transpose(points), lw=2, **style)  # the line breaks at each NaN
 
 
 def relay_picture(kills: list[float], settings: Settings) -> tuple[str, Figure]:
-    """The timeline, with a numbered cross for each session that was killed, and a caption that counts those."""
-    sessions, unharmed, deaths = relay_sessions(kills, settings), relay_sessions([], settings), _deaths(kills, settings)
+    """Draw the timeline with a numbered cross for each killed session, and write a caption that counts those."""
+    sessions = relay_sessions(kills, settings)
+    unharmed = relay_sessions([], settings)
+    killed = [session for session in sessions if session.was_killed]
+
     figure, axes = panels("A kill costs the work since the last checkpoint, and a wait", size=(8, 2.8))
-    for label, lines, colour, dashes in (("no kills", unharmed, BASELINE, "--"), ("this run", sessions, RESULT, "-")):
-        points = [at for a, b, before, _ in lines for at in ((a, before), (b, before + b - a), (np.nan, np.nan))]
-        axes.plot(*np.transpose(points), color=colour, ls=dashes, lw=2, label=label)
-    axes.plot(list(deaths), [done for done, _ in deaths.values()], "X", color=ACCENT, markersize=9, label="killed")
-    for number, (hour, (done, _)) in enumerate(deaths.items(), 1):
-        axes.annotate(str(number), (hour, done), (0, -16), textcoords="offset points", ha="center", weight="bold")
+    _plot_sessions(axes, unharmed, color=BASELINE, ls="--", label="no kills")
+    _plot_sessions(axes, sessions, color=RESULT, ls="-", label="this run")
+    kill_hours = [session.end for session in killed]
+    trained_hours = [session.trained for session in killed]
+    axes.plot(kill_hours, trained_hours, "X", color=ACCENT, markersize=9, label="killed")
+    for number, point in enumerate(zip(kill_hours, trained_hours, strict=True), 1):
+        axes.annotate(str(number), point, (0, -16), textcoords="offset points", ha="center", weight="bold")
     axes.set(xlabel="hours on the clock", ylabel="hours of training", ylim=(-5, None))
     axes.legend(frameon=False, fontsize=9, loc="upper left")
-    lost, late = sum(done - stored for done, stored in deaths.values()), sessions[-1][1] - unharmed[-1][1]
-    costs = f"{abs(60 * lost):.0f} minutes are trained twice, and the end is {late:.1f} h later"
-    return f"{len(deaths)} of {len(sessions)} sessions killed: {costs}.", figure
+
+    lost_hours = sum(session.trained - session.stored_after for session in killed)
+    delay_hours = sessions[-1].end - unharmed[-1].end
+    costs = f"{abs(60 * lost_hours):.0f} minutes are trained twice, and the end is {delay_hours:.1f} h later"
+    return f"{len(killed)} of {len(sessions)} sessions killed: {costs}.", figure
 
 
 def relay_view(settings: Settings = PROFILES["125m"]) -> widgets.VBox:
-    """A week's quota as a relay. Choose an hour and kill whichever session is at work."""
+    """Show a week's quota as a relay. Choose an hour and kill whichever session is at work."""
     hour = widgets.FloatSlider(7.25, min=0.25, max=_RUN_HOURS, step=0.25, description="hour", continuous_update=False)
     kills: list[float] = []
 
-    def draw() -> tuple[str, Figure]:
+    def draw() -> str:
         caption, figure = relay_picture(kills, settings)
         figure.axes[0].axvline(hour.value, color=ACCENT, ls=":", zorder=0)
-        idle = not any(start < hour.value < end for start, end, *_ in relay_sessions(kills, settings))
-        return caption + f" At hour {hour.value:g} no session is left to kill." * idle, figure
+        if not any(session.start < hour.value < session.end for session in relay_sessions(kills, settings)):
+            caption += f" At hour {hour.value:g} no session is left to kill."
+        return _captioned_html(figure, caption)
 
     def kill_at(hours: list[float]) -> None:
-        kills[:] = _deaths(hours, settings)  # one that missed must not strike later, when the sessions have moved
+        # A kill that missed is dropped, or it could strike later, when the sessions have moved.
+        kills[:] = [session.end for session in relay_sessions(hours, settings) if session.was_killed]
         redraw()
 
     kill = button("Kill the session", lambda _: kill_at([*kills, hour.value]))
-    made, redraw = _view("relay-view", [hour, widgets.HBox([kill, button("Reset", lambda _: kill_at([]))])], draw)
-    return made
+    reset = button("Reset", lambda _: kill_at([]))
+    widget, redraw = _live_view("relay-view", [hour, widgets.HBox([kill, reset])], draw)
+    return widget
 
 
 def pairing_view(generation: dict[str, Any]) -> widgets.VBox:
-    """The same outputs, scored against their own requests or against other documents'."""
+    """Score the same outputs against their own requests, or against other documents'."""
     pairing = widgets.ToggleButtons(options=[("true pairing", "rce"), ("shuffled pairing", "shuffled")])
     dials = [name for name in generation["rce"] if name != "all"]
 
-    def draw() -> tuple[str, Figure]:
-        errors = [generation[pairing.value][dial] for dial in dials]
+    def draw() -> str:
+        error_of = generation[pairing.value]
+        errors = [error_of[dial] for dial in dials]
         figure, axes = panels(f"Error by dial under the {pairing.label}", size=(8, 2.6))
-        axes.bar(dials, [one["mean"] for one in errors], yerr=whiskers(errors), color=list(map(dial_colour, dials)))
+        colours = [dial_colour(dial) for dial in dials]
+        axes.bar(dials, [error["mean"] for error in errors], yerr=whiskers(errors), color=colours)
         top = max(generation[kind][dial]["high"] for kind in ("rce", "shuffled") for dial in dials)
         axes.set(ylim=(0, 1.05 * top + 0.01), ylabel="levels off (95% interval)")
-        return f"RCE under the {pairing.label}: {format_interval(generation[pairing.value]['all'])}", figure
+        return _captioned_html(figure, f"RCE under the {pairing.label}: {format_interval(error_of['all'])}")
 
-    return _view("pairing-view", [pairing], draw)[0]
+    widget, _ = _live_view("pairing-view", [pairing], draw)
+    return widget

@@ -14,7 +14,8 @@ from regdial.decoding.steering import Steering
 from regdial.decoding.writer import Writer
 from regdial.dials.annotator import Annotator
 from regdial.dials.register import PRESETS, Register
-from regdial.display.controls import LITERAL, DialSliders, Status, button, evidence_html, message_line, view
+from regdial.display.controls import DialSliders, Status, button, message_line, view
+from regdial.display.evidence import LITERAL, evidence_html
 from regdial.errors import UserError
 from regdial.files import read_json, write_json
 from regdial.rewriting.fluent import Fluent, FluentChat
@@ -23,17 +24,18 @@ _GRID = "display:grid;gap:1em;grid-template-columns:repeat(auto-fill,minmax(min(
 
 
 def sample_html(writer: Writer, prompt: str, register: Register, text: str) -> str:
-    """A continuation with its evidence marked, and each level asked beside the level measured."""
+    """Show a continuation with its evidence marked, and each level asked beside the level measured."""
     return evidence_html(text, writer.annotator.measure(text), register, prompt, writer.annotator.dials)
 
 
 def side_by_side(writer: Writer, prompt: str, registers: Mapping[str, Register], **options: Any) -> Iterator[str]:
-    """One prompt at several registers, as HTML that gains a column at a time. `options` go to `Writer.write`."""
+    """Continue one prompt in several registers, as HTML that gains a column at a time. `options` go to `write`."""
     columns = ""
     for name, preset in registers.items():
         register = writer.annotator.restrict(preset)
-        text = sample_html(writer, prompt, register, writer.write(prompt, register, **options))
-        columns += f'<div style="border-top:2px solid #9a9a9a"><b>{escape(name)}</b>{text}</div>'
+        text = writer.write(prompt, register, **options)
+        sample = sample_html(writer, prompt, register, text)
+        columns += f'<div style="border-top:2px solid #9a9a9a"><b>{escape(name)}</b>{sample}</div>'
         yield f'<div style="{_GRID}">{columns}</div>'
 
 
@@ -44,13 +46,18 @@ def _switch(name: str, on: bool) -> widgets.Checkbox:
 def dials(writer: Writer, prompt: str = "", start: Register | None = None) -> widgets.VBox:
     """A prompt, a slider for each dial, which can be left free, and text that is written anew when one moves."""
     box = widgets.Text(prompt, description="prompt", placeholder="optional", continuous_update=False)
-    box.style.description_width, box.layout.width = "initial", "40em"
-    steer, status, annotator = _switch("steer", True), Status(), writer.annotator
-    result, several = (widgets.HTML(layout={"min_height": height}) for height in ("7em", "0"))
+    box.style.description_width = "initial"
+    box.layout.width = "40em"
+    steer = _switch("steer", True)
+    status = Status()
+    annotator = writer.annotator
+    result = widgets.HTML(layout={"min_height": "7em"})
+    comparison = widgets.HTML(layout={"min_height": "0"})
 
     def write(_: Any = None) -> None:
         with status.busy("Writing"):
-            register, result.value = sliders.register, ""
+            register = sliders.register
+            result.value = ""
             reason = writer.obstacle(box.value, register)
             remark = f"<p><i>{escape(reason)}.</i></p>" if reason else ""
             for text in writer.stream(box.value, register, steering=Steering() if steer.value else None):
@@ -59,10 +66,10 @@ def dials(writer: Writer, prompt: str = "", start: Register | None = None) -> wi
     def compare(_: Any) -> None:
         with status.busy("Writing at each preset"):
             for html in side_by_side(writer, box.value, PRESETS, plain=not steer.value):
-                several.value = html
+                comparison.value = html
 
     def begin_anew(_: Any) -> None:
-        several.value = ""
+        comparison.value = ""
         write()
 
     sliders = DialSliders(start or Register(), write, "free", annotator.levels, annotator.dials)
@@ -72,19 +79,23 @@ def dials(writer: Writer, prompt: str = "", start: Register | None = None) -> wi
         control.observe(begin_anew, "value")
     write()
     actions = widgets.HBox([button("Write another", write), button("Side by side", compare), steer])
-    return view("playground", box, sliders.box, widgets.HBox(presets), actions, status, result, several)
+    return view("playground", box, sliders.box, widgets.HBox(presets), actions, status, result, comparison)
 
 
 def chat(writer: Writer) -> widgets.VBox:
     """A conversation. The dials hold for the next reply; with `match`, those left free follow your message."""
     talk = FluentChat(writer) if isinstance(writer, Fluent) else Chat(writer)
-    past, latest, status = widgets.HTML(), widgets.HTML(), Status()
+    past = widgets.HTML()
+    latest = widgets.HTML()
+    status = Status()
     sliders = DialSliders(Register(), lambda: None, "free", writer.annotator.levels, writer.annotator.dials)
-    match, steer = _switch("match", False), _switch("steer", True)
+    match = _switch("match", False)
+    steer = _switch("steer", True)
 
     def say(text: str) -> None:
         register = talk.matching(text, sliders.register) if match.value else sliders.register
-        latest.value = said = f"<p {LITERAL}><b>{escape(text)}</b></p>"
+        said = f"<p {LITERAL}><b>{escape(text)}</b></p>"
+        latest.value = said
         try:
             for reply in talk.stream(text, register, plain=not steer.value):
                 latest.value = said + sample_html(writer, "", register, reply)
@@ -94,13 +105,14 @@ def chat(writer: Writer) -> widgets.VBox:
 
     def start_again(_: Any) -> None:
         talk.messages.clear()
-        past.value = status.value = ""
+        past.value = ""
+        status.value = ""
 
     line = message_line(say, status, button("Start again", start_again))
     return view("chat", past, latest, status, line, sliders.box, widgets.HBox([match, steer]))
 
 
-def _stored(path: Path) -> list[dict[str, Any]]:
+def _read_ratings(path: Path) -> list[dict[str, Any]]:
     ratings = read_json(path).get("ratings") if path.exists() else []
     if not isinstance(ratings, list):
         raise UserError(f"{path} is not a file of ratings; name another.")
@@ -108,66 +120,80 @@ def _stored(path: Path) -> list[dict[str, Any]]:
 
 
 def agreement(path: Path, annotator: Annotator) -> pl.DataFrame:
-    """For each dial that was rated: how many texts, the share at the annotator's level, and the mean gap above it."""
-    pairs = [
-        (dial, level - measured)
-        for rating in _stored(path)
-        for dial, measured in annotator.measure(rating["text"]).levels.items()
-        if (level := rating["levels"].get(dial)) is not None
-    ]
-    frame, gap = pl.DataFrame(pairs, {"dial": pl.Enum(annotator.names), "gap": pl.Int64}, orient="row"), pl.col("gap")
+    """For each rated dial, give the number of texts, the share at the annotator's level, and the mean gap above it."""
+    gaps = []
+    for rated in _read_ratings(path):
+        for dial, measured in annotator.measure(rated["text"]).levels.items():
+            level = rated["levels"].get(dial)
+            if level is not None:
+                gaps.append((dial, level - measured))
+    frame = pl.DataFrame(gaps, {"dial": pl.Enum(annotator.names), "gap": pl.Int64}, orient="row")
+    gap = pl.col("gap")
     scores = {"same level": (gap == 0).mean(), "levels apart": gap.abs().mean(), "you above": gap.mean()}
     return frame.group_by("dial").agg(texts=pl.len(), **scores).sort("dial")
 
 
 def texts_to_rate(writer: Writer) -> Iterator[str]:
-    """Endless texts, each asked for with two dials set at random."""
-    random, dials = Random(), writer.annotator.dials
+    """Write endless texts, each asked for with two dials set at random."""
+    rng = Random()
+    dials = writer.annotator.dials
 
     def write() -> str:
-        chosen = random.sample(dials, min(2, len(dials)))
-        register = Register.of({dial.name: random.randrange(dial.levels) for dial in chosen})
+        chosen = rng.sample(dials, min(2, len(dials)))
+        register = Register.of({dial.name: rng.randrange(dial.levels) for dial in chosen})
         return writer.write_all([("", register)])[0] or "…"
 
     return iter(write, None)  # a generator would end for good at its first error
 
 
 def rating(texts: Iterator[str], annotator: Annotator, path: Path) -> widgets.VBox:
-    """One text at a time, with neither its request nor its measurement. Each rating is added to the file `path`."""
-    shown, tally, status, current = widgets.HTML(layout={"min_height": "4em"}), widgets.HTML(), Status(), ""
+    """Show one text at a time, with neither its request nor its measurement. Each rating is added to `path`."""
+    quotation = widgets.HTML(layout={"min_height": "4em"})
+    summary = widgets.HTML()
+    status = Status()
     sliders = DialSliders(Register(), lambda: None, "skip", annotator.levels, annotator.dials)
+    current = ""
+
+    def store_rating() -> None:
+        ratings = _read_ratings(path)
+        levels = dict(sliders.register.items())
+        if current and levels:
+            ratings.append({"text": current, "levels": levels})
+            write_json(path, {"ratings": ratings})
+        summary.value = f"<span {LITERAL}>{len(ratings)} rated, in {escape(path.name)}</span>"
 
     def advance() -> None:
         nonlocal current
         with status.busy("Writing the next text"):
-            ratings = _stored(path)
-            if current and (levels := dict(sliders.register.items())):
-                write_json(path, {"ratings": (ratings := [*ratings, {"text": current, "levels": levels}])})
-            tally.value, current = f"<span {LITERAL}>{len(ratings)} rated, in {escape(path.name)}</span>", ""
+            store_rating()
+            current = ""  # so that it is not rated twice if the next text fails
             try:
                 current = next(texts, "")
             finally:
                 text = escape(current) or "<i>There is no text to rate.</i>"
-                shown.value = f'<blockquote {LITERAL} style="white-space:pre-wrap;margin:1em">{text}</blockquote>'
+                quotation.value = f'<blockquote {LITERAL} style="white-space:pre-wrap;margin:1em">{text}</blockquote>'
                 sliders.set(Register())
 
     # A click waits while the kernel is busy, and does not say what was on the screen. So two buttons take turns, one
     # to a text, and a click on the hidden one was meant for the text before. Disabling one would come too late.
     def save(pressed: widgets.Button) -> None:
         if pressed is not saves[0]:
-            return sliders.set(Register())
+            sliders.set(Register())
+            return
         advance()
         saves.reverse()
-        saves[0].layout.display, saves[1].layout.display = None, "none"
+        saves[0].layout.display = None
+        saves[1].layout.display = "none"
         saves[0].focus()
 
     def reveal(_: Any) -> None:
         with status.busy("Comparing"):
             line = "<b>{}</b>: {} rated, {:.0%} at the annotator's level, {:.2f} levels apart, you {:+.2f} on average"
             lines = [line.format(*row) for row in agreement(path, annotator).rows()]
-            tally.value = "<br>".join(lines) or "Rate a text first."
+            summary.value = "<br>".join(lines) or "Rate a text first."
 
     saves = [button("Save, and next", save) for _ in range(2)]
     saves[1].layout.display = "none"
     advance()
-    return view("rating", shown, sliders.box, widgets.HBox([*saves, button("Compare", reveal)]), status, tally)
+    buttons = widgets.HBox([*saves, button("Compare", reveal)])
+    return view("rating", quotation, sliders.box, buttons, status, summary)
