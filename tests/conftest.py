@@ -76,6 +76,22 @@ def head_start(smoke):
     return lambda folder: shutil.copytree(smoke, folder, ignore=later, dirs_exist_ok=True)
 
 
+@pytest.fixture(scope="session")
+def toy_adapter(tmp_path_factory):
+    """A finished `rewrite-smoke` run: an adapter on the small shipped model, which writes nonsense in every task."""
+    from regdial.rewriting.sets import TRAINING_SETS
+    from regdial.runs.folder import Run
+    from regdial.tracks import prepare, train
+
+    home = tmp_path_factory.mktemp("toy_adapter")
+    lines = [line for file in sorted(TRAINING_SETS.iterdir()) for line in file.read_bytes().splitlines()[:30]]
+    (home / "sets.jsonl").write_bytes(b"\n".join(lines))
+    run = Run.open("rewrite-smoke", home / "run", str(home / "sets.jsonl"), overrides={"steps": 4})
+    prepare(run)
+    train(run)
+    return run.folder
+
+
 def _install_and_run(home):
     wheel = next(WheelBuilder(str(Path(__file__).parents[1])).build(directory=str(home), versions=["standard"]))
     pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-index", "--target", home / "site"]

@@ -14,8 +14,8 @@ from regdial.decoding.decoder import log_softmax
 from regdial.decoding.engines import open_decoder
 from regdial.decoding.torch_decoder import TorchDecoder
 from regdial.errors import UserError
-from regdial.llama.finding import find_model
 from regdial.llama.lora import Lora
+from regdial.model_lookup import find_model
 
 TEXTS = [
     "ngl the new phone is sooo good 😭",
@@ -62,8 +62,21 @@ def test_forked_and_reordered_rows_of_uneven_prompts_follow_torch(writer):
             rows.keep(np.array(kept))
             rows.feed(np.array(ids))
         assert np.abs(np.subtract(*(log_softmax(rows.logits()) for rows in both))).mean(1).max() < 0.1
-    with pytest.raises(ValueError, match="up to 3 times"):
-        both[0].feed(np.array([1, 1]))
+    with pytest.raises(ValueError, match="one id each"):
+        both[0].feed(np.array([1, 1, 1]))
+
+
+def test_a_guess_saves_passes_and_changes_no_logit_whether_it_is_right_or_wrong(monkeypatch):
+    decoder, text = open_decoder(find_model()), list(range(400, 470))  # long enough for the cache to grow
+    guesses = [[999 if place % 9 == 0 else text[place] for place in range(at + 1, min(at + 6, 70))] for at in range(70)]
+    plain, guessing, passes = decoder.start([[0, 300]], 80), decoder.start([[0, 300]], 80), []
+    run = decoder.run
+    monkeypatch.setattr(decoder, "run", lambda *args: passes.append(1) or run(*args))
+    for id_, guess in zip(text, guesses, strict=True):
+        plain.feed(np.array([id_]))
+        guessing.feed(np.array([id_]), guess)
+        assert np.abs(log_softmax(guessing.logits()) - log_softmax(plain.logits())).mean() < 0.1  # 8-bit rounding
+    assert len(passes) - len(text) < len(text) / 3
 
 
 def test_rows_that_join_leave_and_fork_are_as_if_each_were_alone():

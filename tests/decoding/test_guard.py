@@ -11,6 +11,7 @@ from regdial.corpus.filters import is_unsafe
 from regdial.decoding.chat import Chat
 from regdial.decoding.sampling import Sampling
 from regdial.display import widgets
+from regdial.llama.config import read_shape
 from regdial.llama.finding import find_llama
 from regdial.rewriting.fluent import Fluent, FluentChat
 from regdial.server.answering import Local, Restyler
@@ -23,6 +24,7 @@ class Insistent:
     """A decoder that favours the ids of one phrase, over and over."""
 
     context = 256
+    shape = read_shape(find_llama())
 
     def __init__(self, tokenizer, phrase):
         self.vocab_size = tokenizer.size
@@ -39,7 +41,7 @@ class Insistent:
         logits[:, self.ids[self.step % len(self.ids)]] = 50
         return logits
 
-    def feed(self, ids):
+    def feed(self, ids, guess=()):
         self.step += 1
 
     def keep(self, rows):
@@ -59,8 +61,8 @@ def reference():
 
 
 @pytest.fixture(scope="module")
-def small_fluent():
-    return Fluent.load(find_llama())
+def small_fluent(toy_adapter):
+    return Fluent.load(toy_adapter)
 
 
 @pytest.fixture(params=[" see <|url|>", " oh shit ,", " the porn ,"])

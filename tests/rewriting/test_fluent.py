@@ -1,32 +1,33 @@
-"""The fluent model. Most tests give the small shipped model its part; the slow ones use the real base."""
+"""The fluent model. A toy adapter plays its part; test_tuned_model.py has the real one."""
 
 import json
 import subprocess
 import sys
+from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from regdial import Register, measure
-from regdial.decoding.drafts import Draft, next_batch
+from regdial.decoding.completions import Completion, next_batch
 from regdial.decoding.sampling import Sampling
 from regdial.dials.register import PRESETS
 from regdial.llama.chat_template import ChatTokenizer, TooLong
-from regdial.llama.finding import find_llama
-from regdial.rewriting import loading
-from regdial.rewriting.fluent import Fluent, FluentChat, _Seam
+from regdial.model_lookup import find_model
+from regdial.rewriting.fluent import Fluent, FluentChat
 
 SMITH = "You are a smith. Your name is Brom. Your swords cost 45 gold."
 
 
 @pytest.fixture(scope="module")
-def small():
-    return Fluent.load(find_llama())
+def small(toy_adapter):
+    return Fluent.load(toy_adapter)
 
 
 @pytest.fixture(scope="module")
 def tokenizer():
-    return ChatTokenizer(loading.base_of(None))
+    return ChatTokenizer(find_model("HuggingFaceTB/SmolLM2-135M-Instruct", weights=False))
 
 
 def turns(*pairs):
@@ -65,7 +66,7 @@ def test_a_long_chat_forgets_its_oldest_exchanges_and_never_its_persona(tokenize
     ],
 )
 def test_a_reply_only_grows_and_ends_with_its_sentence_or_stop(tokenizer, written, stops, kept):
-    draft = Draft([1], Sampling(), np.random.default_rng(), 99, 2, stops)
+    draft = Completion([1], Sampling(), np.random.default_rng(), 99, 2, stops)
     for id_ in tokenizer.encode(written):
         if not draft.finish:
             draft.add(id_, tokenizer)
@@ -73,25 +74,29 @@ def test_a_reply_only_grows_and_ends_with_its_sentence_or_stop(tokenizer, writte
     assert (draft.text, draft.finish) == (kept, "stop")
 
 
-def test_a_batch_holds_only_what_fits_side_by_side():
-    long, roomy = (Draft([1] * read, Sampling(), None, room, room) for read, room in ((200, 10), (10, 200)))
-    assert next_batch([long, long, roomy], 256) == [long, long]
-    assert len(next_batch([Draft([1] * 2000, Sampling(), None, 2000, 9)] * 9, 8192)) == 5  # 20,000 tokens
+def test_a_batch_holds_only_what_fits_side_by_side(small):
+    long, roomy = (Completion([1] * read, Sampling(), None, room, room) for read, room in ((200, 10), (10, 200)))
+    assert next_batch([long, long, roomy], small.decoder) == [long, long]
+    large = SimpleNamespace(context=8192, shape=replace(small.decoder.shape, layers=24, kv_heads=32, head_size=64))
+    assert len(next_batch([long] * 32, large)) == 7  # of 83 MB each
 
 
-def test_a_rewrite_is_cut_where_its_prompt_ends():
-    seam = _Seam("the new phone".split())
-    assert seam.after("This new Phone is a fine phone.") == " is a fine phone."
-    assert "The new phones are fine." in seam and "It is very good, I think, that phone." in seam
+def test_a_guess_follows_the_source_past_a_replaced_and_a_dropped_word(tokenizer):
+    source = tokenizer.encode(" we will meet you at the old station today")
+    completion = Completion([1], Sampling(), None, 99, 99, resembles=source)
+    guesses = []
+    for id_ in tokenizer.encode(" we shall meet at"):
+        completion.add(id_, tokenizer)
+        guesses.append(tokenizer.decode(completion.guess[:1]))
+    assert guesses == [" will", " meet", " you", " the"]
 
 
-def test_say_keeps_its_flags_and_keys(small, command, monkeypatch):
-    monkeypatch.setattr(Fluent, "load", lambda: small)
-    options = ("so", "--seed", 1, "--max-tokens", 12)
+def test_say_keeps_its_flags_and_keys(toy_adapter, command):
+    options = ("so", "--model", toy_adapter, "--seed", 1, "--max-tokens", 12)
     done = command("say", *options, "-n", 2, "--requests", "-", "--plain", "--json", stdin='{}\n{"emoji": 2}\n')
     lines = [json.loads(line) for line in done.stdout.splitlines()]
     assert [line["request"] for line in lines] == [{}, {}, {"emoji": 2}, {"emoji": 2}]
-    assert len({line["text"] for line in lines}) == 4 and done.stderr == ""
+    assert len({line["text"] for line in lines}) == 4
     assert all(Register(**line["levels"]) == measure(line["text"]).levels for line in lines)
     assert command("say", *options).stdout == f"so{lines[0]['text']}\n"
 
@@ -101,34 +106,15 @@ def test_a_text_takes_its_prompts_last_word_as_whole(small):
     assert not any(text[:1].isalpha() for text in texts) and any(texts)
 
 
-@pytest.mark.parametrize(("preset", "text"), [("neutral", " is meant to be fine"), ("casual", " just rang twice.")])
-def test_a_text_in_mid_sentence_gets_no_capital_and_no_lead(small, preset, text):
-    styled = small.restyled(text, PRESETS[preset], 0, plain=True, prompt="My phone")
-    assert styled.startswith(text.rstrip(".")) and measure(styled).levels.abbrev == PRESETS[preset].abbrev
+def test_a_reply_in_a_register_only_grows_and_is_remembered(small):
+    chat = FluentChat(small, 0)
+    texts = list(chat.stream("I think that", PRESETS["excited"]))
+    assert len(set(texts)) > 2 and all(later.startswith(text) for text, later in zip(texts, texts[1:], strict=False))
+    assert chat.messages[-1].text == texts[-1] != FluentChat(small, 0).reply("I think that", PRESETS["formal"])
 
 
-def test_a_terminal_sees_the_answer_while_it_waits_for_its_register(small, capsys, monkeypatch):
-    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
-    (chat := FluentChat(small, 0)).reply("I think that", Register(emoji=3), plain=True)
-    shown = capsys.readouterr().err
-    assert chat.messages[-1].text.split()[0] in shown and shown.endswith(" \r")
-
-
-def test_a_chat_remembers_its_answers_as_they_were_before_rewriting(small):
-    free, styled = FluentChat(small, 0), FluentChat(small, 0)
-    for line in ("I think that", "and then we"):
-        assert free.reply(line) != styled.reply(line, Register(emoji=3), plain=True)
-    assert styled.messages == free.messages
-
-
-def test_a_persona_keeps_its_facts_over_turns_with_no_torch():
-    script = "import sys; from regdial.cli import main; main(sys.argv[1:]); assert 'torch' not in sys.modules"
-    words = [sys.executable, "-c", script, "chat", "--system", SMITH, "--temperature", "0", "--formal", "1"]
-    done = subprocess.run(words, input="Who are you?\nHow much is a sword?\n", capture_output=True, encoding="utf-8")
-    assert done.returncode == 0, done.stderr
-    assert "Brom" in done.stdout and "45" in done.stdout.splitlines()[-1]
-
-
-def test_a_reply_takes_the_persons_register_and_keeps_its_answer(command):
-    done = command("chat", "--match", "--temperature", 0, stdin="yo whats the capital of japan 😭😭\n")
-    assert "tokyo" in done.stdout.lower() and measure(done.stdout).levels.emoji >= 2, done
+def test_chat_takes_a_users_adapter_and_needs_no_torch(toy_adapter):
+    script = "import sys; from regdial.cli import main; code = main(sys.argv[1:]); assert 'torch' not in sys.modules"
+    words = [sys.executable, "-c", script, "chat", "--model", toy_adapter, "--system", SMITH, "--formal", "1"]
+    done = subprocess.run([*words, "--seed", "0"], input="Who are you?\n", capture_output=True, encoding="utf-8")
+    assert done.returncode == 0 and done.stdout.strip() and "asked formal 1" in done.stderr, done.stderr

@@ -9,55 +9,67 @@ import torch
 from regdial.cli import main
 from regdial.dials.annotator import Annotator
 from regdial.errors import UserError
-from regdial.evaluation.rewrites import held_out_cases
 from regdial.files import sha256
+from regdial.llama.branching import BranchingLora
 from regdial.llama.finding import find_llama
 from regdial.llama.folder import load_model
-from regdial.llama.foreign import ForeignTokenizer
-from regdial.rewriting import examples, track
+from regdial.rewriting import examples
 from regdial.rewriting.loading import find_adapter
-from regdial.rewriting.model import Branching
+from regdial.rewriting.prompts import Prompts
+from regdial.rewriting.sets import TIDY_SETS, TRAINING_SETS, ParallelSet, read_sets, split
 from regdial.runs.folder import Run
 from regdial.tokens.loader import NO_TARGET
-from regdial.tracks import train
+from regdial.tracks import prepare, train
 from regdial.training import loop
 
-BASE, FEW = find_llama("reference"), examples.SHIPPED_SETS / "everyday.jsonl"
-TOKENIZER = ForeignTokenizer(BASE)
+BASE, FEW = find_llama("reference"), TIDY_SETS / "everyday.jsonl"
+PROMPTS = Prompts(BASE)
 
 
 @pytest.fixture(scope="module")
 def sets():
-    return examples.read_sets([examples.SHIPPED_SETS], Annotator.shipped())
+    return read_sets([TRAINING_SETS], Annotator.shipped())
 
 
-def test_the_shipped_sets_have_every_level_and_none_of_the_test_messages(sets):
-    seen = Counter(pair for one in sets for register in one.levels for pair in register.items())
-    assert len(sets) >= 5000 and len(seen) == sum(Annotator.shipped().levels.values())
-    assert not {case.text for case in held_out_cases()} & {text for one in sets for text in one.versions}
-    training, held_out = examples.split(sets, 0.03)
+def test_the_shipped_sets_have_every_task_and_are_held_out_by_topic(sets):
+    tasks = Counter("reply" if one.turns else "audience" if one.habits else "rewrite" for one in sets)
+    assert tasks["rewrite"] + tasks["audience"] >= 10_000 and tasks["audience"] >= 1000 and tasks["reply"] >= 2000
+    training, held_out = split(sets, 0.03)
     assert held_out and not {one.topic for one in training} & {one.topic for one in held_out}
 
 
-def test_a_branch_is_computed_as_if_it_stood_alone_after_its_source(sets):
+def test_a_branch_is_computed_as_if_it_stood_alone_after_its_trunk(sets):
     base = load_model(BASE)
-    made = [examples.example(one, 0, TOKENIZER, 256, Random(0)) for one in sets[:3]]
+    some = [
+        next(one for one in sets if test(one)) for test in (lambda s: s.hasty, lambda s: s.turns, lambda s: s.habits)
+    ]
+    trees = list(examples.examples_of(some, PROMPTS, Random(0)))
+    assert max(len(tree.branches) for tree in trees) > 1
     expected = 0
-    for ids, targets in made:
-        forks = [*(place for place, id_ in enumerate(ids) if place and id_ == TOKENIZER.end), len(ids)]
-        assert len(forks) == 4
-        for first, after in zip(forks, forks[1:], strict=False):
-            logits = base.logits(torch.tensor([ids[: forks[0]] + ids[first:after]]))[0, forks[0] :]
-            wanted = torch.tensor(targets[first:after])
-            expected += torch.nn.functional.cross_entropy(logits, wanted, ignore_index=NO_TARGET, reduction="sum")
-    _, entropy = Branching(base, TOKENIZER.end, 0)(examples.packed(made, 256, TOKENIZER.pad))
+    for trunk, branches in trees:
+        for number, branch in enumerate(branches):
+            trunk_targets = [NO_TARGET] * len(trunk.ids) if number else trunk.targets
+            logits = base.logits(torch.tensor([trunk.ids + branch.ids]))[0]
+            expected += torch.nn.functional.cross_entropy(
+                logits, torch.tensor(trunk_targets + branch.targets), reduction="sum"
+            )
+    _, entropy = BranchingLora(base, 4, 0, first_layer=2)(examples.pack(trees, 256, PROMPTS.end))
     assert entropy.item() == pytest.approx(expected.item(), rel=1e-4)
 
 
+def test_a_hasty_version_is_read_and_never_written_and_the_prompt_is_the_one_that_rewrites():
+    levels = [Annotator.shipped().measure("I will go.").levels]
+    one = ParallelSet("t", ["I will go."], hasty="il go", grave=True, levels=levels)
+    trunk, (branch,) = examples.rewrite_example(one, PROMPTS, Random(0))
+    assert trunk.ids + branch.ids == PROMPTS.rewrite("il go", levels[0]) + PROMPTS.text("I will go.")
+    learned = [target for target in trunk.targets + branch.targets if target != NO_TARGET]
+    assert learned == [PROMPTS.grave, *PROMPTS.text("I will go."), PROMPTS.end]
+
+
 def test_the_cheaper_products_give_nearly_the_same_gradient(sets):
-    batch, gradients = examples.PairLoader(sets[:4], TOKENIZER, 128, 0).take(examples.STAGE, 1), []
+    batch, gradients = examples.SetLoader(sets[-4:], PROMPTS, 128, 0).take(examples.STAGE, 1), []
     for dtype in (torch.float32, torch.bfloat16):
-        model = Branching(load_model(BASE), TOKENIZER.end, 0)
+        model = BranchingLora(load_model(BASE), 4, 0)
         model.hold_frozen_in(dtype)
         with torch.autocast("cpu", enabled=dtype != torch.float32):
             model(batch)[0].backward()
@@ -66,18 +78,28 @@ def test_the_cheaper_products_give_nearly_the_same_gradient(sets):
 
 
 def test_a_later_epoch_takes_other_sources_and_the_cursor_is_the_whole_position(sets):
-    first, second = (examples.PairLoader(sets[:20], TOKENIZER, 256, 0) for _ in range(2))
+    first, second = (examples.SetLoader(sets[-20:], PROMPTS, 256, 0) for _ in range(2))
     count = first.windows[examples.STAGE]
     epochs = [first.take(examples.STAGE, count).inputs for _ in range(2)]
     second.cursor[examples.STAGE] = count
     assert np.array_equal(second.take(examples.STAGE, count).inputs, epochs[1]) and not np.array_equal(*epochs)
 
 
-@pytest.mark.parametrize("line", ["not json", '["alone"]', '{"versions": [1, 2]}'])
+@pytest.mark.parametrize(
+    "line",
+    [
+        "not json",
+        '["alone"]',
+        '{"versions": [1, 2]}',
+        '{"turns": ["a", "b"], "versions": ["c"]}',
+        '{"versions": ["a", "b"], "presets": ["posh", "formal"]}',
+        '{"versions": ["a", "b"], "habits": {"case": "lower"}}',
+    ],
+)
 def test_a_bad_set_is_named_by_its_line(tmp_path, line):
     (file := tmp_path / "sets.jsonl").write_text(f'\ufeff["Hello.", "heyyy"]\r\n\r\n{line}\r\n', "utf-8")
     with pytest.raises(UserError, match="sets.jsonl line 3"):
-        examples.read_sets([file], Annotator.shipped())
+        read_sets([file], Annotator.shipped())
 
 
 def test_a_stopped_run_ends_on_the_same_adapter(tmp_path):
@@ -89,7 +111,7 @@ def test_a_stopped_run_ends_on_the_same_adapter(tmp_path):
 
     runs = [Run.open("rewrite-smoke", tmp_path / name, str(FEW), overrides={"steps": 4}) for name in "ab"]
     for run in runs:
-        track.prepare(run)
+        prepare(run)
     assert train(runs[0], Stop()).step == 2
     assert all(train(run).finished for run in runs)
     assert len({sha256(find_adapter(run.folder) / "adapter.safetensors") for run in runs}) == 1

@@ -5,13 +5,14 @@ from contextlib import contextmanager
 import numpy as np
 import openai
 import pytest
+from serving import ASKED, asker, quick_restyler, running, text_of
 from starlette.applications import Starlette
 from starlette.responses import JSONResponse
 from starlette.routing import Route
-from test_server import ASKED, QUICK, asker, running, text_of
 
 from regdial.dials.register import PRESETS
 from regdial.errors import UserError
+from regdial.rewriting.proposing import Ask
 from regdial.rewriting.upstream import KEY_VARIABLE, Upstream, key_for
 from regdial.server import app as server
 from regdial.server.answering import Relayed
@@ -55,14 +56,14 @@ def standing_in(answer, models=("large",)):
 @contextmanager
 def relaying(answer, models=("large",)):
     with standing_in(answer, models) as (theirs, seen):
-        app = server.application(Relayed(Upstream(theirs), QUICK))
+        app = server.application(Relayed(Upstream(theirs), quick_restyler()))
         with running(app) as url:
             yield url, seen
 
 
 def candidates(url):
-    proposed = Upstream(url).propose("See you tomorrow.", PRESETS["casual"], np.random.default_rng(0), "")
-    return [candidate.text for candidate in proposed]
+    ask = Ask("See you tomorrow.", PRESETS["casual"], "", np.random.default_rng(0), count=4)
+    return Upstream(url).propose([ask])[0]
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from pathlib import Path
 import openai
 import pytest
 import requests
+from serving import ASKED, asker, quick_restyler, running, text_of
 from starlette.applications import Starlette
 from starlette.responses import JSONResponse
 from starlette.routing import Route
@@ -21,14 +22,10 @@ from regdial import Register, measure, rewrite
 from regdial.llama.finding import find_llama
 from regdial.rewriting import upstream
 from regdial.rewriting.fluent import Fluent
-from regdial.rewriting.loading import load_rewriter
+from regdial.rewriting.loading import meaning_check
 from regdial.rewriting.rewriter import Rewriter
-from regdial.rewriting.vetting import Vetter
 from regdial.server import app as server
 from regdial.server.answering import Local, Relayed, Restyler
-
-ASKED = {"model": "regdial", "messages": [{"role": "user", "content": "I think that"}], "seed": 1, "max_tokens": 16}
-QUICK = Restyler(lambda: load_rewriter(quick=True))
 
 
 class Watched:
@@ -36,6 +33,7 @@ class Watched:
 
     def __init__(self, decoder):
         self.decoder, self.context, self.vocab_size = decoder, decoder.context, decoder.vocab_size
+        self.shape = decoder.shape
         self.batches, self.steps, self.open = [], 0, threading.Event()
         self.open.set()
 
@@ -45,9 +43,9 @@ class Watched:
         rows = self.decoder.start(prompts, max_tokens)
         feed = rows.feed
 
-        def counted(ids):
+        def counted(ids, guess):
             self.steps += 1
-            feed(ids)
+            feed(ids, guess)
 
         rows.feed = counted
         return rows
@@ -57,32 +55,11 @@ class Small(Fluent):
     decoder = property(lambda self: self.model)
 
 
-@contextmanager
-def running(app):
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        served = server.server_of(app)
-        (thread := threading.Thread(target=served.run, args=([listener],))).start()
-        try:
-            yield f"http://127.0.0.1:{listener.getsockname()[1]}"
-        finally:
-            served.should_exit = True
-            thread.join()
-
-
 def until(condition):
     deadline = time.monotonic() + 30
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.01)
-
-
-def asker(url, key="unused"):
-    client = openai.OpenAI(base_url=f"{url}/v1", api_key=key, max_retries=0, timeout=60)
-    return lambda **more: client.chat.completions.create(**ASKED | more)
-
-
-def text_of(reply):
-    return reply.choices[0].message.content
 
 
 @pytest.fixture(scope="module")
@@ -97,7 +74,7 @@ def decoder(small):
 
 @pytest.fixture
 def local(small, decoder):
-    return Local(Small(decoder, small.tokenizer, small.annotator), QUICK)
+    return Local(Small(decoder, small.tokenizer, small.annotator), quick_restyler())
 
 
 @pytest.fixture
@@ -137,16 +114,21 @@ def test_a_stream_carries_the_same_reply(ask, model):
     assert last.usage == whole.usage and (len(chunks) > 8) == (model == "regdial")
 
 
-def test_levels_come_from_the_name_and_the_body_and_the_model_reads_its_own_answers(ask):
+def test_levels_come_from_the_name_and_the_body_and_an_untuned_models_answer_is_rewritten(ask):
     styled, free = ask(model="regdial:excited", extra_body={"register": {"elong": 0}}), ask()
     found = styled.choices[0].regdial
     assert Register(**found["request"]) == Register(0, 3, 0, 0, 0) and found["source"] == text_of(free)
     assert measure(text_of(styled)).levels.emoji == 3
 
-    def after(reply):
-        return ask(messages=[*ASKED["messages"], {"role": "assistant", "content": text_of(reply)}, *ASKED["messages"]])
 
-    assert after(styled).usage == after(free).usage
+def test_a_tuned_model_streams_in_a_register_from_its_first_word(toy_adapter):
+    with running(server.application(Local(Fluent.load(toy_adapter), quick_restyler()))) as url:
+        whole = asker(url)(model="regdial:excited")
+        chunks = list(asker(url)(model="regdial:excited", stream=True))
+        assert whole.usage.prompt_tokens > asker(url)().usage.prompt_tokens  # by the words for its levels
+    pieces = [chunk.choices[0].delta.content for chunk in chunks if chunk.choices[0].delta.content]
+    assert len(pieces) > 2 and "".join(pieces) == text_of(whole)
+    assert chunks[-1].choices[0].regdial == whole.choices[0].regdial
 
 
 def test_models_measure_and_rewrite(url):
@@ -247,23 +229,47 @@ def test_a_client_that_leaves_frees_its_rows(url, gate, local, decoder, stream):
     assert decoder.steps == 0
 
 
-def test_a_client_that_leaves_frees_the_rewriter(url, gate, local, small):
-    tried, go_on = [], threading.Event()
+class Held:
+    """A proposer that notes each batch, and proposes nothing once it may go on."""
 
-    class Slow:
-        def propose(self, text, *_):
-            tried.append(text)
-            go_on.wait(30)
-            return []
+    def __init__(self):
+        self.batches, self.go_on = [], threading.Event()
 
-        is_name, judge = staticmethod(lambda word: False), staticmethod(lambda *_: [])
+    def propose(self, asks):
+        if asks:
+            self.batches.append([ask.text for ask in asks])
+            self.go_on.wait(30)
+        return [[] for _ in asks]
 
-    local.restyler = Restyler(lambda: Rewriter(small.annotator, Vetter(Slow(), Slow(), small.annotator)))
-    with leaving(url, gate, "/rewrite", {"text": "this is the first\nand this is the second", "register": "formal"}):
-        until(lambda: tried)
+
+@pytest.fixture
+def held(local, small):
+    proposer = Held()
+    local.restyler = Restyler(lambda: Rewriter(small.annotator, proposer, meaning_check()))
+    return proposer
+
+
+def test_a_client_that_leaves_frees_the_rewriter(url, gate, held):
+    with leaving(url, gate, "/rewrite", {"text": "this is the first", "register": "formal"}):
+        until(lambda: held.batches)
     requests.get(f"{url}/v1/models")
-    go_on.set()
-    assert requests.post(f"{url}/rewrite", json={"text": "", "register": "formal"}).ok and len(set(tried)) == 1
+    held.go_on.set()
+    assert requests.post(f"{url}/rewrite", json={"text": "", "register": "formal"}).ok
+    assert len(held.batches) == 1  # it was not tried again
+
+
+def test_rewrites_that_wait_are_written_in_one_batch(url, local, held):
+    def post(text):
+        return requests.post(f"{url}/rewrite", json={"text": text, "register": "formal"}).json()["source"]
+
+    texts = [f"this is number {number}" for number in range(4)]
+    with ThreadPoolExecutor(4) as pool:
+        answers = [pool.submit(post, texts[0])]
+        until(lambda: held.batches)
+        answers += [pool.submit(post, text) for text in texts[1:]]
+        until(lambda: len(local.restyler._waiting) == 3)
+        held.go_on.set()
+    assert [answer.result() for answer in answers] == texts and sorted(held.batches[-1]) == texts[1:]
 
 
 def test_a_failed_batch_is_an_error_and_the_server_goes_on(ask, decoder, monkeypatch):
@@ -291,7 +297,7 @@ def test_an_upstreams_prose_is_restyled_and_the_rest_passes(monkeypatch):
         running(Starlette(routes=[Route("/v1/chat/completions", complete, methods=["POST"])])) as theirs,
     ):
         relay = upstream.Upstream(theirs, "large")
-        with running(server.application(Relayed(relay, QUICK))) as url:
+        with running(server.application(Relayed(relay, quick_restyler()))) as url:
             ask = asker(url)
             whole = ask(model="regdial:formal", tools=tools).choices[0].message
             assert re.fullmatch(f"<think>ok u go</think>[Ss]ee you tomorrow.?\n{code}", whole.content)

@@ -22,7 +22,7 @@ class Rows(Protocol):
     def feed(self, ids: np.ndarray, guess: Ids = ()) -> None:
         """Add one id to each row. This runs the model, so drop rows first.
 
-        A lone row may come with a `guess` of the ids that will follow. That can save time, and changes no result.
+        A lone row may come with a `guess` of the ids that will follow. That can save time, and changes only rounding.
         """
 
     def keep(self, rows: np.ndarray) -> None:

@@ -65,6 +65,9 @@ def _parse(line: str, where: str) -> ParallelSet:
         raise UserError(f"{where} is not a parallel set; write one as {_EXAMPLE}.")
     if presets and not (_are_texts(presets) and len(presets) == len(versions) and set(presets) <= set(PRESETS)):
         raise UserError(f"the presets in {where} must name one of {', '.join(PRESETS)} for each version.")
+    habits = record.get("habits")
+    if habits and not (isinstance(habits, dict) and {"case", "stops", "length"} <= habits.keys()):
+        raise UserError(f"the habits in {where} must give at least case, stops and length.")
     if turns and len(turns) % 2 == 0:
         raise UserError(f"the turns in {where} must begin and end with the user's; the replies go in its versions.")
     return ParallelSet(
@@ -73,7 +76,7 @@ def _parse(line: str, where: str) -> ParallelSet:
         presets=presets,
         hasty=hasty,
         grave=bool(record.get("grave")),
-        habits=record.get("habits"),
+        habits=habits,
         turns=turns,
         persona=str(record.get("persona") or ""),
     )
