@@ -16,7 +16,7 @@ from regdial.dials.annotator import Annotator
 from regdial.dials.register import PRESETS
 from regdial.evaluation.scorecard import stuff_keywords
 from regdial.files import files_under
-from regdial.llama.finding import find_model
+from regdial.model_lookup import find_model
 
 SAY = ["say", "--model", "reference"]
 

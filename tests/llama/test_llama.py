@@ -17,7 +17,7 @@ PUBLISHED = {"125m": 125_851_392, "400m": 396_418_176, "1b": 1_255_245_824}
 @pytest.mark.parametrize("profile", [name for name, one in PROFILES.items() if not (one.base or one.dialogue)])
 def test_the_parameter_count_equals_the_formula(profile):
     shape = Shape.of(PROFILES[profile])
-    assert checks.counted_parameters(shape) == shape.parameters == PUBLISHED.get(profile, shape.parameters)
+    assert checks.count_parameters(shape) == shape.parameters == PUBLISHED.get(profile, shape.parameters)
 
 
 def test_an_untrained_model_guesses_evenly():
@@ -39,7 +39,7 @@ def test_rope_and_head_grouping_agree_with_other_implementations():
 
 
 def test_the_model_learns_the_next_symbol_and_the_check_sees_a_double_shift():
-    sound, faulty = checks.objective(), checks.objective(shift_twice=True)
+    sound, faulty = checks.learn_cycle(), checks.learn_cycle(shift_twice=True)
     assert (sound["accuracy"], faulty["accuracy"]) == (1, 0)
     assert faulty["losses"][-1] < 0.1  # the fault hides under a healthy curve
 

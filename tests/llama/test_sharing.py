@@ -18,8 +18,9 @@ from regdial import Register, load
 from regdial.cli import main
 from regdial.dials.register import PRESETS
 from regdial.files import write_json
-from regdial.llama.finding import find_llama, find_model
+from regdial.llama.finding import find_llama
 from regdial.llama.lora import Lora
+from regdial.model_lookup import find_model
 from regdial.runs.folder import Run
 from regdial.tokens.configs import CONTRACT_KEY, declare_contract, read_config
 from regdial.tokens.tokenizer import Message

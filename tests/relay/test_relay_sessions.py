@@ -134,7 +134,7 @@ def test_a_session_checks_its_device_before_it_claims(start, monkeypatch):
 def test_a_gpu_that_fails_its_check_costs_no_lease(start, monkeypatch):
     relay = start()
     monkeypatch.setattr("regdial.training.devices.device_type", lambda settings: "cuda")
-    monkeypatch.setattr(checkup, "_run_apart", lambda *args, **more: checkup.Finding("failed", "it overflows"))
+    monkeypatch.setattr(checkup, "run_in_child", lambda *args, **more: checkup.CheckResult("failed", "it overflows"))
     with pytest.raises(UserError, match="it overflows"):
         work(relay, LOCAL)
     assert relay.read()["sessions"] == []

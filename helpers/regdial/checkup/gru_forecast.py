@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from regdial.checkup.forecast import Trial, forecast
-from regdial.checkup.runner import Finding
+from regdial.checkup.result import CheckResult
 from regdial.gru.alphabet import SYMBOLS
 from regdial.gru.backends import gru_learner, gru_plan
 from regdial.gru.folder import GruShape
@@ -18,7 +18,8 @@ _WINDOW = 64  # characters timed at once; a GRU's cost for each hardly depends o
 
 
 def _trial(settings: Settings) -> Trial:
-    plan, parameters = gru_plan(settings), GruShape.of(settings).parameters
+    plan = gru_plan(settings)
+    parameters = GruShape.of(settings).parameters
     short = replace(settings, context=min(settings.context, _WINDOW))
 
     def batch(windows: int) -> Batch:
@@ -28,7 +29,7 @@ def _trial(settings: Settings) -> Trial:
     return Trial(parameters, 6 * parameters, short.batch * short.context, lambda: gru_learner(short, plan), batch)
 
 
-def speed(settings: Settings, seconds: float) -> Finding:
+def speed(settings: Settings, seconds: float) -> CheckResult:
     if devices.device_type(settings) not in GRU.devices:
-        return Finding("skipped", "the GRU does not train on a TPU.")
+        return CheckResult("skipped", "the GRU does not train on a TPU.")
     return forecast(GRU, _trial, settings, seconds)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from regdial.checkup.runner import Finding
+from regdial.checkup.result import CheckResult
 from regdial.errors import UserError
 from regdial.gru.folder import GruShape
 from regdial.gru.learner import TorchLearner
@@ -14,15 +14,15 @@ from regdial.settings import PROFILES, Settings
 from regdial.tokens.loader import Batch
 from regdial.training.plan import Plan
 
-AWKWARD = replace(
-    PROFILES["dialogue-smoke"], width=37, batch=19, context=7, dropout=False, device="cpu"
-)  # fits no tile
+# Sizes that fit no tile.
+AWKWARD = replace(PROFILES["dialogue-smoke"], width=37, batch=19, context=7, dropout=False, device="cpu")
 LIMITS = {"fp32": 1e-4, "fp16": 5e-3, "cooperative": 5e-3}  # fp16 rounds each factor by up to 5e-4
 
 
 def gradient_gap(arithmetic: str, settings: Settings = AWKWARD) -> float:
-    """How far one window's gradients lie from torch's in fp32, as a share of each one's largest entry: the worst."""
-    shape, plan = GruShape.of(settings), Plan("cpu", "fp32", settings.batch, False)
+    """Return the largest gap between a gradient and torch's in fp32, as a share of that gradient's largest entry."""
+    shape = GruShape.of(settings)
+    plan = Plan("cpu", "fp32", settings.batch, False)
     theirs = TorchLearner(shape, settings, plan)
     with shared_device().cooperating(arithmetic == "cooperative"):
         ours = VulkanLearner(shape, settings, replace(plan, precision="fp32" if arithmetic == "fp32" else "fp16"))
@@ -39,19 +39,19 @@ def gradient_gaps(settings: Settings = AWKWARD) -> dict[str, float]:
     return {one: gradient_gap(one, settings) for one in LIMITS if one != "cooperative" or shared_device().best_tile}
 
 
-def check(settings: Settings, seconds: float) -> Finding:
+def check(settings: Settings, seconds: float) -> CheckResult:
     try:
         device = shared_device()
     except UserError as error:
-        return Finding("failed" if settings.backend == "vulkan" else "skipped", str(error))
+        return CheckResult("failed" if settings.backend == "vulkan" else "skipped", str(error))
     gaps = gradient_gaps()
     facts = {"adapter": device.name, "software": device.software, "tiles": device.tiles, "gaps": gaps}
     for name, gap in gaps.items():
         if not gap < LIMITS[name]:
             cure = "set REGDIAL_COOPERATIVE=0" if name == "cooperative" else "use backend=torch"
-            return Finding("failed", f"{device.name} gets {name} gradients wrong by {gap:.1e}; {cure}.", facts)
+            return CheckResult("failed", f"{device.name} gets {name} gradients wrong by {gap:.1e}; {cure}.", facts)
     tile = device.best_tile
-    matrices = (
-        f"with cooperative tiles of {'x'.join(map(str, tile))} too" if tile else "and has no cooperative matrices"
-    )
-    return Finding("ok", f"{device.name} gives torch's gradients in fp32 and fp16, {matrices}.", facts)
+    matrices = "and has no cooperative matrices"
+    if tile:
+        matrices = f"with cooperative tiles of {'x'.join(map(str, tile))} too"
+    return CheckResult("ok", f"{device.name} gives torch's gradients in fp32 and fp16, {matrices}.", facts)

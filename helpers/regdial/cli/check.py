@@ -23,11 +23,20 @@ def add_commands(commands: Commands) -> None:
 
 def _check(args: argparse.Namespace) -> int:
     if args.inside:
-        checkup.run_inside(args.inside)
+        from regdial.checkup.child import run_requested_check  # loads torch
+
+        run_requested_check(args.inside)
         return 0
-    settings, failed = settings_for("quick", dict(pair.partition("=")[::2] for pair in args.set)), False
-    for name, finding in checkup.run_checks(settings, args.only):
-        row = {"check": name, "status": finding.status, "says": finding.says, **finding.facts}
-        print(json.dumps(row) if args.json else printable(checkup.line(name, finding)), flush=True)
-        failed |= finding.status == "failed"
-    return int(failed)
+    overrides = {}
+    for pair in args.set:
+        key, _, value = pair.partition("=")
+        overrides[key] = value
+    exit_code = 0
+    for name, result in checkup.run_checks(settings_for("quick", overrides), args.only):
+        if args.json:
+            print(json.dumps({"check": name, "status": result.status, "says": result.says, **result.facts}), flush=True)
+        else:
+            print(printable(checkup.format_result(name, result)), flush=True)
+        if result.status == "failed":
+            exit_code = 1
+    return exit_code

@@ -1,11 +1,10 @@
 """Instruments for the speed notebook. Contestants take turns, so that a busy spell on the machine slows them alike."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from itertools import accumulate, cycle, islice
-from statistics import median
+from itertools import cycle, islice
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
@@ -55,7 +54,7 @@ class Peer:
         self.model: torch.nn.Module = transformers_twin(Llama(shape, seed), attention)
         self.model.to(device).train()
         self._device, self._dtype = device, DTYPES[precision]
-        (self._optimizer,) = optimizers.build(self.model, "adamw", self._dtype)
+        (self._optimizer,) = optimizers.build_plain(self.model, "adamw", self._dtype)
         self._scaler = torch.amp.GradScaler(device.type, enabled=precision == "fp16")
         self._loss = torch.compile(self._mean_loss) if compiled else self._mean_loss
 

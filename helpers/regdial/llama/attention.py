@@ -14,10 +14,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 Attend = Callable[[Tensor, int], Tensor]  # (qkv, heads) -> attended
+_BUCKET_SIZES = np.array([16, *(step << power for power in range(16) for step in (32, 48))])  # 16, 32, 48, 64, 96, ...
 
 
-def _split(qkv: Tensor, heads: int) -> tuple[Tensor, ...]:
-    """Queries, keys and values, each (windows, its heads, time, head_dim)."""
+def _split_qkv(qkv: Tensor, heads: int) -> tuple[Tensor, ...]:
+    """Return queries, keys and values, each (windows, its heads, time, head_dim)."""
     kv_heads = (qkv.shape[2] - heads) // 2
     return tuple(part.transpose(1, 2) for part in qkv.split([heads, kv_heads, kv_heads], dim=2))
 
@@ -25,8 +26,12 @@ def _split(qkv: Tensor, heads: int) -> tuple[Tensor, ...]:
 def _attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> Tensor:
     dtype = q.dtype
     if q.is_cpu:  # the CPU kernel is several times slower in 16 bits than in 32
-        q, k, v = q.float(), k.float(), v.float()
-    k, v = (part.repeat_interleave(q.shape[1] // part.shape[1], dim=1) for part in (k, v))
+        q = q.float()
+        k = k.float()
+        v = v.float()
+    group = q.shape[1] // k.shape[1]
+    k = k.repeat_interleave(group, dim=1)
+    v = v.repeat_interleave(group, dim=1)
     with torch.autocast("cpu", enabled=False):
         attended = F.scaled_dot_product_attention(q, k, v, attn_mask=mask, is_causal=mask is None)
     return attended.to(dtype).transpose(1, 2).flatten(2)
@@ -38,20 +43,23 @@ def _attend_written_out(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = N
     future = q.new_full((time, time), -torch.inf).triu_(1).repeat(heads // k.shape[1], 1)
     if mask is not None:
         future = torch.where(mask, 0, -torch.inf).to(q.dtype).repeat(1, heads, 1, 1).view(-1, *future.shape)
-    q, k, v = q.reshape(-1, future.shape[-2], head_dim), k.flatten(0, 1), v.flatten(0, 1)  # a group's heads, end to end
-    attended = torch.baddbmm(future, q, k.mT, alpha=head_dim**-0.5).softmax(-1) @ v
+    q = q.reshape(-1, future.shape[-2], head_dim)  # a group's heads, end to end
+    k = k.flatten(0, 1)
+    v = v.flatten(0, 1)
+    shares = torch.baddbmm(future, q, k.mT, alpha=head_dim**-0.5).softmax(-1)
+    attended = shares @ v
     return attended.view(windows, heads, time, head_dim).transpose(1, 2).flatten(2)
 
 
-def _attend_quickest(qkv: Tensor, heads: int, mask: Tensor | None) -> Tensor:
+def _attend_fastest(qkv: Tensor, heads: int, mask: Tensor | None) -> Tensor:
     short = qkv.is_cpu and qkv.dtype == torch.bfloat16 and qkv.shape[1] <= 256
-    q, k, v = _split(qkv, heads)
+    q, k, v = _split_qkv(qkv, heads)
     return _attend_written_out(q, k, v, mask) if short else _attend(q, k, v, mask)
 
 
 def causal(qkv: Tensor, heads: int) -> Tensor:
     """Each window is one document."""
-    return _attend_quickest(qkv, heads, None)
+    return _attend_fastest(qkv, heads, None)
 
 
 def document_mask(starts: Tensor) -> Tensor:
@@ -65,8 +73,10 @@ def masked(starts: Tensor, allowed: Tensor | None = None) -> Attend:
 
     `allowed` (windows, time, time) narrows what a position may look at still further.
     """
-    mask = document_mask(starts) if allowed is None else document_mask(starts) & allowed[:, None]
-    return lambda qkv, heads: _attend_quickest(qkv, heads, mask)
+    mask = document_mask(starts)
+    if allowed is not None:
+        mask = mask & allowed[:, None]
+    return lambda qkv, heads: _attend_fastest(qkv, heads, mask)
 
 
 class _Rearrange(torch.autograd.Function):
@@ -74,45 +84,65 @@ class _Rearrange(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, rows: Tensor, there: Tensor, back: Tensor, filler: Tensor | None) -> Tensor:
-        ctx.back, ctx.filler = back, filler
+        ctx.back = back
+        ctx.filler = filler
         return rows.index_select(0, there)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
         gradient = gradient.index_select(0, ctx.back)
-        return gradient if ctx.filler is None else gradient.index_fill_(0, ctx.filler, 0), None, None, None
+        if ctx.filler is not None:
+            gradient.index_fill_(0, ctx.filler, 0)
+        return gradient, None, None, None
+
+
+def _bucket_documents(starts: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return each document's first token, its length and its bucket's size, in order of size.
+
+    Empty documents round up the count in each bucket. That leaves few shapes, and a CPU keeps a kernel for each.
+    """
+    firsts = np.flatnonzero(starts)
+    lengths = np.diff(firsts, append=starts.size)
+    sizes = np.minimum(_BUCKET_SIZES[np.searchsorted(_BUCKET_SIZES, lengths)], starts.shape[1])
+    distinct_sizes, counts = np.unique(sizes, return_counts=True)
+    multiples = 2 ** np.log2(np.maximum(counts / 4, 1)).astype(int)
+    empties = -counts % multiples
+    sizes = np.append(sizes, np.repeat(distinct_sizes, empties))
+    firsts = np.pad(firsts, (0, empties.sum()))
+    lengths = np.pad(lengths, (0, empties.sum()))
+    order = np.argsort(sizes, kind="stable")
+    return firsts[order], lengths[order], sizes[order]
+
+
+def _assign_slots(firsts: np.ndarray, lengths: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Lay the padded documents end to end. Return each slot's token, each token's slot, and the slots of filler."""
+    offsets = np.arange(sizes.sum()) - np.repeat(sizes.cumsum() - sizes, sizes)  # of each slot within its document
+    is_token = offsets < np.repeat(lengths, sizes)
+    token_of = np.repeat(firsts, sizes) + np.where(is_token, offsets, 0)
+    slot_of = np.flatnonzero(is_token)[np.argsort(token_of[is_token])]
+    return token_of, slot_of, np.flatnonzero(~is_token)
 
 
 def packed(starts: np.ndarray, device: torch.device) -> Attend:
-    """Attention whose cost follows the documents' lengths, not the window's.
+    """Return attention whose cost follows the documents' lengths, not the window's.
 
-    Documents are sorted into a few lengths and filled up at the end, where causality hides the filler. Each length is
-    then one plain causal call with no mask.
+    Documents are sorted into buckets of a few sizes and filled up at the end, where causality hides the filler. Each
+    bucket is then one plain causal call with no mask.
     """
-    first = np.flatnonzero(starts)
-    lengths = np.diff(first, append=starts.size)
-    ladder = np.array([16, *(step << power for power in range(16) for step in (32, 48))])
-    sizes = np.minimum(ladder[np.searchsorted(ladder, lengths)], starts.shape[1])
-    kinds, counts = np.unique(sizes, return_counts=True)
-    spare = -counts % 2 ** np.log2(np.maximum(counts / 4, 1)).astype(int)  # few shapes: a CPU keeps a kernel for each
-    sizes = np.append(sizes, np.repeat(kinds, spare))
-    first, lengths = (np.pad(values, (0, spare.sum())) for values in (first, lengths))
-    order = np.argsort(sizes, kind="stable")
-    first, lengths, sizes = first[order], lengths[order], sizes[order]
-    place = np.arange(sizes.sum()) - np.repeat(sizes.cumsum() - sizes, sizes)  # of each slot within its document
-    real = place < np.repeat(lengths, sizes)
-    tokens = np.repeat(first, sizes) + place * real
-    slots = np.flatnonzero(real)[np.argsort(tokens[real])]
-    token_of, slot_of, filler = (torch.from_numpy(a).to(device) for a in (tokens, slots, np.flatnonzero(~real)))
-    groups = list(zip(kinds.tolist(), (counts + spare).tolist(), strict=True))
+    firsts, lengths, sizes = _bucket_documents(starts)
+    token_of, slot_of, filler = (torch.from_numpy(slots).to(device) for slots in _assign_slots(firsts, lengths, sizes))
+    distinct_sizes, counts = np.unique(sizes, return_counts=True)
+    buckets = list(zip(counts.tolist(), distinct_sizes.tolist(), strict=True))
 
     def attend(qkv: Tensor, heads: int) -> Tensor:
-        pieces = _Rearrange.apply(qkv.flatten(0, 1), token_of, slot_of, None).split([n * size for size, n in groups])
+        slots = _Rearrange.apply(qkv.flatten(0, 1), token_of, slot_of, None)
+        pieces = slots.split([count * size for count, size in buckets])
         attended = [
-            causal(piece.unflatten(0, (count, size)), heads).flatten(0, 1)
-            for piece, (size, count) in zip(pieces, groups, strict=True)
+            causal(piece.unflatten(0, bucket), heads).flatten(0, 1)
+            for piece, bucket in zip(pieces, buckets, strict=True)
         ]
-        return _Rearrange.apply(torch.cat(attended), slot_of, token_of, filler).unflatten(0, qkv.shape[:2])
+        tokens = _Rearrange.apply(torch.cat(attended), slot_of, token_of, filler)
+        return tokens.unflatten(0, qkv.shape[:2])
 
     return attend
 
@@ -121,11 +151,15 @@ class Cache:
     """One block's keys and values so far. `visible` (windows, capacity) is False over a short prompt's left padding."""
 
     def __init__(self, visible: Tensor) -> None:
-        self._visible, self._padded, self._length = visible, not visible.all(), 0
+        self._visible = visible
+        self._padded = not visible.all()
+        self._length = 0
 
     def __call__(self, qkv: Tensor, heads: int) -> Tensor:
-        (windows, time, parts, head_dim), start = qkv.shape, self._length
-        self._length = end = start + time
+        windows, time, parts, head_dim = qkv.shape
+        start = self._length
+        end = start + time
+        self._length = end
         if not start:
             self._stored = qkv.new_empty(windows, parts - heads, self._visible.shape[1], head_dim)
         q, kv = qkv.transpose(1, 2).split_with_sizes([heads, parts - heads], dim=1)
@@ -141,8 +175,8 @@ class Cache:
 
     def keep(self, rows: Tensor) -> None:
         """Go on with these rows only. One named twice forks."""
-        filled = self._stored.narrow(2, 0, self._length)[rows]
+        kept = self._stored.narrow(2, 0, self._length)[rows]
         if len(rows) != len(self._stored):
             self._stored = self._stored.new_empty(len(rows), *self._stored.shape[1:])
-        self._stored.narrow(2, 0, self._length).copy_(filled)
+        self._stored.narrow(2, 0, self._length).copy_(kept)
         self._visible = self._visible[rows]

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from regdial.llama import attention
-from regdial.llama.model import Llama, Shape, rope_table, rotate
+from regdial.llama.config import Shape
+from regdial.llama.model import Llama, rope_table, rotate
 from regdial.tokens.loader import Batch
 from regdial.tokens.tokenizer import Tokenizer
 
@@ -17,7 +18,7 @@ def _normal(*size: int) -> Tensor:
     return torch.randn(*size, generator=torch.Generator().manual_seed(0))
 
 
-def counted_parameters(shape: Shape) -> int:
+def count_parameters(shape: Shape) -> int:
     """Build the model without memory, and count what is in it."""
     with torch.device("meta"):
         return sum(weight.numel() for weight in Llama(shape).parameters())
@@ -25,7 +26,7 @@ def counted_parameters(shape: Shape) -> int:
 
 @torch.no_grad()
 def untrained_loss(model: Llama) -> float:
-    """The cross-entropy of one window of random ids."""
+    """Return the cross-entropy of one window of random ids."""
     ids = np.random.RandomState(0).randint(model.shape.vocab_size, size=(1, model.shape.context + 1))
     batch = Batch(ids[:, :-1], ids[:, 1:], np.arange(model.shape.context)[None] == 0)
     return model(batch)[1].item() / batch.target_count
@@ -37,40 +38,52 @@ def influence(model: Llama, lengths: list[int]) -> np.ndarray:
     starts = np.concatenate([np.arange(length) == 0 for length in lengths])[None]
     ids = torch.arange(starts.size)[None]
     before = model.logits(ids, starts)
-    moved = [(model.logits(ids + 100 * (ids == j), starts) - before)[0].abs().amax(-1) for j in range(starts.size)]
+    moved = []
+    for position in range(starts.size):
+        changed = ids.clone()
+        changed[0, position] += 100
+        difference = model.logits(changed, starts) - before
+        moved.append(difference[0].abs().amax(-1))
     return torch.stack(moved, dim=1).numpy()
 
 
 def rope_gap(shape: Shape) -> float:
-    """The largest difference from RoPE done another way: as complex numbers, in double precision."""
+    """Return the largest difference from RoPE done another way: as complex numbers, in double precision."""
     x = _normal(shape.context, 1, shape.head_dim)
     half = shape.head_dim // 2
     rates = shape.rope_theta ** (-np.arange(half) / half)
     angles = np.arange(shape.context)[:, None, None] * rates / shape.rope_slowing
     turned = (x[..., :half].numpy() + 1j * x[..., half:].numpy()) * np.exp(1j * angles)
-    return float(np.abs(rotate(x, rope_table(shape)).numpy() - np.concatenate([turned.real, turned.imag], -1)).max())
+    expected = np.concatenate([turned.real, turned.imag], -1)
+    ours = rotate(x, rope_table(shape)).numpy()
+    return float(np.abs(ours - expected).max())
 
 
 def grouping_gap(shape: Shape) -> float:
-    """The largest difference from attention written out head by head, each with the key and value of its group."""
+    """Return the largest difference from attention done head by head, each with its group's key and value."""
     qkv = _normal(1, 12, shape.heads + 2 * shape.kv_heads, shape.head_dim)
     q, k, v = qkv[0].transpose(0, 1).split([shape.heads, shape.kv_heads, shape.kv_heads])
-    future, heads = torch.full((12, 12), -torch.inf).triu(1), []
+    future = torch.full((12, 12), -torch.inf).triu(1)
+    heads = []
     for head in range(shape.heads):
         group = head // (shape.heads // shape.kv_heads)
-        heads.append((q[head] @ k[group].T / shape.head_dim**0.5 + future).softmax(-1) @ v[group])
-    return (attention.causal(qkv, shape.heads)[0] - torch.cat(heads, dim=-1)).abs().max().item()
+        scores = q[head] @ k[group].T / shape.head_dim**0.5 + future
+        heads.append(scores.softmax(-1) @ v[group])
+    ours = attention.causal(qkv, shape.heads)[0]
+    return (ours - torch.cat(heads, dim=-1)).abs().max().item()
 
 
-def objective(shift_twice: bool = False) -> dict[str, Any]:
+def learn_cycle(shift_twice: bool = False) -> dict[str, Any]:
     """Train a tiny model on a repeating cycle, through the real batching and loss, then ask it for the next symbol."""
     tokenizer = Tokenizer.train([], vocab_size=300)
     cycle = np.array(tokenizer.encode("abcdefg"))
-    batch = Batch.of(cycle[(np.arange(7)[:, None] + np.arange(15)) % 7], tokenizer)
+    places = (np.arange(7)[:, None] + np.arange(15)) % 7  # a window that begins at each letter
+    batch = Batch.of(cycle[places], tokenizer)
     if shift_twice:  # what happens when the loader and the loss each do it
         batch = replace(batch, targets=np.roll(batch.targets, -1, axis=1))
     model = Llama(Shape(tokenizer.size, context=16, width=32, layers=1, heads=2, kv_heads=1, ffn=64))
-    optimizer, losses = torch.optim.AdamW(model.parameters(), lr=1e-2), []
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-2)
+    losses = []
     for _ in range(60):
         loss, entropy = model(batch)
         optimizer.zero_grad()

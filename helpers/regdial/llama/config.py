@@ -16,7 +16,11 @@ from regdial.tokens.tokenizer import Tokenizer
 if TYPE_CHECKING:  # training needs neither the annotator nor its packages
     from regdial.dials.annotator import Annotator
 
-TEMPERATURE, TOP_K, TOP_P = 0.8, 50, 0.95  # the published way to sample
+# The published way to sample.
+TEMPERATURE = 0.8
+TOP_K = 50
+TOP_P = 0.95
+
 _CONFIG_NAMES = {
     "vocab_size": "vocab_size",
     "context": "max_position_embeddings",
@@ -40,11 +44,14 @@ _IMPLEMENTED = {
     "partial_rotary_factor": 1,
     "sliding_window": None,
     "quantization_config": None,
+    "use_sliding_window": False,
 }
 
 
 @dataclass(frozen=True)
 class Shape:
+    """The sizes and the variant of a Llama."""
+
     vocab_size: int
     context: int
     width: int
@@ -65,7 +72,7 @@ class Shape:
         return cls(vocab_size or s.vocab_size, s.context, s.width, s.layers, s.heads, s.kv_heads, s.ffn, s.tied)
 
     def stored(self) -> dict[str, Any]:
-        """As JSON gives it back. A plain Llama's has only the fields of release 0.1.0, so its checkpoints resume."""
+        """Return it as a checkpoint stores it. The last three fields are left out where they have their defaults."""
         unset = {"family": "llama", "head_size": 0, "rope_scaling": []}
         fields = asdict(self) | {"rope_scaling": list(self.rope_scaling)}
         return {name: value for name, value in fields.items() if value != unset.get(name)}
@@ -84,7 +91,8 @@ class Shape:
         if not self.rope_scaling:
             return np.ones(self.head_dim // 2)
         factor, few, many, first_context = self.rope_scaling
-        turns = first_context * self.rope_theta ** -(np.arange(0, self.head_dim, 2) / self.head_dim) / (2 * np.pi)
+        rates = self.rope_theta ** -(np.arange(0, self.head_dim, 2) / self.head_dim)
+        turns = first_context * rates / (2 * np.pi)
         return 1 / np.interp(turns, [few, many], [1 / factor, 1])
 
     @property
@@ -95,12 +103,16 @@ class Shape:
     @property
     def parameters(self) -> int:
         embeddings = self.vocab_size * self.width * (1 if self.tied else 2)
-        added = {"qwen2": self.heads + 2 * self.kv_heads, "qwen3": 2}.get(self.family, 0) * self.head_dim
-        return embeddings + self.block_weights + self.layers * (2 * self.width + added) + self.width
+        block_vectors = 2 * self.width  # the gains of two norms
+        if self.family == "qwen2":
+            block_vectors += (self.heads + 2 * self.kv_heads) * self.head_dim
+        if self.family == "qwen3":
+            block_vectors += 2 * self.head_dim
+        return embeddings + self.block_weights + self.layers * block_vectors + self.width
 
     @property
     def flops_per_token(self) -> int:
-        """Of the matrix products in a training step, attention's own left out."""
+        """The operations of a training step's matrix products, with attention's own left out."""
         return 6 * (self.block_weights + self.vocab_size * self.width)
 
 
@@ -114,29 +126,34 @@ class Parts:
     chats: bool = False  # whether it has learned to reply
 
 
-def filled(template: str, **values: object) -> str:
-    """A file of `templates/`, with `values` in place of its $names."""
-    return Template((Path(__file__).with_name("templates") / template).read_text(encoding="utf-8")).substitute(values)
+def render_template(name: str, **values: object) -> str:
+    """Return a file of `templates/`, with `values` in place of its $names."""
+    path = Path(__file__).with_name("templates") / name
+    return Template(path.read_text(encoding="utf-8")).substitute(values)
 
 
 def transformers_config(shape: Shape) -> dict[str, Any]:
     """RoPE is given twice: transformers 4 reads `rope_theta` and `rope_scaling`, and 5 reads `rope_parameters`."""
     scaling = dict(zip(_SCALING_NAMES, shape.rope_scaling, strict=False))
     rope = {"rope_type": "llama3" if scaling else "default", "rope_theta": shape.rope_theta, **scaling}
-    return {
+    config = {
         "architectures": [_ARCHITECTURES[shape.family]],
         "model_type": shape.family,
         "hidden_act": "silu",
         **{theirs: getattr(shape, ours) for ours, theirs in _CONFIG_NAMES.items()},
         "rope_parameters": rope,
-        **({"rope_scaling": rope} if scaling else {}),
-        **({"head_dim": shape.head_dim} if shape.head_size or shape.family == "qwen3" else {}),
     }
+    if scaling:
+        config["rope_scaling"] = rope
+    if shape.head_size or shape.family == "qwen3":
+        config["head_dim"] = shape.head_dim
+    return config
 
 
 def weight_layout(shape: Shape) -> dict[str, dict[str, int]]:
     """For each of our tensors, the names that transformers gives its parts, and the rows of each."""
-    width, kv = shape.width, shape.kv_heads * shape.head_dim
+    width = shape.width
+    kv = shape.kv_heads * shape.head_dim
     block = {
         "attention_norm": {"input_layernorm": width},
         "qkv": {"self_attn.q_proj": shape.query_width, "self_attn.k_proj": kv, "self_attn.v_proj": kv},
@@ -154,39 +171,62 @@ def weight_layout(shape: Shape) -> dict[str, dict[str, int]]:
         for ours, parts in block.items():
             kind = "bias" if ours == "qkv_bias" else "weight"
             layout[f"blocks.{layer}.{ours}"] = {f"model.layers.{layer}.{part}.{kind}": n for part, n in parts.items()}
-    return layout if shape.tied else layout | {"untied_head": {"lm_head.weight": shape.vocab_size}}
+    if not shape.tied:
+        layout["untied_head"] = {"lm_head.weight": shape.vocab_size}
+    return layout
 
 
 def read_shape(folder: Path) -> Shape:
-    """From our config or anyone's. Whatever would make our Llama compute something else is refused by name."""
+    """Read our config or anyone's. Whatever would make our Llama compute something else is refused by name."""
     config = read_config(folder)
     if config.get("regdial_format", FORMAT) > FORMAT:
         raise UserError(f"{folder} was written by a later release; upgrade regdial.")
-    rope = config.get("rope_scaling") or config.get("rope_parameters") or {}
-    stated = config | {"rope_scaling": rope.get("rope_type") or rope.get("type") or "default"}
-    stated["partial_rotary_factor"] = rope.get("partial_rotary_factor") or config.get("partial_rotary_factor")
-    stated["quantization_config"] = (config.get("quantization_config") or {}).get("quant_method")
     family = next((name for name in _ARCHITECTURES if name == config.get("model_type")), "llama")
+    rope = config.get("rope_scaling") or config.get("rope_parameters") or {}
+    _refuse_unimplemented(config, rope, family)
+    try:
+        return _shape_from_config(config, rope, family)
+    except KeyError as error:
+        raise UserError(f"{folder} is not a whole Llama: its config.json has no {error}.") from None
+
+
+def _rope_type(rope: dict[str, Any]) -> str:
+    return rope.get("rope_type") or rope.get("type") or "default"
+
+
+def _refuse_unimplemented(config: dict[str, Any], rope: dict[str, Any], family: str) -> None:
+    quantization = config.get("quantization_config") or {}
+    stated = config | {
+        "rope_scaling": _rope_type(rope),
+        "partial_rotary_factor": rope.get("partial_rotary_factor") or config.get("partial_rotary_factor"),
+        "quantization_config": quantization.get("quant_method"),
+    }
     implemented = {"model_type": family, "architectures": [_ARCHITECTURES[family]], **_IMPLEMENTED}
-    if scaled := stated["rope_scaling"] == "llama3" and family == "llama":
+    if family == "llama" and _rope_type(rope) == "llama3":
         del implemented["rope_scaling"]
     if family != "llama" and not config.get("use_sliding_window"):  # Qwen states a window that it does not use
         del implemented["sliding_window"]
-    for key, ours in (implemented | {"use_sliding_window": False}).items():
+    for key, ours in implemented.items():
         if stated.get(key) not in (None, ours):
             cure = "choose a plain Llama or Qwen, such as HuggingFaceTB/SmolLM2-135M"
             raise UserError(f"this model has {key}={stated[key]}, which regdial does not implement; {cure}.")
-    try:
-        defaults = {"num_key_value_heads": config["num_attention_heads"], "rope_theta": 10_000.0, "rms_norm_eps": 1e-6}
-        defaults |= {"tie_word_embeddings": False, "max_position_embeddings": 2048}
-        known = defaults | {key: value for key, value in (config | rope).items() if value is not None}
-        usual = known["hidden_size"] // known["num_attention_heads"]
-        head_dim = known.get("head_dim", 128 if family == "qwen3" else usual)
-        return Shape(
-            **{ours: known[theirs] for ours, theirs in _CONFIG_NAMES.items()},
-            family=family,
-            head_size=0 if head_dim == usual else head_dim,
-            rope_scaling=tuple(known[name] for name in _SCALING_NAMES if scaled),
-        )
-    except KeyError as error:
-        raise UserError(f"{folder} is not a whole Llama: its config.json has no {error}.") from None
+
+
+def _shape_from_config(config: dict[str, Any], rope: dict[str, Any], family: str) -> Shape:
+    defaults = {  # transformers' own
+        "num_key_value_heads": config["num_attention_heads"],
+        "rope_theta": 10_000.0,
+        "rms_norm_eps": 1e-6,
+        "tie_word_embeddings": False,
+        "max_position_embeddings": 2048,
+    }
+    values = defaults | {key: value for key, value in (config | rope).items() if value is not None}
+    usual_head_dim = values["hidden_size"] // values["num_attention_heads"]
+    head_dim = values.get("head_dim", 128 if family == "qwen3" else usual_head_dim)
+    scaling_names = _SCALING_NAMES if _rope_type(rope) == "llama3" else ()
+    return Shape(
+        **{ours: values[theirs] for ours, theirs in _CONFIG_NAMES.items()},
+        family=family,
+        head_size=0 if head_dim == usual_head_dim else head_dim,
+        rope_scaling=tuple(values[name] for name in scaling_names),
+    )

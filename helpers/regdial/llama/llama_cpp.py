@@ -4,15 +4,16 @@ llama.cpp's own converter refuses a BPE that it has not met, so the file is writ
 """
 
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from regdial.dials.register import PRESETS, Register
 from regdial.errors import UserError
 from regdial.files import atomic_write, check_replaceable, write_text
-from regdial.llama.config import TEMPERATURE, TOP_K, TOP_P, filled, read_shape
+from regdial.llama.config import TEMPERATURE, TOP_K, TOP_P, Shape, read_shape, render_template
 from regdial.llama.folder import load_model, transformers_weights
 from regdial.llama.foreign import ForeignTokenizer
 from regdial.llama.lora import merged
+from regdial.llama.model import Llama
 from regdial.tokens.configs import REPLY, chat_template, has_dials, read_config, template_tokens
 from regdial.tokens.contract import Contract
 from regdial.tokens.tokenizer import END, Tokenizer
@@ -45,22 +46,25 @@ def _ollama_template(folder: Path, preset: str) -> str:
     tokenizer, _ = contract.open(folder)
     register = tokenizer.decode(tokenizer.prefix(PRESETS[preset])[1:])
     if REPLY in contract.tasks:
-        return filled("ollama.txt", register=register).strip()
+        return render_template("ollama.txt", register=register).strip()
     return END + register + "{{ .Prompt }}"
 
 
 def write_with_modelfile(
     folder: Path, target: Path, preset: str, quantise: bool = False, tuning: Tuning | None = None
 ) -> Path:
-    """`write_gguf`, and beside it the Modelfile for a preset, which is returned. A refusal writes neither."""
+    """Write the GGUF file and a Modelfile for a preset, and return the Modelfile's path. A refusal writes neither."""
     template = tuning.ollama_template if tuning else _ollama_template(folder, preset)
     path = target.with_suffix(f".{preset}.Modelfile")
     check_replaceable(path, rb"# Written by regdial gguf", "give another name")
-    sampling = {"temperature": TEMPERATURE, "top_k": TOP_K, "top_p": TOP_P} | (tuning.sampling if tuning else {})
+    sampling = {"temperature": TEMPERATURE, "top_k": TOP_K, "top_p": TOP_P}
+    if tuning:
+        sampling |= tuning.sampling
     # Ollama may prefer a GGUF's own template to the Modelfile's, and one that was kept from a base sets no dials.
-    write_gguf(folder, target, quantise, tuning, with_template=bool(tuning) or REPLY in Contract.read(folder).tasks)
+    with_template = tuning is not None or REPLY in Contract.read(folder).tasks
+    write_gguf(folder, target, quantise, tuning, with_template)
     context = min(read_shape(folder).context, 4096)
-    write_text(path, filled("modelfile.txt", file=target.name, prompt=template, context=context, **sampling))
+    write_text(path, render_template("modelfile.txt", file=target.name, prompt=template, context=context, **sampling))
     return path
 
 
@@ -76,66 +80,92 @@ def write_gguf(
 
     tokenizer = Tokenizer.load(folder / "tokenizer.json") if has_dials(folder) else ForeignTokenizer(folder)
     model = merged(load_model(folder), tuning.adapter if tuning else None)
-    shape, spec = model.shape, read_config(folder, "tokenizer.json")
-    bpe, added = spec["model"], {token["content"]: token["id"] for token in spec["added_tokens"]}
-    splitting = spec["pre_tokenizer"] or {}
-    splitters = splitting.get("pretokenizers", [splitting])
-    steps = tuple(step.get("pattern", {}).get("Regex", step.get("type")) for step in splitters)
-    if steps not in _PRE_TOKENIZERS:
-        raise UserError("this base's tokenizer is not one that regdial can name in GGUF; use llama.cpp's converter.")
-    vocabulary, kinds = bpe["vocab"] | added, gguf.TokenType
-    marked = {one["id"]: kinds.CONTROL if one["special"] else kinds.USER_DEFINED for one in spec["added_tokens"]}
-    spare = {f"[PAD{id_}]": id_ for id_ in range(tokenizer.size, shape.vocab_size)}  # rows that no token has
-    marked |= dict.fromkeys(spare.values(), kinds.UNUSED)
-    named = {name: vocabulary.get(token, tokenizer.end) for name, token in template_tokens(folder).items()}
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH[shape.family.upper()], shape.layers)
+    template = tuning.chat_template if tuning else chat_template(folder)
     with atomic_write(target) as scratch:
-        out = gguf.GGUFWriter(scratch, shape.family)
+        out = gguf.GGUFWriter(scratch, model.shape.family)
         out.add_name("regdial-q8_0" if quantise else "regdial")
         out.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0 if quantise else gguf.LlamaFileType.ALL_F32)
         if quantise:
             out.add_quantization_version(gguf.GGML_QUANT_VERSION)
-        out.add_context_length(shape.context)
-        out.add_embedding_length(shape.width)
-        out.add_block_count(shape.layers)
-        out.add_feed_forward_length(shape.ffn)
-        out.add_head_count(shape.heads)
-        out.add_head_count_kv(shape.kv_heads)
-        out.add_rope_freq_base(shape.rope_theta)
-        out.add_rope_dimension_count(shape.head_dim)
-        out.add_layer_norm_rms_eps(shape.norm_eps)
-        if shape.head_size:
-            out.add_key_length(shape.head_dim)
-            out.add_value_length(shape.head_dim)
-        if shape.rope_scaling:
-            out.add_tensor("rope_freqs.weight", shape.rope_slowing.astype("float32"))
-
-        out.add_tokenizer_model("gpt2")
-        out.add_tokenizer_pre(_PRE_TOKENIZERS[steps])
-        out.add_token_list(sorted(vocabulary, key=vocabulary.get) + list(spare))
-        out.add_token_types([marked.get(id_, kinds.NORMAL) for id_ in range(shape.vocab_size)])
-        out.add_token_merges([pair if isinstance(pair, str) else " ".join(pair) for pair in bpe["merges"]])
-        out.add_bos_token_id(named.get("bos_token", tokenizer.prefix(Register())[0]))
-        out.add_eos_token_id(named.get("eos_token", tokenizer.end))
-        out.add_pad_token_id(tokenizer.pad)
-        adds_start = tokenizer.opening("a", Register()) != tokenizer.encode("a")
-        out.add_add_bos_token(adds_start and not tokenizer.has_dials)  # a prefix brings its own
-        template = tuning.chat_template if tuning else chat_template(folder)
+        _add_shape(out, model.shape)
+        _add_tokenizer(out, folder, tokenizer, model.shape.vocab_size)
         if template and with_template:
             out.add_chat_template(template)
         if tuning:
             out.add_sampling_temp(tuning.sampling["temperature"])
             out.add_sampling_top_p(tuning.sampling["top_p"])
-
-        for name, weight in transformers_weights(model).items():
-            # In a Llama, though not in a Qwen, llama.cpp turns neighbours where we turn halves.
-            if shape.family == "llama" and name.endswith(("q_proj.weight", "k_proj.weight")):
-                weight = weight.view(-1, 2, shape.head_dim // 2, shape.width).transpose(1, 2).reshape(weight.shape)
-            in_blocks = quantise and weight.ndim == 2 and weight.shape[1] % 32 == 0  # Q8_0 has a scale for every 32
-            kind = gguf.GGMLQuantizationType["Q8_0" if in_blocks else "F32"]
-            theirs = str(names.get_name(name, try_suffixes=(".weight", ".bias")))
-            out.add_tensor(theirs, gguf.quantize(weight.numpy(), kind), raw_dtype=kind)
+        _add_weights(out, model, quantise)
         out.write_header_to_file()
         out.write_kv_data_to_file()
         out.write_tensors_to_file()
         out.close()
+
+
+def _add_shape(out: Any, shape: Shape) -> None:
+    out.add_context_length(shape.context)
+    out.add_embedding_length(shape.width)
+    out.add_block_count(shape.layers)
+    out.add_feed_forward_length(shape.ffn)
+    out.add_head_count(shape.heads)
+    out.add_head_count_kv(shape.kv_heads)
+    out.add_rope_freq_base(shape.rope_theta)
+    out.add_rope_dimension_count(shape.head_dim)
+    out.add_layer_norm_rms_eps(shape.norm_eps)
+    if shape.head_size:
+        out.add_key_length(shape.head_dim)
+        out.add_value_length(shape.head_dim)
+    if shape.rope_scaling:
+        out.add_tensor("rope_freqs.weight", shape.rope_slowing.astype("float32"))
+
+
+def _name_pre_tokenizer(spec: dict[str, Any]) -> str:
+    """Return llama.cpp's name for the way in which this tokenizer.json splits text into words."""
+    pre_tokenizer = spec["pre_tokenizer"] or {}
+    splitters = pre_tokenizer.get("pretokenizers", [pre_tokenizer])
+    steps = tuple(step.get("pattern", {}).get("Regex", step.get("type")) for step in splitters)
+    if steps not in _PRE_TOKENIZERS:
+        raise UserError("this base's tokenizer is not one that regdial can name in GGUF; use llama.cpp's converter.")
+    return _PRE_TOKENIZERS[steps]
+
+
+def _add_tokenizer(out: Any, folder: Path, tokenizer: Tokenizer, vocab_size: int) -> None:
+    from gguf import TokenType
+
+    spec = read_config(folder, "tokenizer.json")
+    vocabulary = dict(spec["model"]["vocab"])
+    token_types = {}
+    for token in spec["added_tokens"]:
+        vocabulary[token["content"]] = token["id"]
+        token_types[token["id"]] = TokenType.CONTROL if token["special"] else TokenType.USER_DEFINED
+    tokens = sorted(vocabulary, key=vocabulary.__getitem__)
+    for id_ in range(tokenizer.size, vocab_size):  # rows that no token has
+        tokens.append(f"[PAD{id_}]")
+        token_types[id_] = TokenType.UNUSED
+    template_ids = {name: vocabulary.get(token, tokenizer.end) for name, token in template_tokens(folder).items()}
+
+    out.add_tokenizer_model("gpt2")
+    out.add_tokenizer_pre(_name_pre_tokenizer(spec))
+    out.add_token_list(tokens)
+    out.add_token_types([token_types.get(id_, TokenType.NORMAL) for id_ in range(vocab_size)])
+    out.add_token_merges([pair if isinstance(pair, str) else " ".join(pair) for pair in spec["model"]["merges"]])
+    out.add_bos_token_id(template_ids.get("bos_token", tokenizer.prefix(Register())[0]))
+    out.add_eos_token_id(template_ids.get("eos_token", tokenizer.end))
+    out.add_pad_token_id(tokenizer.pad)
+    adds_start = tokenizer.opening("a", Register()) != tokenizer.encode("a")
+    out.add_add_bos_token(adds_start and not tokenizer.has_dials)  # a prefix brings its own
+
+
+def _add_weights(out: Any, model: Llama, quantise: bool) -> None:
+    import gguf
+
+    shape = model.shape
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH[shape.family.upper()], shape.layers)
+    for name, weight in transformers_weights(model).items():
+        # In a Llama, though not in a Qwen, llama.cpp's RoPE pairs neighbours where ours pairs the two halves.
+        if shape.family == "llama" and name.endswith(("q_proj.weight", "k_proj.weight")):
+            halves = weight.view(-1, 2, shape.head_dim // 2, shape.width)
+            weight = halves.transpose(1, 2).reshape(weight.shape)
+        in_blocks = quantise and weight.ndim == 2 and weight.shape[1] % 32 == 0  # Q8_0 has a scale for every 32
+        kind = gguf.GGMLQuantizationType["Q8_0" if in_blocks else "F32"]
+        their_name = str(names.get_name(name, try_suffixes=(".weight", ".bias")))
+        out.add_tensor(their_name, gguf.quantize(weight.numpy(), kind), raw_dtype=kind)

@@ -11,64 +11,85 @@ import torch.nn.functional as F
 from torch import Tensor
 
 Z_LOSS = 1e-4  # times log(sum(exp(logits)))^2, which keeps the logits from drifting out of fp16's range
+_STRIP_ROWS = 8192
 
 
 def slice_rows(vocab_size: int, device: torch.device) -> int:
-    """How many positions' logits exist at once."""
-    return 256 * min(4, max(1, 2**15 // vocab_size)) if device.type == "cpu" else 2048
+    """Return how many positions' logits exist at once."""
+    if device.type != "cpu":
+        return 2048
+    return 256 * min(4, max(1, 2**15 // vocab_size))
 
 
-def _terms(logits: Tensor, targets: Tensor) -> Tensor:
-    """Summed cross-entropy and z-loss, worked out in fp32. `logits` is overwritten with the gradient of their sum."""
-    scores, places = logits.float(), targets[:, None]
-    top, chosen = scores.amax(-1, keepdim=True), scores.gather(1, places)
+def _loss_and_gradient(logits: Tensor, targets: Tensor) -> Tensor:
+    """Return the summed cross-entropy and z-loss, in fp32. `logits` is overwritten with the gradient of their sum."""
+    scores = logits.float()
+    places = targets[:, None]
+    top = scores.amax(-1, keepdim=True)
+    chosen = scores.gather(1, places)
     gradient = scores.sub_(top).exp_()
     total = gradient.sum(-1, keepdim=True)
     log_z = top + total.log()
-    gradient = gradient.mul_((1 + 2 * Z_LOSS * log_z) / total)
-    logits.copy_(gradient.scatter_add_(1, places, torch.full_like(top, -1)))
+    gradient.mul_((1 + 2 * Z_LOSS * log_z) / total)
+    gradient.scatter_add_(1, places, torch.full_like(top, -1))
+    logits.copy_(gradient)
     return torch.stack([(log_z - chosen).sum(), Z_LOSS * log_z.square().sum()])
 
 
+def _add_head_gradient(by_head: Tensor, by_logits: Tensor, hidden: Tensor, head_rows: range) -> None:
+    """Work in strips of rows, so that the head's size is never allocated twice."""
+    for first in head_rows[::_STRIP_ROWS]:
+        strip = slice(first, min(first + _STRIP_ROWS, head_rows.stop))
+        by_head[strip] += by_logits[:, strip].T @ hidden
+
+
 class _HeadLoss(torch.autograd.Function):
+    """The forward pass works out the gradients too, unless `head_rows` is None. The backward pass only scales them."""
+
     @staticmethod
-    def forward(ctx: Any, hidden: Tensor, head: Tensor, targets: Tensor, learning: range | None) -> Any:
+    def forward(ctx: Any, hidden: Tensor, head: Tensor, targets: Tensor, head_rows: range | None) -> Any:
         device = hidden.device
         if torch.is_autocast_enabled(device.type):
             hidden = hidden.to(torch.get_autocast_dtype(device.type))
         hidden = F.pad(hidden, (0, 0, 0, -len(hidden) % 64))  # few shapes: a CPU keeps a kernel in memory for each
-        weights, rows = head.to(hidden.dtype), slice_rows(len(head), device)
-        piece = max(16, 2**19 // len(head)) if device.type == "cpu" else rows  # whose fp32 copy fits a core's cache
+        weights = head.to(hidden.dtype)
+        rows = slice_rows(len(head), device)
+        piece_rows = max(16, 2**19 // len(head)) if device.type == "cpu" else rows  # its fp32 copy fits a core's cache
         sums = torch.zeros(2, device=device)
-        if learning:
+        if head_rows:
             ctx.by_hidden = torch.empty_like(hidden[: len(targets)])
             ctx.by_head = torch.zeros_like(head) if head.requires_grad else None
         for at in range(0, len(hidden), rows):
-            part, wanted = hidden[at : at + rows], targets[at : at + rows]
-            logits = part @ weights.T  # the padding's are 0, which is also their gradient
-            for some, theirs in zip(logits[: len(wanted)].split(piece), wanted.split(piece), strict=True):
-                sums += _terms(some, theirs)
-            if learning:
-                ctx.by_hidden[at : at + rows] = (logits @ weights)[: len(wanted)]
-            if learning and head.requires_grad:
-                for first in learning[::8192]:  # in strips, so the head's size is never allocated twice
-                    words = slice(first, min(first + 8192, learning.stop))
-                    ctx.by_head[words] += logits[:, words].T @ part
-            del logits, some  # or two slices would be alive at once
+            slice_hidden = hidden[at : at + rows]
+            slice_targets = targets[at : at + rows]
+            count = len(slice_targets)
+            logits = slice_hidden @ weights.T  # the padding's are 0, which is also their gradient
+            for piece, piece_targets in zip(
+                logits[:count].split(piece_rows), slice_targets.split(piece_rows), strict=True
+            ):
+                sums += _loss_and_gradient(piece, piece_targets)
+            if head_rows:  # `logits` now holds its own gradient
+                ctx.by_hidden[at : at + rows] = (logits @ weights)[:count]
+                if head.requires_grad:
+                    _add_head_gradient(ctx.by_head, logits, slice_hidden, head_rows)
+            del logits, piece  # or two slices would be alive at once
         entropy = sums[0].clone()
         ctx.mark_non_differentiable(entropy)
         return sums.sum(), entropy
 
     @staticmethod
     def backward(ctx: Any, scale: Tensor, _: Tensor) -> tuple[Tensor, Tensor | None, None, None]:
-        by_hidden, by_head = ctx.by_hidden, ctx.by_head
+        by_hidden = ctx.by_hidden.float() * scale
+        by_head = None if ctx.by_head is None else ctx.by_head.mul_(scale)
         del ctx.by_hidden, ctx.by_head
-        return by_hidden.float() * scale, None if by_head is None else by_head.mul_(scale), None, None
+        return by_hidden, by_head, None, None
 
 
 def head_loss(hidden: Tensor, head: Tensor, targets: Tensor, rows: range | None = None) -> tuple[Tensor, Tensor]:
-    """Over (positions, width) and their targets: the summed loss to minimise, and the cross-entropy alone.
+    """For (positions, width) and their targets, return the summed loss to minimise, and the cross-entropy alone.
 
     With `rows`, only those rows of the head get a gradient. A frozen head gets none.
     """
-    return _HeadLoss.apply(hidden, head, targets, (rows or range(len(head))) if torch.is_grad_enabled() else None)
+    if not torch.is_grad_enabled():
+        return _HeadLoss.apply(hidden, head, targets, None)
+    return _HeadLoss.apply(hidden, head, targets, rows or range(len(head)))

@@ -4,7 +4,8 @@ Queries, keys and values share one matrix, and so do the gate and its partner; `
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from types import MethodType
 
 import numpy as np
 import torch
@@ -21,10 +22,13 @@ from regdial.tokens.loader import NO_TARGET, Batch
 
 
 def rope_table(shape: Shape) -> Tensor:
-    """Cosines and signed sines, (2, context, 1, head_dim)."""
+    """Return cosines and signed sines, (2, context, 1, head_dim)."""
     rates = 1 / shape.rope_theta ** (torch.arange(0, shape.head_dim, 2).float() / shape.head_dim)
-    angles = torch.outer(torch.arange(shape.context).float(), rates / rates.new_tensor(shape.rope_slowing))[:, None]
-    return torch.stack([angles.cos().repeat(1, 1, 2), torch.cat([-angles.sin(), angles.sin()], dim=-1)])
+    rates = rates / rates.new_tensor(shape.rope_slowing)
+    angles = torch.outer(torch.arange(shape.context).float(), rates)[:, None]
+    cosines = angles.cos().repeat(1, 1, 2)
+    sines = torch.cat([-angles.sin(), angles.sin()], dim=-1)
+    return torch.stack([cosines, sines])
 
 
 def rotate(x: Tensor, rope: Tensor) -> Tensor:
@@ -39,7 +43,8 @@ class Block(nn.Module):
     def __init__(self, shape: Shape) -> None:
         super().__init__()
         self.shape = shape
-        self.attention_norm, self.ffn_norm = (nn.Parameter(torch.ones(shape.width)) for _ in range(2))
+        self.attention_norm = nn.Parameter(torch.ones(shape.width))
+        self.ffn_norm = nn.Parameter(torch.ones(shape.width))
         self.qkv = nn.Parameter(torch.empty((shape.heads + 2 * shape.kv_heads) * shape.head_dim, shape.width))
         self.out = nn.Parameter(torch.empty(shape.width, shape.query_width))
         self.gate_up = nn.Parameter(torch.empty(2 * shape.ffn, shape.width))
@@ -47,15 +52,19 @@ class Block(nn.Module):
         if shape.family == "qwen2":
             self.qkv_bias = nn.Parameter(torch.zeros(len(self.qkv)))
         if shape.family == "qwen3":
-            self.q_norm, self.k_norm = (nn.Parameter(torch.ones(shape.head_dim)) for _ in range(2))
+            self.q_norm = nn.Parameter(torch.ones(shape.head_dim))
+            self.k_norm = nn.Parameter(torch.ones(shape.head_dim))
 
     def product(self, x: Tensor, matrix: str, norm: Tensor | None = None) -> Tensor:
-        """`x` through the matrix of that name: after a `norm` if one is given, and for `down` after SwiGLU."""
+        """Pass `x` through the matrix of that name: after a `norm` if one is given, and for `down` after SwiGLU."""
         if norm is not None:
             return normed_product(x, norm, self.shape.norm_eps, getattr(self, matrix))
-        return (gated_product if matrix == "down" else linear)(x, getattr(self, matrix))
+        if matrix == "down":
+            return gated_product(x, self.down)
+        return linear(x, getattr(self, matrix))
 
     def project(self, x: Tensor, rope: Tensor) -> Tensor:
+        """Return queries, keys and values, with the first two rotated by their positions."""
         s = self.shape
         qkv = self.product(x, "qkv", self.attention_norm)
         if s.family == "qwen2":
@@ -68,8 +77,10 @@ class Block(nn.Module):
         return torch.cat([rotate(qk, rope), v], dim=2)
 
     def mix(self, x: Tensor, attended: Tensor) -> Tensor:
+        """Add the result of attention to `x`, and then that of the feed-forward part."""
         x = x + self.product(attended, "out")
-        return x + self.product(self.product(x, "gate_up", self.ffn_norm), "down")
+        gate_up = self.product(x, "gate_up", self.ffn_norm)
+        return x + self.product(gate_up, "down")
 
     def forward(self, x: Tensor, rope: Tensor, attend: Attend) -> Tensor:
         return self.mix(x, attend(self.project(x, rope), self.shape.heads))
@@ -89,6 +100,10 @@ class Llama(nn.Module):
         self.norm = nn.Parameter(torch.ones(shape.width))
         self.untied_head = None if shape.tied else nn.Parameter(torch.empty(shape.vocab_size, shape.width))
         self.register_buffer("rope", rope_table(shape), persistent=False)
+        self._draw_weights(seed, scaled)
+
+    def _draw_weights(self, seed: int, scaled: bool) -> None:
+        shape = self.shape
         generator = torch.Generator().manual_seed(seed)
         for name, weight in self.named_parameters():
             if weight.ndim == 2 and not weight.is_meta:
@@ -106,34 +121,54 @@ class Llama(nn.Module):
         return F.embedding(ids, self.embedding)
 
     def hidden(self, ids: Tensor, attends: Sequence[Attend] = (), position: int = 0) -> Tensor:
-        """(windows, time, width) for `ids` that start at `position`, with each block's way to attend."""
-        x, rope = self.embed(ids), self.rope[:, position : position + ids.shape[1]]
-        for block, attend in zip(self.blocks, attends or [attention.causal] * len(self.blocks), strict=True):
-            again = self.recompute and torch.is_grad_enabled()
-            x = checkpoint(block, x, rope, attend, use_reentrant=False) if again else block(x, rope, attend)
+        """Return (windows, time, width) for `ids` that start at `position`, with each block's way to attend."""
+        x = self.embed(ids)
+        rope = self.rope[:, position : position + ids.shape[1]]
+        attends = attends or [attention.causal] * len(self.blocks)
+        recompute = self.recompute and torch.is_grad_enabled()
+        for block, attend in zip(self.blocks, attends, strict=True):
+            x = checkpoint(block, x, rope, attend, use_reentrant=False) if recompute else block(x, rope, attend)
         return F.rms_norm(x, self.norm.shape, self.norm, self.shape.norm_eps)
 
     def logits(self, ids: Tensor, starts: np.ndarray | None = None) -> Tensor:
-        """(windows, time, vocabulary); `starts` marks where documents begin, if a window holds several."""
+        """Return (windows, time, vocabulary); `starts` marks where documents begin, if a window holds several."""
         attends = [] if starts is None else [attention.packed(starts, ids.device)] * len(self.blocks)
         return linear(self.hidden(ids, attends), self.head).float()
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """Summed over the batch's targets: the loss to minimise, and the cross-entropy alone."""
+        """Return the loss to minimise and the cross-entropy alone, each summed over the batch's targets."""
         device = self.embedding.device
-        ids, targets = torch.from_numpy(batch.inputs).to(device), torch.from_numpy(batch.targets).to(device).flatten()
-        if device.type == "xla":  # a TPU compiles anew for every shape, so it takes the plain, fixed-shape way
-            attend = attention.masked(torch.from_numpy(batch.starts).to(device))
-            logits = F.linear(self.hidden(ids, [attend] * len(self.blocks)), self.head).float().flatten(0, 1)
-            entropy = F.cross_entropy(logits, targets, ignore_index=NO_TARGET, reduction="sum")
-            return entropy + Z_LOSS * (logits.logsumexp(-1).square() * (targets != NO_TARGET)).sum(), entropy.detach()
-        hidden = self.hidden(ids, [attention.packed(batch.starts, device)] * len(self.blocks))
+        ids = torch.from_numpy(batch.inputs).to(device)
+        targets = torch.from_numpy(batch.targets).to(device).flatten()
+        if device.type == "xla":  # a TPU compiles anew for every shape
+            return self._fixed_shape_loss(ids, targets, torch.from_numpy(batch.starts).to(device))
+        attend = attention.packed(batch.starts, device)
+        hidden = self.hidden(ids, [attend] * len(self.blocks)).flatten(0, 1)
         scored = torch.from_numpy(np.flatnonzero(batch.targets != NO_TARGET)).to(device)
-        return head_loss(hidden.flatten(0, 1).index_select(0, scored), self.head, targets[scored], self.head_rows)
+        return head_loss(hidden.index_select(0, scored), self.head, targets[scored], self.head_rows)
+
+    def _fixed_shape_loss(self, ids: Tensor, targets: Tensor, starts: Tensor) -> tuple[Tensor, Tensor]:
+        """Compute the same under a plain mask and with all the logits at once, so no shape depends on the text."""
+        hidden = self.hidden(ids, [attention.masked(starts)] * len(self.blocks))
+        logits = F.linear(hidden, self.head).float().flatten(0, 1)
+        entropy = F.cross_entropy(logits, targets, ignore_index=NO_TARGET, reduction="sum")
+        z_losses = torch.where(targets != NO_TARGET, logits.logsumexp(-1).square(), 0)
+        return entropy + Z_LOSS * z_losses.sum(), entropy.detach()
 
     def set_compiled(self, on: bool) -> None:
         """Fuse the element-wise work of the blocks. Compiling happens at the next call."""
         for block in self.blocks:
             for half in ("project", "mix"):
-                plain = getattr(Block, half)
-                setattr(block, half, (torch.compile(plain, dynamic=False) if on else plain).__get__(block))
+                function = getattr(Block, half)
+                if on:
+                    function = torch.compile(function, dynamic=False)
+                setattr(block, half, MethodType(function, block))
+
+
+def llama_from_weights(shape: Shape, weights: Mapping[str, Tensor]) -> Llama:
+    """Build a Llama around these tensors, without copying them or drawing first weights."""
+    with torch.device("meta"):
+        model = Llama(shape)
+    model.load_state_dict(weights, assign=True)
+    model.rope = rope_table(shape)
+    return model

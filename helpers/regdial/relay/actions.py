@@ -53,8 +53,8 @@ def _base(state: State) -> str:
 
 
 def _shape(state: State) -> Any:
-    from regdial.llama.finding import find_model
     from regdial.llama.folder import read_shape
+    from regdial.model_lookup import find_model
 
     settings = settings_of(state)
     if base := _base(state):

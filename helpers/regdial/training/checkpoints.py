@@ -1,4 +1,4 @@
-"""Checkpoints: a folder of safetensors and JSON under a SHA-256 manifest, written aside and verified on load."""
+"""Checkpoints: a folder of safetensors and JSON under a SHA-256 manifest, written atomically and verified on load."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,12 +12,15 @@ from regdial.training.progress import WATCH_STEPS
 
 LOCK_SECONDS = 10  # long enough for the kernel of a killed run to notice and go
 BEST = "best"  # the folder of the checkpoint with the lowest validation loss, for a track that keeps one
-_FILES = ("weights.safetensors", "optimizer.safetensors", "state.json")
+_WEIGHTS = "weights.safetensors"
+_OPTIMIZER = "optimizer.safetensors"
+_STATE = "state.json"
+_FILES = (_WEIGHTS, _OPTIMIZER, _STATE)
 
 
 @dataclass
 class Snapshot:
-    """Of torch's tensors. The relay lists and verifies checkpoints, so importing this module does not load torch."""
+    """What a checkpoint holds. The tensors are torch's, but the relay imports this module and must not load torch."""
 
     weights: dict[str, Any]
     optimizer: dict[str, Any]  # with the random state
@@ -29,7 +32,7 @@ def step_of(folder: Path) -> int:
 
 
 def list_checkpoints(home: Path) -> list[Path]:
-    """The checkpoints in `home`, newest first."""
+    """Return the checkpoints in `home`, newest first."""
     return sorted(home.glob("step_" + "[0-9]" * 8), reverse=True)
 
 
@@ -40,16 +43,16 @@ def save(folder: Path, snapshot: Snapshot) -> None:
     try:
         with atomic_write(folder) as scratch:
             scratch.mkdir()
-            save_file(snapshot.weights, scratch / _FILES[0])
-            save_file(snapshot.optimizer, scratch / _FILES[1])
-            write_json(scratch / _FILES[2], snapshot.state)
+            save_file(snapshot.weights, scratch / _WEIGHTS)
+            save_file(snapshot.optimizer, scratch / _OPTIMIZER)
+            write_json(scratch / _STATE, snapshot.state)
             write_json(scratch / "manifest.json", {"sha256": {name: sha256(scratch / name) for name in _FILES}})
     except (OSError, SafetensorError) as error:
         raise UserError(f"could not save {folder} ({error}); free some disk, and the same command resumes.") from None
 
 
 def find_damage(folder: Path) -> str | None:
-    """What is wrong with a checkpoint, if anything."""
+    """Say what is wrong with a checkpoint, if anything."""
     try:
         expected = read_json(folder / "manifest.json")["sha256"]
         return next((f"{name} fails its SHA-256" for name in _FILES if sha256(folder / name) != expected[name]), None)
@@ -61,16 +64,19 @@ def find_damage(folder: Path) -> str | None:
         return "manifest.json is unreadable"
 
 
-def load(folder: Path) -> Snapshot:
+def _load_tensors(file: Path) -> dict[str, Any]:
+    """The file is memory-mapped, so its tensors are copied, and it can then be deleted."""
     from safetensors.torch import load_file
 
-    mapped = (load_file(folder / name) for name in _FILES[:2])  # copied, so that the files can be deleted
-    weights, optimizer = ({name: tensor.clone() for name, tensor in tensors.items()} for tensors in mapped)
-    return Snapshot(weights, optimizer, read_json(folder / _FILES[2]))
+    return {name: tensor.clone() for name, tensor in load_file(file).items()}
+
+
+def load(folder: Path) -> Snapshot:
+    return Snapshot(_load_tensors(folder / _WEIGHTS), _load_tensors(folder / _OPTIMIZER), read_json(folder / _STATE))
 
 
 def newest_intact(home: Path) -> Path | None:
-    """The newest checkpoint that verifies. Damaged ones after it are renamed out of the way, with a notice."""
+    """Return the newest checkpoint that verifies. Damaged ones after it are renamed, with a notice."""
     damaged: dict[Path, str] = {}
     for folder in list_checkpoints(home):
         if problem := find_damage(folder):
@@ -81,7 +87,8 @@ def newest_intact(home: Path) -> Path | None:
             remove(home / f"damaged_{bad.name}")
             bad.rename(home / f"damaged_{bad.name}")
         return folder
-    for bad, problem in damaged.items():
+    if damaged:
+        bad, problem = next(iter(damaged.items()))
         raise UserError(f"{bad} is damaged ({problem}) and no earlier one is whole; delete {home} to start again.")
     return None
 
@@ -94,36 +101,44 @@ def discard(folder: Path) -> None:
 
 
 def rotate(home: Path, may_delete: Callable[[Path], bool]) -> None:
-    """Keep the newest two, and for the watchdog the first of each of the latest three stretches that it looks at."""
+    """Delete old checkpoints. The newest two stay, and so does the first in each of the watchdog's last 3 windows."""
     folders = list_checkpoints(home)
-    firsts = {step_of(folder) // WATCH_STEPS: folder for folder in folders}
+    first_in_window = {step_of(folder) // WATCH_STEPS: folder for folder in folders}
+    for_rollback = list(first_in_window.values())[:3]
     for folder in folders[2:]:
-        if folder not in list(firsts.values())[:3] and may_delete(folder):
+        if folder not in for_rollback and may_delete(folder):
             discard(folder)
     for leftover in home.glob(".step_*"):  # of a save that was killed
         remove(leftover)
 
 
+def _move_training(source: Path, target: Path) -> None:
+    for name in ("model", "checkpoints", "results/training.json"):
+        if (source / name).exists():
+            (target / name).parent.mkdir(parents=True, exist_ok=True)
+            remove(target / name)
+            (source / name).rename(target / name)
+
+
+def _stored_key(run: Run) -> str | None:
+    """Return the key of the data and settings that the run's present training came from, if it has any."""
+    if newest := newest_intact(run / "checkpoints"):
+        return read_json(newest / _STATE)["key"]
+    if (run / "results/training.json").exists() and (run / "model").exists():
+        return read_json(run / "results/training.json")["key"]
+    if files_under(run / "model"):
+        return content_digest(run / "model")  # nothing says what it was trained on
+    return None
+
+
 def archive_stale(run: Run) -> None:
     """Move a model and checkpoints of other data or settings to `superseded/`, and bring back any that fit again."""
-
-    def move(source: Path, target: Path) -> None:
-        for name in ("model", "checkpoints", "results/training.json"):
-            if (source / name).exists():
-                (target / name).parent.mkdir(parents=True, exist_ok=True)
-                remove(target / name)
-                (source / name).rename(target / name)
-
     with run.lock("training", LOCK_SECONDS):
-        newest, key = newest_intact(run / "checkpoints"), run.stamps.key("06")
-        record = newest / "state.json" if newest else run / "results/training.json"
-        old = key
-        if record.exists() and (newest or (run / "model").exists()):
-            old = read_json(record)["key"]
-        elif files_under(run / "model"):
-            old = content_digest(run / "model")  # nothing says what it was trained on
-        if old != key:
-            move(run.folder, run / f"superseded/{old[:12]}")
-            notice(f"The data or settings changed, so the earlier training is now in superseded/{old[:12]}.")
+        stored_key = _stored_key(run)
+        key = run.stamps.key("06")
+        if stored_key is not None and stored_key != key:
+            archive = f"superseded/{stored_key[:12]}"
+            _move_training(run.folder, run / archive)
+            notice(f"The data or settings changed, so the earlier training is now in {archive}.")
         if not list_checkpoints(run / "checkpoints"):
-            move(run / f"superseded/{key[:12]}", run.folder)
+            _move_training(run / f"superseded/{key[:12]}", run.folder)

@@ -2,7 +2,7 @@
 
 import os
 import platform
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 
 import torch
@@ -45,34 +45,45 @@ def set_deterministic(on: bool) -> None:
 
 
 def _cpu_has_bf16() -> bool:
-    return torch.backends.mkldnn.is_available() and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
+    has_avx512_bf16 = getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)  # private to torch
+    return torch.backends.mkldnn.is_available() and has_avx512_bf16()
 
 
 def device_type(settings: Settings) -> str:
-    """The type of device that `choose` would take, without opening it."""
+    """Return the type of device that `choose` would take, without opening it."""
     if settings.device != "auto":
         return settings.device
-    on_tpu = os.environ.get("ISTPUVM") == "1" and find_spec("torch_xla")
-    return "cuda" if torch.cuda.is_available() else "xla" if on_tpu else "cpu"
+    if torch.cuda.is_available():
+        return "cuda"
+    if os.environ.get("ISTPUVM") == "1" and find_spec("torch_xla"):
+        return "xla"
+    return "cpu"
+
+
+def _open_cuda() -> Device:
+    if not torch.cuda.is_available():
+        raise UserError("device=cuda, but torch sees no GPU here; turn one on or use --set device=cpu.")
+    device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
+    torch.cuda.set_device(device)
+    torch.backends.cuda.enable_cudnn_sdp(False)  # it plans anew for every shape, and packed attention has many
+    return Device(device, gpu_precision(torch.cuda.get_device_capability()), torch.cuda.get_device_name())
+
+
+def _open_xla() -> Device:
+    if not find_spec("torch_xla"):
+        raise UserError("device=xla needs the torch_xla package; install it or use --set device=cpu.")
+    import torch_xla
+
+    return Device(torch_xla.device(), "bf16", f"XLA {torch_xla.runtime.device_type()}")
+
+
+def _open_cpu() -> Device:
+    name = f"{platform.machine()} CPU ({torch.backends.cpu.get_cpu_capability()})"
+    return Device(torch.device("cpu"), "bf16" if _cpu_has_bf16() else "fp32", name)
 
 
 def choose(settings: Settings) -> Device:
-    """The device that the settings name or, for `auto`, the best one here."""
-    kind = device_type(settings)
-    if kind == "cuda":
-        if not torch.cuda.is_available():
-            raise UserError("device=cuda, but torch sees no GPU here; turn one on or use --set device=cpu.")
-        device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
-        torch.cuda.set_device(device)
-        torch.backends.cuda.enable_cudnn_sdp(False)  # it plans anew for every shape, and packed attention has many
-        precision, name = gpu_precision(torch.cuda.get_device_capability()), torch.cuda.get_device_name()
-    elif kind == "xla":
-        if not find_spec("torch_xla"):
-            raise UserError("device=xla needs the torch_xla package; install it or use --set device=cpu.")
-        import torch_xla
-
-        device, precision, name = torch_xla.device(), "bf16", f"XLA {torch_xla.runtime.device_type()}"
-    else:
-        device, precision = torch.device("cpu"), "bf16" if _cpu_has_bf16() else "fp32"
-        name = f"{platform.machine()} CPU ({torch.backends.cpu.get_cpu_capability()})"
-    return Device(device, precision if settings.precision == "auto" else settings.precision, name)
+    """Open the device that the settings name or, for `auto`, the best one here."""
+    open_device = {"cuda": _open_cuda, "xla": _open_xla}.get(device_type(settings), _open_cpu)
+    device = open_device()
+    return device if settings.precision == "auto" else replace(device, precision=settings.precision)

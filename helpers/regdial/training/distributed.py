@@ -12,13 +12,12 @@ import sys
 import tempfile
 import threading
 import time
-from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
@@ -28,16 +27,22 @@ from torch import Tensor
 from regdial.dials.register import LEVELS
 from regdial.errors import UserError
 from regdial.llama.config import Shape
-from regdial.llama.model import Llama
+from regdial.llama.model import Llama, llama_from_weights
 from regdial.places import child_environment
 from regdial.settings import Settings
 from regdial.tokens.loader import Batch
 from regdial.training.checkpoints import Snapshot
-from regdial.training.learner import Learner, Named
+from regdial.training.learner import Learner, NamedTensors
 from regdial.training.plan import Plan
 
-_PATIENCE = timedelta(hours=2)  # for rank 0's longest download or upload
+_TIMEOUT = timedelta(hours=2)  # for rank 0's longest download or upload
 _LAUNCHER = "REGDIAL_LAUNCHER_LOCK"  # a file that `launch` keeps locked for as long as it lives
+
+
+class _Message(NamedTuple):
+    action: str
+    tensors: NamedTensors
+    facts: dict[str, Any]
 
 
 def world_size() -> int:
@@ -50,7 +55,7 @@ def under_torchrun() -> bool:
 
 
 def _send(action: str, tensors: Mapping[str, Tensor] | None = None, **facts: Any) -> None:
-    """To every other rank: the length of a JSON header, the header, then the bytes of each tensor that it lists."""
+    """Send to every other rank the length of a JSON header, the header, and the tensors that it lists."""
     if world_size() == 1:
         return
     tensors = tensors or {}
@@ -65,15 +70,21 @@ def _broadcast(tensor: Tensor, sender: int) -> Tensor:
     return tensor
 
 
-def _receive(sender: int = 0) -> tuple[str, Named, dict[str, Any]]:
+def _receive(sender: int = 0) -> _Message:
     """The tensors arrive as they are asked for, so no rank need hold them all; but each must be asked for."""
-    header = _broadcast(torch.empty(int(_broadcast(torch.tensor(0), sender)), dtype=torch.uint8), sender)
+    length = int(_broadcast(torch.tensor(0), sender))
+    header = _broadcast(torch.empty(length, dtype=torch.uint8), sender)
     action, listed, facts = json.loads(header.numpy().tobytes())
-    empty = ((name, torch.empty(size, dtype=getattr(torch, dtype))) for name, (dtype, size) in listed.items())
-    return action, ((name, _broadcast(one, sender)) for name, one in empty), facts
+
+    def tensors() -> NamedTensors:
+        for name, (dtype, size) in listed.items():
+            empty = torch.empty(size, dtype=getattr(torch, dtype))
+            yield name, _broadcast(empty, sender)
+
+    return _Message(action, tensors(), facts)
 
 
-def _tensors(batch: Batch) -> dict[str, Tensor]:
+def _batch_tensors(batch: Batch) -> dict[str, Tensor]:
     return {name: torch.from_numpy(array) for name, array in vars(batch).items()}
 
 
@@ -86,7 +97,7 @@ class Leader(Learner):
         if settings.batch < world_size():
             raise UserError(f"batch={settings.batch} cannot be shared among {world_size()} devices; raise it.")
         described = {"shape": asdict(shape), "settings": asdict(settings), "plan": asdict(plan)}
-        _send("build", **described, base=base and str(base), levels=dict(levels))
+        _send("build", **described, base=str(base) if base else None, levels=dict(levels))
         super().__init__(shape, settings, plan, base, levels)
 
     def warm_start(self, vectors: Tensor) -> None:
@@ -94,11 +105,11 @@ class Leader(Learner):
         super().warm_start(vectors)
 
     def train_step(self, batch: Batch, rate: float) -> tuple[float, bool]:
-        _send("train_step", _tensors(batch), rate=rate)
+        _send("train_step", _batch_tensors(batch), rate=rate)
         return super().train_step(batch, rate)
 
     def evaluate(self, batch: Batch) -> float:
-        _send("evaluate", _tensors(batch))
+        _send("evaluate", _batch_tensors(batch))
         return super().evaluate(batch)
 
     def weights(self) -> Iterator[tuple[str, Tensor]]:
@@ -108,9 +119,10 @@ class Leader(Learner):
 
     def snapshot(self) -> Snapshot:
         snapshot = super().snapshot()
-        for rank in range(1, world_size()) if self.plan.fsdp else ():
-            _send("moments", owner=rank)
-            snapshot.optimizer.update(_receive(rank)[1])
+        if self.plan.fsdp:
+            for rank in range(1, world_size()):
+                _send("moments", owner=rank)
+                snapshot.optimizer.update(_receive(rank).tensors)
         return snapshot
 
     def restore(self, snapshot: Snapshot) -> None:
@@ -119,35 +131,60 @@ class Leader(Learner):
         super().restore(snapshot)
 
     def whole_model(self) -> Llama:
-        """The model in one piece, to be stored."""
+        """Return the model in one piece, to be stored."""
         if not self.plan.fsdp:
             return self.model
-        with torch.device("meta"):
-            model = Llama(self.model.shape)
-        model.load_state_dict({name: weight.cpu() for name, weight in self.weights()}, assign=True)
-        return model
+        return llama_from_weights(self.model.shape, {name: weight.cpu() for name, weight in self.weights()})
 
 
 def _follow() -> None:
-    while (message := _receive())[0] != "leave":
-        action, tensors, facts = message
-        if action == "build":
-            learner: Any = None  # frees the device before the next model arrives
-            described = Shape(**facts["shape"]), Settings(**facts["settings"]), Plan(**facts["plan"])
-            learner = Learner(*described, facts["base"] and Path(facts["base"]), facts["levels"])
-        elif action == "warm_start":
-            learner.warm_start(**dict(tensors))
-        elif action == "restore_weights":
-            learner.restore_weights(tensors)
-        elif action == "restore_optimizers":
-            learner.restore_optimizers(tensors, facts["state"])
-        elif action == "moments" and facts["owner"] == dist.get_rank():
-            _send("moments", learner.moments())
-        elif action in ("weights", "moments"):  # rank 0 is collecting them
-            deque(learner.weights() if action == "weights" else _receive(facts["owner"])[1], maxlen=0)
+    """Do as rank 0's learner does, until it leaves."""
+    learner: Any = None
+    while True:
+        message = _receive()
+        if message.action == "leave":
+            return
+        if message.action == "build":
+            learner = None  # frees the device before the next model arrives
+            learner = _build_learner(message.facts)
         else:
-            batch = Batch(**{name: one.numpy() for name, one in tensors})
-            {"train_step": learner.train_step, "evaluate": learner.evaluate}[action](batch, **facts)
+            _mirror(learner, message)
+
+
+def _build_learner(facts: dict[str, Any]) -> Learner:
+    base = Path(facts["base"]) if facts["base"] else None
+    return Learner(Shape(**facts["shape"]), Settings(**facts["settings"]), Plan(**facts["plan"]), base, facts["levels"])
+
+
+def _mirror(learner: Learner, message: _Message) -> None:
+    action, tensors, facts = message
+    match action:
+        case "train_step":
+            learner.train_step(_batch_from(tensors), facts["rate"])
+        case "evaluate":
+            learner.evaluate(_batch_from(tensors))
+        case "warm_start":
+            learner.warm_start(**dict(tensors))
+        case "restore_weights":
+            learner.restore_weights(tensors)
+        case "restore_optimizers":
+            learner.restore_optimizers(tensors, facts["state"])
+        case "weights":
+            _drain(learner.weights())
+        case "moments" if facts["owner"] == dist.get_rank():
+            _send("moments", learner.moments())
+        case "moments":
+            _drain(_receive(facts["owner"]).tensors)
+
+
+def _batch_from(tensors: NamedTensors) -> Batch:
+    return Batch(**{name: tensor.numpy() for name, tensor in tensors})
+
+
+def _drain(tensors: NamedTensors) -> None:
+    """Take part in moving tensors that only rank 0 wants."""
+    for _ in tensors:
+        pass
 
 
 def _end_with_launcher() -> None:
@@ -174,9 +211,9 @@ def process_group() -> Iterator[bool]:
         yield True
         return
     threading.Thread(target=_end_with_launcher, daemon=True).start()
-    dist.init_process_group("cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo", timeout=_PATIENCE)
+    dist.init_process_group("cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo", timeout=_TIMEOUT)
     try:
-        if dist.get_rank():
+        if dist.get_rank() != 0:
             _follow()
         yield dist.get_rank() == 0
     except BaseException as error:
@@ -191,7 +228,7 @@ def process_group() -> Iterator[bool]:
 
 
 def choose_world_size(settings: Settings) -> int:
-    """How many processes should train here: one for each GPU, unless the settings say otherwise."""
+    """Return how many processes should train here: by default, one for each GPU."""
     if not settings.track.shares_out:
         return 1
     gpus = torch.cuda.device_count() if settings.device in ("auto", "cuda") else 0
@@ -208,12 +245,13 @@ def launch(count: int, command: Sequence[str]) -> None:
 
 def _run_ranks(count: int, command: Sequence[str], launcher_lock: str) -> None:
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", f"--nproc_per_node={count}"]
+    threads = max(1, (os.cpu_count() or 1) // count)
     # Peer-to-peer copies are the usual cause of a hang between two T4s.
-    defaults = {"NCCL_P2P_DISABLE": "1", "OMP_NUM_THREADS": str(max(1, (os.cpu_count() or 1) // count))}
+    defaults = {"NCCL_P2P_DISABLE": "1", "OMP_NUM_THREADS": str(threads)}
     env = defaults | child_environment() | {_LAUNCHER: launcher_lock}
     cause = ""  # once a rank has named one, torchrun's report of the failure adds nothing
-    whole = [*torchrun, "-m", "regdial", *command]
-    with subprocess.Popen(whole, env=env, stderr=subprocess.PIPE, encoding="utf-8", errors="replace") as process:
+    arguments = [*torchrun, "-m", "regdial", *command]
+    with subprocess.Popen(arguments, env=env, stderr=subprocess.PIPE, encoding="utf-8", errors="replace") as process:
         assert process.stderr is not None
         try:
             for line in process.stderr:

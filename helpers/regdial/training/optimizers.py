@@ -9,9 +9,12 @@ from torch import Tensor, nn
 
 from regdial.settings import Settings
 
-BETAS, WEIGHT_DECAY, CLIP = (0.9, 0.95), 0.1, 1.0
+BETAS = (0.9, 0.95)
+WEIGHT_DECAY = 0.1
+CLIP = 1.0  # the largest norm that the whole gradient may have
 MOMENTUM = 0.9
 ADAM_BOOST = 3.0  # beside Muon, the embedding and the norms learn this much faster; the blocks would outrun them
+_STACK_ENTRIES = 2**23  # 32 MB of fp32
 _NEWTON_SCHULZ = [(3.4445, -4.775, 2.0315)] * 5
 
 # The scaled recipe. Polar Express (Amsel et al. 2025) has a polynomial for each step, which lifts small values sooner.
@@ -33,8 +36,21 @@ def orthogonalise(matrices: Tensor, steps: Sequence[tuple[float, float, float]] 
     x = matrices.mT if tall else matrices
     for a, b, c in steps:
         gram = x @ x.mT
-        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+        polynomial = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
+        x = torch.baddbmm(x, polynomial, x, beta=a)
     return x.mT if tall else x
+
+
+def _stack_by_shape(matrices: list[nn.Parameter]) -> list[list[nn.Parameter]]:
+    """Group matrices of one shape, to be orthogonalised together."""
+    by_shape = defaultdict(list)
+    for matrix in matrices:
+        by_shape[matrix.shape].append(matrix)
+    stacks = []
+    for shape, group in by_shape.items():
+        size = max(1, _STACK_ENTRIES // shape.numel())
+        stacks += [group[at : at + size] for at in range(0, len(group), size)]
+    return stacks
 
 
 class Muon(torch.optim.Optimizer):
@@ -48,36 +64,36 @@ class Muon(torch.optim.Optimizer):
     def __init__(self, matrices: list[nn.Parameter], dtype: torch.dtype) -> None:
         super().__init__(matrices, {"lr": 0.0})
         self._dtype = dtype
-        alike = defaultdict(list)
-        for matrix in matrices:
-            alike[matrix.shape].append(matrix)
-        self._stacks = [  # matrices of one shape go through together, up to 32 MB of them
-            group[at : at + size]
-            for shape, group in alike.items()
-            for size in [max(1, 2**23 // shape.numel())]
-            for at in range(0, len(group), size)
-        ]
+        self._stacks = _stack_by_shape(matrices)
+
+    def _nesterov_update(self, matrix: nn.Parameter) -> Tensor:
+        """Advance the momentum, and return the update at a norm of 1, so that fp16 cannot underflow."""
+        assert matrix.grad is not None
+        state = self.state[matrix]
+        if not state:
+            state["momentum"] = torch.zeros_like(matrix)
+        momentum = state["momentum"].lerp_(matrix.grad, 1 - MOMENTUM)
+        update = matrix.grad.lerp_(momentum, MOMENTUM)
+        return update.div_(update.norm() + 1e-12)
 
     def _directions(self, updates: Tensor) -> tuple[Tensor, float]:
-        """Where a stack of matrices goes, and how far at a rate of 1."""
+        """Return the directions in which a stack of matrices moves, and how far it moves at a rate of 1."""
         return orthogonalise(updates), 0.2 * max(updates.shape[1:]) ** 0.5
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
         rate = self.param_groups[0]["lr"]
-        for alike in self._stacks:
-            if not (stack := [matrix for matrix in alike if matrix.grad is not None]):
+        for matrices in self._stacks:
+            stack = [matrix for matrix in matrices if matrix.grad is not None]
+            if not stack:
                 continue
             updates = stack[0].new_empty(len(stack), *stack[0].shape, dtype=self._dtype)
             for matrix, update in zip(stack, updates, strict=True):
-                assert matrix.grad is not None
-                if not self.state[matrix]:
-                    self.state[matrix]["momentum"] = torch.zeros_like(matrix)
-                ahead = matrix.grad.lerp_(self.state[matrix]["momentum"].lerp_(matrix.grad, 1 - MOMENTUM), MOMENTUM)
-                update.copy_(ahead.div_(ahead.norm() + 1e-12))  # normalised first, or fp16 would underflow
+                update.copy_(self._nesterov_update(matrix))
             directions, size = self._directions(updates)
             for matrix, direction in zip(stack, directions, strict=True):
-                matrix.mul_(1 - rate * self._decay).add_(direction, alpha=-rate * size)
+                matrix.mul_(1 - rate * self._decay)
+                matrix.add_(direction, alpha=-rate * size)
 
 
 class ScaledMuon(Muon):
@@ -85,21 +101,22 @@ class ScaledMuon(Muon):
 
     def __init__(self, matrices: list[nn.Parameter], dtype: torch.dtype, width: int, decay: float) -> None:
         super().__init__(matrices, dtype)
-        self._width, self._decay = width, decay
+        self._width = width
+        self._decay = decay
 
     def _directions(self, updates: Tensor) -> tuple[Tensor, float]:
         updates /= 1.02  # the polynomials blow up just above 1, where rounding could put a value
         return orthogonalise(updates, POLAR_EXPRESS), (max(updates.shape[1:]) / self._width) ** 0.5
 
 
-def _blocks_matrices(model: nn.Module) -> list[nn.Parameter]:
+def _block_matrices(model: nn.Module) -> list[nn.Parameter]:
     return [p for name, p in model.named_parameters() if p.requires_grad and p.ndim == 2 and name.startswith("blocks.")]
 
 
 def _adamw(
     model: nn.Module, taken: set[nn.Parameter], boost: float, decay: float, betas: tuple[float, float] = BETAS
 ) -> torch.optim.Optimizer:
-    """For all that learns and is not `taken`, at `boost` times the rate. Only matrices decay."""
+    """Build AdamW for all that learns and is not `taken`, at `boost` times the rate. Only matrices decay."""
     rest = [p for p in model.parameters() if p.requires_grad and p not in taken]
     groups = [
         {"params": [p for p in rest if p.ndim >= 2], "weight_decay": decay, "boost": boost},
@@ -108,15 +125,34 @@ def _adamw(
     return torch.optim.AdamW(groups, betas=betas, fused=next(model.parameters()).device.type != "xla")
 
 
-def build(model: nn.Module, kind: str, dtype: torch.dtype) -> list[torch.optim.Optimizer]:
-    """The optimizers that between them cover `model`."""
-    if kind == "muon" and (inner := _blocks_matrices(model)):
-        return [_adamw(model, set(inner), ADAM_BOOST, WEIGHT_DECAY), Muon(inner, dtype)]
+def build_plain(model: nn.Module, kind: str, dtype: torch.dtype) -> list[torch.optim.Optimizer]:
+    """Build AdamW alone or, if `kind` is "muon", AdamW and Muon."""
+    matrices = _block_matrices(model)
+    if kind == "muon" and matrices:
+        return [_adamw(model, set(matrices), ADAM_BOOST, WEIGHT_DECAY), Muon(matrices, dtype)]
     return [_adamw(model, set(), 1.0, WEIGHT_DECAY)]
 
 
-def build_scaled(model: nn.Module, settings: Settings, dtype: torch.dtype) -> list[torch.optim.Optimizer]:
-    """The same for the scaled recipe. Its rate is high, so a long run needs a weaker decay."""
-    inner, decay = _blocks_matrices(model), min(WEIGHT_DECAY, _DECAYS / (settings.scaled_rate * settings.steps))
-    boost = _ADAM_WIDTH / settings.width * (ADAM_BOOST if settings.warm_start else 1)  # warm embeddings are larger
-    return [_adamw(model, set(inner), boost, decay, _SCALED_BETAS), ScaledMuon(inner, dtype, settings.width, decay)]
+def _build_scaled(model: nn.Module, settings: Settings, dtype: torch.dtype) -> list[torch.optim.Optimizer]:
+    """The scaled recipe's rate is high, so a long run needs a weaker decay."""
+    matrices = _block_matrices(model)
+    decay = min(WEIGHT_DECAY, _DECAYS / (settings.scaled_rate * settings.steps))
+    boost = _ADAM_WIDTH / settings.width
+    if settings.warm_start:  # those embeddings are larger
+        boost *= ADAM_BOOST
+    adamw = _adamw(model, set(matrices), boost, decay, _SCALED_BETAS)
+    return [adamw, ScaledMuon(matrices, dtype, settings.width, decay)]
+
+
+def build_optimizers(model: nn.Module, settings: Settings, dtype: torch.dtype) -> list[torch.optim.Optimizer]:
+    """Build the optimizers of the settings' recipe, which between them cover `model`."""
+    if settings.scaled:
+        return _build_scaled(model, settings, dtype)
+    return build_plain(model, settings.optimizer, dtype)
+
+
+def set_rate(optimizers: Sequence[torch.optim.Optimizer], rate: float) -> None:
+    """Give each group of parameters the learning rate, times its boost."""
+    for optimizer in optimizers:
+        for group in optimizer.param_groups:
+            group["lr"] = rate * group.get("boost", 1)

@@ -8,7 +8,8 @@ from regdial.settings import Settings
 from regdial.status import StatusLine, format_duration
 
 FINAL_RATE = 0.1  # of the peak, at the end of the decay
-WATCH_STEPS, SPIKE = 50, 1.5  # the watchdog compares the median loss of this many steps with as many before
+WATCH_STEPS = 50  # the watchdog compares the median loss of this many steps with that of as many before
+SPIKE = 1.5  # the ratio of those medians that counts as a spike
 DIVERGED = 1e9  # stands for a loss that is not finite
 
 
@@ -41,49 +42,54 @@ class Progress:
     def count_step(self, seconds: float, tokens: int, skipped: bool) -> None:
         self.step += 1
         self.seconds += seconds
-        self.skipped_steps += skipped
+        if skipped:
+            self.skipped_steps += 1
         usual = tokens / self.tokens_per_second if self.tokens_per_second else seconds
-        self.tokens_per_second = tokens / max(usual + (seconds - usual) / min(self.step, 20), 1e-9)  # a moving average
+        moving_average = usual + (seconds - usual) / min(self.step, 20)
+        self.tokens_per_second = tokens / max(moving_average, 1e-9)
 
     def watch(self, loss: float) -> bool:
-        """Record a step's loss; True if the run has spiked or diverged."""
-        self.watched = [*self.watched, loss if math.isfinite(loss) else DIVERGED][-2 * WATCH_STEPS :]
+        """Record a step's loss, and return True if the run has spiked or diverged."""
+        self.watched.append(loss if math.isfinite(loss) else DIVERGED)
+        del self.watched[: -2 * WATCH_STEPS]
         if self.watched[-5:] == [DIVERGED] * 5:
             return True
-        before, latest = self.watched[:-WATCH_STEPS], self.watched[-WATCH_STEPS:]
+        before = self.watched[:-WATCH_STEPS]
+        latest = self.watched[-WATCH_STEPS:]
         return len(before) == WATCH_STEPS and median(latest) > SPIKE * median(before)
 
 
 def plateau_steps(settings: Settings) -> int:
-    """The step at which the profile's budget starts the decay."""
+    """Return the step at which the profile's budget starts the decay."""
     return settings.steps - max(1, round(settings.steps * settings.decay_share))
 
 
 def steps_if_decay_starts(step: int, settings: Settings) -> int:
-    """The run's length when its decay starts at `step`. An early decay keeps its share of the shorter run."""
+    """Return the run's length when its decay starts at `step`. An early decay keeps its share of the shorter run."""
     planned = plateau_steps(settings)
     return step + max(1, round(step * (settings.steps - planned) / max(planned, 1)))
 
 
 def learning_rate(step: int, settings: Settings, decay_start: int | None = None) -> float:
-    """Warmup-Stable-Decay: the rate of the update that follows `step` finished ones."""
+    """Return the rate, under Warmup-Stable-Decay, of the update that follows `step` finished ones."""
     warmup = settings.warmup_steps or round(settings.track.warmup_share * settings.steps)
     rate = settings.peak_rate * min(1.0, (step + 1) / max(warmup, 1))
     if decay_start is None or step < decay_start:
         return rate
-    done = min(1.0, (step + 1 - decay_start) / (steps_if_decay_starts(decay_start, settings) - decay_start))
+    decay_steps = steps_if_decay_starts(decay_start, settings) - decay_start
+    done = min(1.0, (step + 1 - decay_start) / decay_steps)
     return rate * (FINAL_RATE + (1 - FINAL_RATE) * settings.track.decay(done))
 
 
 def next_stage(progress: Progress, settings: Settings, general_windows: int) -> str:
-    """General text once, then the ramp for as long as the plateau lasts, then the anneal."""
+    """A run reads general text once, then the ramp for as long as the plateau lasts, then the anneal."""
     if progress.decay_start is not None:
         return "anneal"
     general_steps = min(general_windows // settings.batch, settings.general_share * plateau_steps(settings))
     return "general" if progress.stage == "general" and progress.step < general_steps else "ramp"
 
 
-class Meter:
+class TrainingStatus:
     """The status line of a training run."""
 
     def __init__(self, progress: Progress) -> None:

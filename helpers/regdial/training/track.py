@@ -11,8 +11,8 @@ from regdial.training.plan import Plan
 from regdial.training.progress import Progress
 
 
-class Batches(Protocol):
-    """Batches by stage. `cursor` is its whole position, and `windows` the size of an epoch."""
+class BatchLoader(Protocol):
+    """Serves batches by stage. `cursor` is its whole position, and `windows` the size of an epoch."""
 
     cursor: dict[str, int]
     windows: dict[str, int]
@@ -20,7 +20,7 @@ class Batches(Protocol):
     def take(self, stage: str, count: int) -> Batch: ...
 
 
-class Learning(Protocol):
+class Trainable(Protocol):
     """A model with its optimizer: see `learner.Learner`."""
 
     plan: Plan
@@ -37,9 +37,9 @@ class Track(Protocol):
     keeps_best: bool
 
     @property
-    def loader(self) -> Batches: ...
+    def loader(self) -> BatchLoader: ...
     def plan(self) -> Plan: ...
-    def learner(self, plan: Plan) -> Learning: ...
+    def learner(self, plan: Plan) -> Trainable: ...
     def stage(self, progress: Progress) -> str: ...
 
     def begin(self, learner: Any) -> None:
