@@ -5,7 +5,7 @@ POLARS_MAX_THREADS=1 is set here, and speeds are documents per second of process
 
 import os
 
-os.environ["POLARS_MAX_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"
+os.environ.update(POLARS_MAX_THREADS="1", OMP_NUM_THREADS="1")
 
 import json
 import re
@@ -37,14 +37,14 @@ annotator = Annotator.shipped()
 
 
 def share(hits: Sequence[bool] | pl.Series) -> dict[str, Any]:
-    """A share with its 95% Wilson interval."""
-    n, p, z = len(hits), float(np.mean(np.asarray(hits))), 1.96
-    middle, half = p + z * z / (2 * n), z * (p * (1 - p) / n + z * z / (4 * n * n)) ** 0.5
-    return {
-        "share": round(p, 4),
-        "interval": [round((middle + side) / (1 + z * z / n), 4) for side in (-half, half)],
-        "n": n,
-    }
+    """Give the share of true values, with its 95% Wilson interval."""
+    n = len(hits)
+    p = float(np.mean(np.asarray(hits)))
+    z = 1.96
+    middle = p + z * z / (2 * n)
+    half_width = z * (p * (1 - p) / n + z * z / (4 * n * n)) ** 0.5
+    interval = [round(end / (1 + z * z / n), 4) for end in (middle - half_width, middle + half_width)]
+    return {"share": round(p, 4), "interval": interval, "n": n}
 
 
 def sentences(texts: Sequence[str] | pl.Series) -> list[str]:
@@ -61,20 +61,22 @@ def formality() -> dict[str, Any]:
         "abstracts": abstracts,
         "abstracts cut off at 130 characters": abstracts.str.head(130),  # about 48 tokens of a small vocabulary
     }
-    levels = {name: annotator.annotate(some)["formal"] for name, some in texts.items()}
+    level_shares = {}
+    for name, some in texts.items():
+        counts = np.bincount(annotator.annotate(some)["formal"], minlength=4)
+        level_shares[name] = (counts / len(some)).round(3).tolist()
     return {
         "fitted": fitting.agreement(annotator, held_out),
         "classic": fitting.agreement(Annotator.shipped(classic=True), held_out),
-        "level shares": {
-            name: (np.bincount(of, minlength=4) / len(of)).round(3).tolist() for name, of in levels.items()
-        },
+        "level shares": level_shares,
     }
 
 
 def recent_slang() -> dict[str, Any]:
     """A term is known if, standing alone, it moves the slang dial."""
     lines = (HERE / "slang_terms.tsv").read_text(encoding="utf-8").splitlines()
-    rows = pl.read_csv("\n".join(line for line in lines if line[:1] != "#").encode(), separator="\t", quote_char=None)
+    table = "\n".join(line for line in lines if not line.startswith("#"))
+    rows = pl.read_csv(table.encode(), separator="\t", quote_char=None)
     alone = annotator.annotate(rows["term"])
     return {
         "as slang": share(alone["slang"] > 0),
@@ -84,13 +86,13 @@ def recent_slang() -> dict[str, Any]:
     }
 
 
+def read_pinned_table(name: str) -> pl.DataFrame:
+    return pl.read_csv(pinned_text(name).encode(), separator="\t", infer_schema=False)
+
+
 def film_slang() -> dict[str, Any]:
-    slang, others = (
-        pl.read_csv(
-            pinned_text(f"opensub-slang/slang_OpenSub{name}.tsv.gz").encode(), separator="\t", infer_schema=False
-        )
-        for name in ("", "_negatives")
-    )
+    slang = read_pinned_table("opensub-slang/slang_OpenSub.tsv.gz")
+    others = read_pinned_table("opensub-slang/slang_OpenSub_negatives.tsv.gz")
     slang = slang.filter(pl.col("ANNOTATOR_CONFIDENCE").cast(float) >= 2)
     proper = slang.filter(~pl.col("SLANG_TERM").str.to_lowercase().str.contains(NOT_SLANG))
     sets = {"slang sentences": proper, "with swearing and reductions": slang, "other sentences": others}
@@ -110,33 +112,48 @@ def false_alarms() -> dict[str, Any]:
         "their sentences": sentences(abstracts),
         "sentences of speeches": sentences(speeches),
     }
-    levels = {name: annotator.annotate(texts) for name, texts in sets.items()}
-    return {name: {"n": len(of), **{d: round((of[d] > 0).mean(), 4) for d in DIALS[:4]}} for name, of in levels.items()}
+    results = {}
+    for name, texts in sets.items():
+        levels = annotator.annotate(texts)
+        alarm_rates = {dial: round((levels[dial] > 0).mean(), 4) for dial in DIALS if dial != "formal"}
+        results[name] = {"n": len(levels), **alarm_rates}
+    return results
+
+
+def gold_marks(token: str, normalised: str) -> dict[str, bool]:
+    """A token is elongated if normalising only shortens runs, and abbreviated if it adds letters beyond a final g."""
+    typed = re.sub("[ ']", "", token.lower())
+    meant = re.sub("[ ']", "", normalised.lower())
+    typed_squeezed = re.sub(r"(.)\1+", r"\1", typed)
+    meant_squeezed = re.sub(r"(.)\1+", r"\1", meant)
+    return {
+        "elong": len(typed) > len(meant) and typed_squeezed == meant_squeezed,
+        "abbrev": len(typed_squeezed) < len(meant_squeezed) and typed + "g" != meant,
+    }
 
 
 def normalisation() -> dict[str, Any]:
-    """By token. Elongation: normalising only shortens runs. Abbreviation: it adds letters, beyond a final g."""
+    """Find precision and recall by token, against tweets that people normalised."""
     marks: dict[str, list[tuple[bool, bool]]] = {"abbrev": [], "elong": []}
     for tweet in json.loads(pinned_text("lexnorm2015/train_data.json.gz")):
-        evidence, start = annotator.measure(" ".join(tweet["input"])).evidence, 0
-        for token, normal in zip(tweet["input"], tweet["output"], strict=True):
-            typed, meant = (re.sub("[ ']", "", word.lower()) for word in (token, normal))
-            squeezed, meant_squeezed = (re.sub(r"(.)\1+", r"\1", word) for word in (typed, meant))
-            gold = {
-                "elong": len(typed) > len(meant) and squeezed == meant_squeezed,
-                "abbrev": len(squeezed) < len(meant_squeezed) and typed + "g" != meant,
-            }
-            for dial, pairs in marks.items():
-                found = any(at.dial == dial and at.start < start + len(token) and start < at.end for at in evidence)
-                pairs.append((found, gold[dial]))
-            start += len(token) + 1
+        evidence = annotator.measure(" ".join(tweet["input"])).evidence
+        start = 0
+        for token, normalised in zip(tweet["input"], tweet["output"], strict=True):
+            end = start + len(token)
+            moved = {span.dial for span in evidence if span.start < end and start < span.end}
+            for dial, gold in gold_marks(token, normalised).items():
+                marks[dial].append((dial in moved, gold))
+            start = end + 1
     return {
-        dial: {"precision": share([g for f, g in pairs if f]), "recall": share([f for f, g in pairs if g])}
+        dial: {
+            "precision": share([gold for found, gold in pairs if found]),
+            "recall": share([found for found, gold in pairs if gold]),
+        }
         for dial, pairs in marks.items()
     }
 
 
-def _rate(work: Callable[[Any], object], texts: Sequence[str] | pl.Series) -> int:
+def documents_per_second(work: Callable[[Any], object], texts: Sequence[str] | pl.Series) -> int:
     seconds = []
     for _ in range(3):
         annotator._tallier._describe_cached.cache_clear()  # or a repeat would know every token already
@@ -147,22 +164,24 @@ def _rate(work: Callable[[Any], object], texts: Sequence[str] | pl.Series) -> in
 
 
 def speed() -> dict[str, Any]:
-    """Distinct, uncleaned documents."""
-    plain, found = PlainAnnotator(annotator), {}
+    """Time the annotator on distinct, uncleaned documents."""
+    plain = PlainAnnotator(annotator)
+    results = {}
     for name, files in {"SMS": CHAT["2015"], "Reddit": CHAT["2019"], "tweets": CHAT["2023"]}.items():
         texts = pinned_texts(files)
         few = sample(texts, 3000)
         assert [plain.levels(text) for text in few] == annotator.annotate(few).select(DIALS).rows()
-        batch, by_hand = _rate(annotator.annotate, texts), _rate(lambda few: [plain.levels(text) for text in few], few)
-        found[name] = {
+        batch_speed = documents_per_second(annotator.annotate, texts)
+        plain_speed = documents_per_second(lambda some: [plain.levels(text) for text in some], few)
+        results[name] = {
             "documents": len(texts),
             "characters": round(texts.str.len_chars().mean()),
-            "annotate": batch,
-            "plain Python": by_hand,
-            "ratio": round(batch / by_hand, 1),
-            "measure": _rate(lambda few: [annotator.measure(text) for text in few], few[:1000]),
+            "annotate": batch_speed,
+            "plain Python": plain_speed,
+            "ratio": round(batch_speed / plain_speed, 1),
+            "measure": documents_per_second(lambda some: [annotator.measure(text) for text in some], few[:1000]),
         }
-    return found
+    return results
 
 
 if __name__ == "__main__":

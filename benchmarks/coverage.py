@@ -42,14 +42,14 @@ TRIALS = {
 
 def scores(run: Run) -> dict[str, np.ndarray]:
     """Errors by request, and bits a byte by document. The tokenizers differ, so nats a token would not compare."""
-    writer, held_out = load(run.folder), pl.read_parquet(run / "held_out.parquet")
+    writer = load(run.folder)
+    held_out = pl.read_parquet(run / "held_out.parquet")
     protocols = {"held_out": scorecard.from_documents(evaluation.draw_requests(held_out, 200, 0))}
+    protocols["grid"] = scorecard.even_grid(held_out, 960)
     found = {}
-    for name, requests in (protocols | {"grid": scorecard.even_grid(held_out, 960)}).items():
-        asked, entry = (
-            np.array(list(map(astuple, requests.registers))),
-            scorecard.write(writer, requests, "plain", range(3)),
-        )
+    for name, requests in protocols.items():
+        asked = np.array([astuple(register) for register in requests.registers])
+        entry = scorecard.write(writer, requests, "plain", range(3))
         measured = [writer.annotator.annotate(texts).select(DIALS).to_numpy() for texts in entry.texts]
         found[name] = np.abs(asked - measured).mean(axis=(0, 2))
     documents = held_out.filter(pl.col("text").str.len_bytes() < 240).sample(1000, seed=0)
@@ -60,12 +60,14 @@ def scores(run: Run) -> dict[str, np.ndarray]:
 
 
 if __name__ == "__main__":
-    work, trials = Path(sys.argv[1]), {}
+    work = Path(sys.argv[1])
+    trials = {}
     run_series(Run.open("reference", work / "corpus", overrides=SMALL), ["03"])
     for name, changes in TRIALS.items():
         if not (work / name).exists():
             shutil.copytree(work / "corpus", work / name)
-        if (run := Run.open("reference", work / name, overrides=SMALL | changes)).stamps.stage_needed_for("model"):
+        run = Run.open("reference", work / name, overrides=SMALL | changes)
+        if run.stamps.stage_needed_for("model"):
             run_series(run, ["06"])
         trials[name] = scores(run)
 

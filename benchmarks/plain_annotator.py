@@ -25,45 +25,71 @@ class PlainAnnotator:
         self.starts = {spelling[:n] for spelling in self.kinds for n in range(1, len(spelling) + 1)}
         self.known = {key for spelling in self.kinds for key in spelling}
 
+    def unstretch(self, key: str) -> str:
+        for words in (self.known, self.weights.words):
+            for word in unstretched(key):
+                if word in words:
+                    return word
+        return key
+
     def count(self, text: str) -> Counter:
-        count, keys, opening = Counter(), [], True
+        count = Counter()
+        keys = []
         tokens = token_pattern().findall(text)
-        looks = [classify_token(token) for token in tokens]
-        initial = False
-        for at, (token, (shape, key, runs)) in enumerate(zip(tokens, looks, strict=True)):
+        forms = [classify_token(token) for token in tokens]
+        between_sentences = True
+        after_initial = False
+        for index, (token, (shape, key, runs)) in enumerate(zip(tokens, forms, strict=True)):
             count[shape] += 1
             count["tokens"] += len(token) if shape == "emoticon" else 1
             letters = len(key) if shape in WORD_SHAPES else 0
             if letters:
                 if runs:
-                    known = (self.known, self.weights.words)
-                    key = next((word for words in known for word in unstretched(key) if word in words), key)
+                    key = self.unstretch(key)
                 count[role_of(key, letters, runs)] += 1
-                count.update(words=1, letters=letters, runs=runs, sentences=opening)
-                count["lower-case openings"] += opening and shape == "lower case"
-                key, opening = token if token in self.known else key, False
+                count.update(words=1, letters=letters, runs=runs)
+                if between_sentences:
+                    count["sentences"] += 1
+                    if shape == "lower case":
+                        count["lower-case openings"] += 1
+                between_sentences = False
+                if token in self.known:
+                    key = token
             elif shape == "full stop":
-                opening |= not initial and (at + 1 == len(looks) or looks[at + 1].shape != "number")
-            else:
-                opening |= shape in ("exclamation", "question", "emoji", "emoticon")
-            initial = letters == 1 or (letters == 2 and shape == "capitalised")
+                before_number = index + 1 < len(forms) and forms[index + 1].shape == "number"
+                if not after_initial and not before_number:
+                    between_sentences = True
+            elif shape in ("exclamation", "question", "emoji", "emoticon"):
+                between_sentences = True
+            after_initial = letters == 1 or (letters == 2 and shape == "capitalised")
             count["word weights"] += self.weights.words.get(key, 0)
             keys.append(key)
-        reach = 0
-        for start in range(len(keys)):
-            end, kind, longest = start + 1, None, 0
-            while end <= len(keys) and (phrase := tuple(keys[start:end])) in self.starts:
-                if phrase in self.kinds:
-                    kind, longest = self.kinds[phrase], end
-                end += 1
-            if kind and start >= reach:
-                count[kind] += 1
-            reach = max(reach, longest)
+        count.update(self.kinds_of_terms(keys))
         return count
 
+    def kinds_of_terms(self, keys: list[str]) -> list[str]:
+        """List the kind of the longest term at each token, unless it begins inside an earlier one."""
+        kinds = []
+        covered_until = 0
+        for start in range(len(keys)):
+            longest = ()
+            for end in range(start + 1, len(keys) + 1):
+                phrase = tuple(keys[start:end])
+                if phrase not in self.starts:
+                    break
+                if phrase in self.kinds:
+                    longest = phrase
+            if longest:
+                if start >= covered_until:
+                    kinds.append(self.kinds[longest])
+                covered_until = max(covered_until, start + len(longest))
+        return kinds
+
     def formality(self, count: Counter) -> float:
-        words, sentences = max(count["words"], 1), max(count["sentences"], 1)
-        length, pieces = min(words / sentences, 40), max(sentences, count["words"] / 40)
+        words = max(count["words"], 1)
+        sentences = max(count["sentences"], 1)
+        length = min(words / sentences, 40)
+        pieces = max(sentences, count["words"] / 40)
         worth = 1 / (pieces * math.sqrt(count["words"] / pieces + 4))
         closed = count["full stop"] or count["exclamation"] or count["question"]
         values = {
@@ -87,11 +113,12 @@ class PlainAnnotator:
         tenths = {
             "slang": 10 * count["slang"] + count["slang?"] * (10 if count["slang"] else 3),
             "emoji": 10 * (count["emoji"] + count["emote"]),
-            "abbrev": 10 * (count["abbrev"] + count["abbrev?"] * bool(count["abbrev"])),
+            "abbrev": 10 * count["abbrev"] + count["abbrev?"] * (10 if count["abbrev"] else 0),
             "elong": 10 * count["runs"],
         }
-        levels = [
-            bisect_right(RATE_EDGES[d], 10 * hits / max(count["tokens"], MIN_TOKENS)) for d, hits in tenths.items()
-        ]
+        tokens = max(count["tokens"], MIN_TOKENS)
+        levels = {dial: bisect_right(RATE_EDGES[dial], 10 * hits / tokens) for dial, hits in tenths.items()}
         formal = bisect_right(self.weights.edges, self.formality(count))
-        return (*levels, min(formal, 1) if levels[1] >= 2 else formal)
+        if levels["emoji"] >= 2:
+            formal = min(formal, 1)
+        return (*levels.values(), formal)

@@ -234,7 +234,7 @@ class Annotator:
         raw = {dial: 10 * hits / tokens for dial, hits in tenths.items()}
 
         parts = self._formality_parts(tally, tenths["abbrev"] / 10, xp)
-        total = np.round(reduce(add, parts.values()), 9)  # not `sum`, which adds floats and arrays in different ways
+        total = xp.round(reduce(add, parts.values()), 9)  # not `sum`, which adds floats and arrays in different ways
         score = xp.clip(total, 0, 1)
         parts["clipped to 0-1"] = score - total
         raw["formal"] = score

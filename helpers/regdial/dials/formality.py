@@ -13,6 +13,7 @@ _SCALAR_FUNCTIONS = SimpleNamespace(
     minimum=min,
     maximum=max,
     sqrt=math.sqrt,
+    round=lambda value, digits: round(value * 10.0**digits) / 10.0**digits,  # as NumPy does it, and Python does not
     clip=lambda value, low, high: min(max(value, low), high),
     where=lambda holds, then, otherwise: then if holds else otherwise,
 )
