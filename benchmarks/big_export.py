@@ -4,6 +4,7 @@ python benchmarks/big_export.py [MEGABYTES ...]; each size is read in a process 
 """
 
 import json
+import math
 import sys
 import tempfile
 import threading
@@ -28,8 +29,14 @@ def message(number: int, text: str) -> dict:
     author = {"id": str(10**17 + number % 400), "name": who, "discriminator": "0000", "nickname": who, "color": None}
     author |= {"isBot": False, "roles": [], "avatarUrl": "https://example.com/avatars/0123456789abcdef.png"}
     return {
-        **{"id": str(10**18 + number), "type": "Default", "timestamp": "2024-05-01T10:00:00.000+00:00"},
-        **{"timestampEdited": None, "callEndedTimestamp": None, "isPinned": False, "content": text, "author": author},
+        "id": str(10**18 + number),
+        "type": "Default",
+        "timestamp": "2024-05-01T10:00:00.000+00:00",
+        "timestampEdited": None,
+        "callEndedTimestamp": None,
+        "isPinned": False,
+        "content": text,
+        "author": author,
         **{key: [] for key in ("attachments", "embeds", "stickers", "reactions", "mentions")},
     }
 
@@ -37,7 +44,7 @@ def message(number: int, text: str) -> dict:
 def write_export(path: Path, megabytes: int) -> int:
     texts = islice(cycle(row.text for row in read(DATA / "sample_online.tsv")), BLOCK)
     block = json.dumps([message(*one) for one in enumerate(texts)], indent=2)[1:-1].encode()
-    blocks = -(-megabytes * 10**6 // len(block))
+    blocks = math.ceil(megabytes * 10**6 / len(block))
     with path.open("wb") as file:
         file.write(b'{"guild": {"name": "Club"}, "channel": {"name": "general"}, "messages": [' + block)
         file.writelines(b"," + block for _ in range(blocks - 1))
@@ -45,8 +52,9 @@ def write_export(path: Path, megabytes: int) -> int:
     return blocks * BLOCK
 
 
-def measured(path: Path) -> dict[str, float]:
-    sizes, done = [0], threading.Event()
+def measure_reading(path: Path) -> dict[str, float]:
+    sizes = [0]
+    done = threading.Event()
 
     def watch() -> None:
         while not done.wait(0.1):
@@ -64,8 +72,10 @@ def main() -> None:
     results = {}
     for megabytes in map(int, sys.argv[1:] or (100, 1000)):
         with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1, get_context("spawn")) as process:
-            written = write_export(path := Path(folder, "export.json"), megabytes)
-            results[f"{megabytes} MB"] = figures = process.submit(measured, path).result()
+            path = Path(folder, "export.json")
+            written = write_export(path, megabytes)
+            figures = process.submit(measure_reading, path).result()
+        results[f"{megabytes} MB"] = figures
         assert figures["messages"] == written, f"{written} messages were written"
         print(f"{megabytes} MB: {figures}")
     write_json(Path("outputs/reference/results/big_export.json"), results | software())

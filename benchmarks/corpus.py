@@ -16,7 +16,8 @@ from regdial.corpus.scrubbing import scrub
 from regdial.corpus.sieve import preview
 from regdial.files import write_json
 from regdial.reading.downloads import pinned_file
-from regdial.reading.readers import open_binary, read
+from regdial.reading.readers import read
+from regdial.reading.streams import open_binary
 from regdial.runs.folder import software
 
 FOREIGN = ("arabic", "french", "german", "italian", "portuguese", "spanish")
@@ -24,13 +25,13 @@ PRIVATE = ("EMAIL_ADDRESS", "PHONE_NUMBER", "CREDIT_CARD", "IBAN_CODE")
 FRAMES = ("{}", "it was {} last time", "try {}.", "({}) keeps coming up", "{}: any luck?", "ask “{}”, not me", "💀{}💀")
 
 
-def content(name: str) -> str:
+def read_text(name: str) -> str:
     with open_binary(pinned_file(name)) as file:
         return file.read().decode(errors="replace")
 
 
 def lines(name: str) -> list[str]:
-    return [line for line in content(name).split("\n") if line.strip()]
+    return [line for line in read_text(name).split("\n") if line.strip()]
 
 
 def share(hits: pl.Series | list[bool]) -> dict[str, float]:
@@ -40,11 +41,14 @@ def share(hits: pl.Series | list[bool]) -> dict[str, float]:
 def code_mixed() -> list[tuple[str, bool]]:
     """SentiMix's odd tweets, each with whether its automatic tags call half of its words Hindi."""
     tweets = []
-    for block in re.split(r"\n\s*\n", content("sentimix/train_conll_hinglish.txt.gz").strip())[1::2]:
+    for block in re.split(r"\n\s*\n", read_text("sentimix/train_conll_hinglish.txt.gz").strip())[1::2]:
         tokens = [line.rpartition("\t") for line in block.splitlines()[1:]]
-        text = re.sub(r"https? ?/.*", "", " ".join(word for word, _, _ in tokens))  # links and handles come split apart
+        text = " ".join(word for word, _, _ in tokens)
+        text = re.sub(r"https? ?/.*", "", text)  # links, handles and hashtags come split apart
+        text = re.sub(r"@ \S+( _+ \w+)*", "@user", text)
+        text = text.replace("# ", "#")
         tags = Counter(tag for _, _, tag in tokens)
-        tweets.append((re.sub(r"@ \S+( _+ \w+)*", "@user", text).replace("# ", "#"), tags["Hin"] >= tags["Eng"]))
+        tweets.append((text, tags["Hin"] >= tags["Eng"]))
     return tweets
 
 
@@ -52,7 +56,8 @@ def routing() -> dict[str, dict[str, float]]:
     def languages(texts: list[str]) -> pl.Series:
         return preview(texts)["language"]
 
-    english, hindi = lines("umsab/english/val_text.txt.gz"), lines("umsab/hindi/val_text.txt.gz")
+    english = lines("umsab/english/val_text.txt.gz")
+    hindi = lines("umsab/hindi/val_text.txt.gz")
     tweeteval = [
         line for task in ("emotion", "irony", "sentiment") for line in lines(f"tweeteval/{task}/test_text.txt.gz")
     ]
@@ -88,42 +93,50 @@ def written_cases(rng: random.Random) -> dict[str, list[str]]:
 
 
 def scrubbing() -> dict[str, dict[str, float]]:
-    records = [r for r in json.loads(content("presidio-synth/synth_dataset_v2.json.gz")) if r["template_id"] % 2]
+    records = [r for r in json.loads(read_text("presidio-synth/synth_dataset_v2.json.gz")) if r["template_id"] % 2]
     removed: dict[str, list[bool]] = {kind: [] for kind in PRIVATE}
     for record, text in zip(records, preview(record["full_text"] for record in records)["text"], strict=True):
         for span in record["spans"]:
             if span["entity_type"] in PRIVATE:  # removed means that neither end of it is left
-                value, original = span["entity_value"], record["full_text"]
+                value = span["entity_value"]
+                original = record["full_text"]
                 ends = (value[:5], value[-5:])
                 removed[span["entity_type"]].append(all(text.count(end) < original.count(end) for end in ends))
     figures = {"presidio-synth removed": share([hit for hits in removed.values() for hit in hits])}
     figures |= {f"  {kind}": share(hits) for kind, hits in removed.items()}
     for placeholder, values in written_cases(random.Random(0)).items():
         found = preview(frame.format(value) for value in values for frame in FRAMES)["text"]
-        figures[f"{placeholder} cases"] = share(
-            found == pl.Series([f.format(placeholder) for f in FRAMES] * len(values))
-        )
+        expected = [frame.format(placeholder) for _ in values for frame in FRAMES]
+        figures[f"{placeholder} cases"] = share(found == pl.Series(expected))
     formal = {
         "news": [line.split("\t")[-1] for line in lines("pavlick-formality/news.gz")],
         "abstracts": [sentence for line in lines("scitldr/test.jsonl.gz") for sentence in json.loads(line)["source"]],
     }
     for name, sentences in formal.items():
         texts = repair(pl.Series(sentences))
-        changed, linked = scrub(texts) != texts, texts.str.contains(r"https?://|www\.")
+        changed = scrub(texts) != texts
+        linked = texts.str.contains(r"https?://|www\.")
         figures[f"{name} changed"] = share(changed)
         figures[f"{name} changed, without those that hold a link"] = share(changed.filter(~linked))
     return figures
 
 
+def replace_one_word(words: list[str], rng: random.Random) -> list[str]:
+    copy = list(words)
+    copy[rng.randrange(len(words))] = "indeed"
+    return copy
+
+
 def repeats() -> dict[str, dict[str, float]]:
     """Tweets and sentences, each followed later by a copy with one word replaced."""
-    rng, figures = random.Random(0), {}
+    rng = random.Random(0)
+    figures = {}
     texts = [row.text for row in read(pinned_file("tweeteval/sentiment/test_text.txt.gz"))]
     texts += [sentence for line in lines("scitldr/test.jsonl.gz") for sentence in json.loads(line)["source"]]
     kept = [text.split() for text in preview(texts).filter(pl.col("dropped").is_null())["text"] if "<|" not in text]
     for low, high in ((8, 14), (15, 24), (25, 60)):
         chosen = [words for words in kept if low <= len(words) <= high]
-        copies = [[*words[:at], "indeed", *words[at + 1 :]] for words in chosen for at in [rng.randrange(len(words))]]
+        copies = [replace_one_word(words, rng) for words in chosen]
         fates = preview(map(" ".join, chosen + copies))["dropped"][len(chosen) :]
         figures[f"one word changed of {low}-{high}"] = share(fates.eq_missing("near-duplicate"))
     return figures

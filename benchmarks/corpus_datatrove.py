@@ -22,7 +22,9 @@ class Spaces(WordTokenizer):
 
 
 if __name__ == "__main__":
-    source, out, workers = sys.argv[1], sys.argv[2], int(sys.argv[3])
+    source = sys.argv[1]
+    out = sys.argv[2]
+    workers = int(sys.argv[3])
     config = minhash.MinhashConfig(n_grams=2, num_buckets=16, hashes_per_bucket=8)  # as ours
     first = [JsonlReader(source), FTFYFormatter(), PIIFormatter(), JsonlWriter(f"{out}/clean", compression=None)]
     last = [JsonlReader(f"{out}/clean"), minhash.MinhashDedupFilter(f"{out}/remove")]

@@ -35,18 +35,27 @@ def save(path: Path, texts: Iterable[str]) -> Path:
     return path
 
 
+def children_cpu_seconds() -> float:
+    times = os.times()
+    return times.children_user + times.children_system
+
+
 def measure(name: str, documents: int, *command: object) -> dict[str, float]:
-    started, used, peak = time.perf_counter(), sum(os.times()[2:4]), 0
+    started = time.perf_counter()
+    used = children_cpu_seconds()
+    peak = 0
     with tempfile.TemporaryFile() as log:
         job = psutil.Popen([str(word) for word in command], stdout=log, stderr=subprocess.STDOUT)
         while job.poll() is None:
             with suppress(psutil.Error):
-                peak = max(peak, sum(process.memory_info().rss for process in [job, *job.children(recursive=True)]))
+                processes = [job, *job.children(recursive=True)]
+                peak = max(peak, sum(process.memory_info().rss for process in processes))
             time.sleep(0.05)
         if job.returncode:
             log.seek(0)
             sys.exit(log.read()[-2000:].decode(errors="replace"))
-    seconds, cpu = time.perf_counter() - started, sum(os.times()[2:4]) - used
+    seconds = time.perf_counter() - started
+    cpu = children_cpu_seconds() - used
     figures = {"seconds": seconds, "cpu_seconds": cpu, "per_second": documents / seconds, "megabytes": peak / 1e6}
     print(f"{name:<10}{documents:>10,} documents", *(f"{key} {value:,.1f}" for key, value in figures.items()), sep="  ")
     return {"documents": documents} | {key: round(value, 1) for key, value in figures.items()}
@@ -54,15 +63,16 @@ def measure(name: str, documents: int, *command: object) -> dict[str, float]:
 
 def main(folder: Path, peer: list[str]) -> dict[str, object]:
     tweets = [row.text for name in EMOJI for row in read(pinned_file(f"tweets-with-emoji/{name}.csv.gz"))]
-    rng, halves = random.Random(0), [tweet.split(" ") for tweet in tweets]
+    rng = random.Random(0)
+    tweet_words = [tweet.split(" ") for tweet in tweets]
 
-    def spliced() -> str:  # new documents without end, so that the index of repeats has to grow
-        head, tail = rng.choices(halves, k=2)
+    def splice_two() -> str:  # new documents without end, so that the index of repeats has to grow
+        head, tail = rng.choices(tweet_words, k=2)
         return " ".join(head[: len(head) // 2 + 1] + tail[len(tail) // 2 :])
 
     result = {}
     for name, count in (("small", 150_000), ("large", 1_500_000)):
-        file = save(folder / f"{name}.jsonl", (spliced() for _ in range(count)))
+        file = save(folder / f"{name}.jsonl", (splice_two() for _ in range(count)))
         result[name] = measure(name, count, sys.executable, "-c", BUILD, file, folder / name)
     ratios = {key: result["large"][key] / result["small"][key] for key in ("seconds", "megabytes")}
     if peer:

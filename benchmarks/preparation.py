@@ -67,7 +67,7 @@ def row_rates(served: DatasetHub, tweets: list[str]) -> dict[str, int]:
     rates = {}
     for number, (name, (split, files)) in enumerate(formats.items()):
         served.publish(f"me/rows{number}", files)
-        dataset = hub.Dataset.spelled(f"hf:me/rows{number}{split}@{served.heads[f'me/rows{number}']}")
+        dataset = hub.Dataset.parse(f"hf:me/rows{number}{split}@{served.heads[f'me/rows{number}']}")
         next(hub.piece_messages(dataset, 0, Reading("body")))  # the imports and the listing of files happen only once
         began = time.process_time()
         count = sum(1 for _ in hub.piece_messages(dataset, 0, Reading("body")))

@@ -32,14 +32,14 @@ def write_formats(folder: Path) -> None:
         csv.writer(file).writerows([("id", "text"), *(record.values() for record in records)])
 
 
-def rate(path: Path) -> int:
+def measure_rate(path: Path) -> int:
     start = time.process_time()
     count = sum(row.problem is None for row in read(path))
     assert count == ROWS, f"{path.name} gave {count} rows"
     return round(count / (time.process_time() - start))
 
 
-def sizes(run: Run) -> dict[str, dict[str, int]]:
+def measure_sizes(run: Run) -> dict[str, dict[str, int]]:
     found: dict[str, dict[str, int]] = {}
     for part in parts(run):
         lengths = [len(row.text) for row in part.rows()]
@@ -51,11 +51,14 @@ def sizes(run: Run) -> dict[str, dict[str, int]]:
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
-        write_formats(folder := Path(scratch))
-        result: dict = {"rows_per_cpu_second": {path.name: rate(path) for path in sorted(folder.glob("rows.*"))}}
+        folder = Path(scratch)
+        write_formats(folder)
+        result: dict = {
+            "rows_per_cpu_second": {path.name: measure_rate(path) for path in sorted(folder.glob("rows.*"))}
+        }
         for profile in ("smoke", "quick", "reference"):
             try:
-                result[profile] = sizes(Run.open(profile, folder / profile))
+                result[profile] = measure_sizes(Run.open(profile, folder / profile))
             except UserError as error:
                 notice(f"{profile} is left out: {error}")
     for title, figures in result.items():

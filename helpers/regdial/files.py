@@ -17,6 +17,7 @@ FORMAT = 1  # of every stored JSON file; Parquet, shards and weights are version
 
 
 def own_cache() -> Path:
+    """Return the folder for what regdial downloads or can make again."""
     usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "regdial")
     return Path(os.environ.get("REGDIAL_CACHE") or usual).expanduser()
 
@@ -35,10 +36,18 @@ def check_replaceable(path: Path, opening: bytes, cure: str) -> None:
         raise UserError(f"{blocker} is a file, not a folder; {cure}.")
     if path.is_file():
         with path.open("rb") as handle:
-            if (head := handle.read(4096)) and not re.match(opening, head):
-                raise UserError(f"{path} exists and regdial did not write it; {cure}.")
+            head = handle.read(4096)
+        if head and not re.match(opening, head):
+            raise UserError(f"{path} exists and regdial did not write it; {cure}.")
     elif path.exists():
-        raise UserError(f"{path} is a {'folder' if path.is_dir() else 'device or pipe'}, not a file; {cure}.")
+        kind = "folder" if path.is_dir() else "device or pipe"
+        raise UserError(f"{path} is a {kind}, not a file; {cure}.")
+
+
+def _flush_to_disk(path: Path) -> None:
+    for file in files_under(path):
+        with file.open("r+b") as handle:
+            os.fsync(handle.fileno())
 
 
 @contextmanager
@@ -47,18 +56,19 @@ def atomic_write(path: Path) -> Iterator[Path]:
 
     A file replaces only a file, and a folder only a folder, with all that was in it.
     """
-    if path.name in ("", "..") or (path.exists() and not (path.is_file() or path.is_dir())):
+    is_device = path.exists() and not path.is_file() and not path.is_dir()
+    if path.name in ("", "..") or is_device:
         raise UserError(f"{path} cannot be replaced; give a new name.")
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch, displaced = (path.with_name(f".{path.name}.{suffix}") for suffix in ("partial", "displaced"))
+    scratch = path.with_name(f".{path.name}.partial")
+    displaced = path.with_name(f".{path.name}.displaced")
     remove(scratch)
     try:
         yield scratch
         if path.exists() and path.is_dir() != scratch.is_dir():
-            raise UserError(f"{path} is a {'folder' if path.is_dir() else 'file'} and would be lost; give a new name.")
-        for file in files_under(scratch):
-            with file.open("r+b") as handle:
-                os.fsync(handle.fileno())
+            kind = "folder" if path.is_dir() else "file"
+            raise UserError(f"{path} is a {kind} and would be lost; give a new name.")
+        _flush_to_disk(scratch)
         if path.is_dir():  # a folder cannot be renamed over another
             remove(displaced)
             path.rename(displaced)
@@ -76,7 +86,7 @@ def files_under(path: Path) -> list[Path]:
     """`path` itself if it is a file, else the files below it in a fixed order, without hidden ones."""
     if not path.is_dir():
         return [path] if path.exists() else []
-    found = {p.relative_to(path).parts: p for p in path.rglob("*") if p.is_file()}
+    found = {file.relative_to(path).parts: file for file in path.rglob("*") if file.is_file()}
     return [found[parts] for parts in sorted(found) if not any(part.startswith(".") for part in parts)]
 
 

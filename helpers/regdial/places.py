@@ -25,11 +25,15 @@ def outputs_folder() -> Path:
 
 
 def run_folder(profile: str, out: str | Path) -> Path:
-    name = "reference-run" if profile == "reference" else profile or "quick"  # outputs/reference is what ships
-    return Path(os.path.expanduser(out)) if out else outputs_folder() / name
+    """Return `out` if it is given, or else the profile's folder under `outputs/`."""
+    if out:
+        return Path(os.path.expanduser(out))
+    if profile == "reference":  # outputs/reference is what ships
+        return outputs_folder() / "reference-run"
+    return outputs_folder() / (profile or "quick")
 
 
 def child_environment() -> dict[str, str]:
-    """In which `python -m regdial` is this very package, whatever the working folder holds."""
+    """Return an environment in which `python -m regdial` is this very package, whatever the working folder holds."""
     path = os.pathsep.join(filter(None, [str(_PACKAGE.parent), os.environ.get("PYTHONPATH")]))
     return dict(os.environ) | {"PYTHONPATH": path, "PYTHONSAFEPATH": "1"}

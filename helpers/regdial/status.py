@@ -20,11 +20,14 @@ def headless() -> bool:
     if "REGDIAL_HEADLESS" in os.environ or os.environ.get("KAGGLE_KERNEL_RUN_TYPE") == "Batch":
         return True
     if type(sys.stderr).__module__.startswith("ipykernel"):  # a client with nobody at it offers no input
-        return not sys.modules["IPython"].get_ipython().kernel.get_parent().get("content", {}).get("allow_stdin", True)
+        kernel = sys.modules["IPython"].get_ipython().kernel
+        request = kernel.get_parent().get("content", {})
+        return not request.get("allow_stdin", True)
     return not sys.stderr.isatty()
 
 
 def format_duration(seconds: float) -> str:
+    """Write a length of time as H:MM:SS."""
     return str(timedelta(seconds=round(seconds)))
 
 
@@ -37,11 +40,14 @@ class StatusLine:
     def __init__(self) -> None:
         self._file = os.environ.get(STATUS_FILE)
         self._logged = headless() and not self._file
-        self._shown_at, self._width = time.monotonic(), 0
+        self._shown_at = time.monotonic()
+        self._width = 0
 
     def show(self, text: str) -> None:
         """Cheap enough for every step: most calls do nothing."""
-        if (now := time.monotonic()) - self._shown_at >= (LINE_SECONDS if self._logged else 0.5):
+        now = time.monotonic()
+        interval = LINE_SECONDS if self._logged else 0.5
+        if now - self._shown_at >= interval:
             self._shown_at = now
             self._write(text)
 
@@ -67,5 +73,6 @@ def with_progress(items: Collection[T], label: str) -> Iterator[T]:
     with closing(StatusLine()) as line:
         for done, item in enumerate(items, 1):
             yield item
-            left = (time.monotonic() - started) / done * (len(items) - done)
+            seconds_each = (time.monotonic() - started) / done
+            left = seconds_each * (len(items) - done)
             line.show(f"{label}: {done:,} of {len(items):,}, {format_duration(left)} left")

@@ -21,9 +21,9 @@ from regdial.dials.annotator import Annotator
 from regdial.dials.register import LEVELS
 from regdial.errors import UserError
 from regdial.reading import downloads, hub
+from regdial.reading.columns import UnclearColumn
 from regdial.reading.corpora import PARSERS
 from regdial.reading.downloads import pinned_file
-from regdial.reading.records import UnclearColumn
 from regdial.reading.streams import open_binary
 from regdial.runs.folder import Run
 
@@ -323,5 +323,5 @@ def test_a_run_keeps_the_revision_it_started_with_and_a_wrong_name_is_not_tried_
 
     assert read("old", "first") + read("new", "first") + read("new", "second") == ["old", "old", "new"]
     with pytest.raises(UserError, match="hf:me/gone cannot be read"):
-        hub.pin(hub.Dataset.spelled("hf:me/gone"), tmp_path / "revisions.json")
+        hub.pin(hub.Dataset.parse("hf:me/gone"), tmp_path / "revisions.json")
     assert "trying again" not in capsys.readouterr().err

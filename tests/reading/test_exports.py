@@ -192,7 +192,10 @@ def test_a_speaker_is_found_by_the_name_behind_an_id(saved):
     files["a/2024-03-14.json"] = [{"user": f"U{n}", "text": f"ask Nora {n}", "ts": "1"} for n in (1, 2)]
     path = saved("a.zip", zipped({name: json.dumps(content) for name, content in files.items()}))
     assert texts(path, speaker="nora quill") == ["ask Nora 1"]
-    assert [row.text for row in read_files([(path, "a.zip")], "", 99)] == ["ask <|user|> 1", "ask <|user|> 2"]
+    assert [row.text for row in read_files([(path, "a.zip")], Reading(quiet=True))] == [
+        "ask <|user|> 1",
+        "ask <|user|> 2",
+    ]
 
 
 def test_days_and_months_are_told_by_the_whole_log_or_not_at_all(saved, capsys):
@@ -224,7 +227,7 @@ def test_speakers_names_are_hidden_and_ordinary_words_stay(text, hidden):
     names = Names(
         ["Nora Quill (she/her) Seed Library", "Zoë", "Will Baker", "windy", "kite_fan7", "Tom", "user", "+1 202"]
     )
-    assert names.hidden(text, "_") == (hidden or text)
+    assert names.hide(text, "_") == (hidden or text)
 
 
 def test_someone_named_before_they_speak_is_hidden_from_the_corpus_but_not_from_measuring(saved):

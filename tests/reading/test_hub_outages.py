@@ -35,7 +35,7 @@ def served(clock, tmp_path, monkeypatch):
 
 
 def read(spelling, folder):
-    dataset = hub.pin(hub.Dataset.spelled(spelling), folder / "revisions.json")
+    dataset = hub.pin(hub.Dataset.parse(spelling), folder / "revisions.json")
     return [record["text"] for _, record in hub.piece_records(dataset, 0)]
 
 
@@ -87,7 +87,7 @@ def test_what_is_truly_missing_fails_at_once(served, clock, tmp_path, spelling):
 
 def test_a_dataset_deleted_after_it_was_pinned_fails_at_once(served, clock, tmp_path):
     served.publish("me/brief", FILES)
-    hub.pin(hub.Dataset.spelled("hf:me/brief"), tmp_path / "revisions.json")
+    hub.pin(hub.Dataset.parse("hf:me/brief"), tmp_path / "revisions.json")
     del served.heads["me/brief"]
     with pytest.raises(UserError, match="cannot be read"):
         read("hf:me/brief", tmp_path)

@@ -142,7 +142,7 @@ def test_a_speaker_of_one_log_is_hidden_in_another():
     ]
     run = Run.open("dialogue-smoke", "run", data)
     found = conversations.read(conversations.Selection(run.data, "dialogue", ""), run, Counter())
-    assert found.people.hidden(found.by_source["log 1"][0][0].text, "someone") == "ask someone"
+    assert found.people.hide(found.by_source["log 1"][0][0].text, "someone") == "ask someone"
 
 
 def test_a_fitted_dial_quotes_no_speaker_of_either_file(command):

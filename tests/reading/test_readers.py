@@ -18,8 +18,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from regdial.errors import UserError
+from regdial.reading.dates import iso_date
 from regdial.reading.readers import read
-from regdial.reading.records import iso_date
 from regdial.reading.streams import open_binary
 
 TEXTS = ["hello, café friends", "that’s so good; really", 'he said "no" twice']

@@ -16,7 +16,8 @@ START = datetime(2024, 3, 14, 9, 0, tzinfo=UTC)
 
 
 def zipped(files):
-    with zipfile.ZipFile(buffer := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
         for name, content in files.items():
             archive.writestr(name, content)
     return buffer.getvalue()
@@ -27,7 +28,8 @@ def timed(talk):
 
 
 def table(rows):
-    csv.writer(text := io.StringIO()).writerows(rows)
+    text = io.StringIO()
+    csv.writer(text).writerows(rows)
     return text.getvalue()
 
 
@@ -227,13 +229,15 @@ def xlsx(talk):
         sheet.append(row)
     for who, said, at in timed(talk):
         sheet.append([at.replace(tzinfo=None), who, said])
-    book.save(buffer := io.BytesIO())
+    buffer = io.BytesIO()
+    book.save(buffer)
     return "a.xlsx", buffer.getvalue()
 
 
 def parquet(talk):
     records = [{"speaker": who, "text": said, "date": at} for who, said, at in timed(talk)]
-    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(records), buffer := io.BytesIO())
+    buffer = io.BytesIO()
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(records), buffer)
     return "a.parquet", buffer.getvalue()
 
 

@@ -22,7 +22,10 @@ class DatasetHub(FakeHub):
 
     def reset(self):
         super().reset()
-        self.heads, self.commits, self.drops, self.dropped = {}, {}, lambda: False, 0
+        self.heads = {}
+        self.commits = {}
+        self.drops = lambda: False
+        self.dropped = 0
         self.refusal = lambda: None
 
     def publish(self, repo, files):
@@ -38,14 +41,16 @@ class DatasetHub(FakeHub):
         if not self.drops():
             return reply
         self.dropped += 1
-        if method == "GET" and isinstance(reply, tuple) and isinstance(data := reply[1], bytes):
-            return reply[0], data[: len(data) // 2], reply[2] | {"Content-Length": len(data)}
+        if method == "GET" and isinstance(reply, tuple) and isinstance(reply[1], bytes):
+            status, data, reply_headers = reply
+            return status, data[: len(data) // 2], reply_headers | {"Content-Length": len(data)}
         raise ConnectionAbortedError
 
     def _dataset(self, repo, action, revision, path, body, headers):
         if repo not in self.heads:
             return _error(404, "Repository not found", "RepoNotFound")
-        files = self.commits[sha := self.heads[repo] if revision in (None, "main") else revision]
+        sha = self.heads[repo] if revision in (None, "main") else revision
+        files = self.commits[sha]
         folders = {name[: slash.start()] for name in files for slash in re.finditer("/", name)}
         entries = {name: {"type": "directory", "path": name, "oid": sha} for name in sorted(folders)}
         entries |= {name: {"type": "file", "path": name, "oid": sha, "size": len(data)} for name, data in files.items()}
@@ -85,7 +90,8 @@ def point_clients_at(url, home, setattr):
 
 def parquet(columns):
     table = pl.DataFrame(columns).to_arrow()
-    pyarrow.parquet.write_table(table, buffer := io.BytesIO(), row_group_size=1000)
+    buffer = io.BytesIO()
+    pyarrow.parquet.write_table(table, buffer, row_group_size=1000)
     return buffer.getvalue()
 
 
@@ -109,7 +115,8 @@ parent_id permalink retrieved_on score subreddit_id subreddit_name_prefixed subr
 def reddit(texts, shards):
     """Twenty-one columns of strings, in a split for each subreddit."""
     more = {name: f"the {name}" for name in _REDDIT_FIELDS.split()} | {"author": "kim", "created_utc": "1600000000"}
-    splits, files = ("gaming", "tifu", "Showerthoughts"), {}
+    splits = ("gaming", "tifu", "Showerthoughts")
+    files = {}
     for number, split in enumerate(splits):
         files |= _sharded(f"data/{split}-{{:05}}-of-{shards:05}-ab12.parquet", "body", texts[number::3], shards, **more)
     return files | {"README.md": _card("default", {split: f"data/{split}-*" for split in splits})}
@@ -117,7 +124,8 @@ def reddit(texts, shards):
 
 def hub_list(texts, shards=2):
     """The files of each dataset, by repo. `texts` has a list for each source, by its name in sources.toml."""
-    train, chat = f"data/train-{{:05}}-of-{shards:05}.parquet", "<|im_start|>{}\n{}<|im_end|>\n".format
+    train = f"data/train-{{:05}}-of-{shards:05}.parquet"
+    chat = "<|im_start|>{}\n{}<|im_end|>\n".format
     web = _sharded("sample/10BT/{:03}_00000.parquet", "text", texts["fineweb-edu"], shards, dump="CC-MAIN", score=2.5)
     soda = parquet(
         [{"narrative": "Two talk.", "dialogue": [*two], "speakers": ["A", "B"]} for two in _pairs(texts["soda"])]
@@ -144,8 +152,6 @@ def hub_list(texts, shards=2):
 
 def spliced(stock, count, seed=0):
     """`count` texts that seldom repeat: each joins halves of two texts in `stock`."""
-    dice, halves = (
-        random.Random(seed),
-        [(words[: len(words) // 2], words[len(words) // 2 :]) for words in map(str.split, stock)],
-    )
-    return [" ".join(dice.choice(halves)[0] + dice.choice(halves)[1]) for _ in range(count)]
+    rng = random.Random(seed)
+    halves = [(words[: len(words) // 2], words[len(words) // 2 :]) for words in map(str.split, stock)]
+    return [" ".join(rng.choice(halves)[0] + rng.choice(halves)[1]) for _ in range(count)]

@@ -78,7 +78,7 @@ def test_the_page_holds_no_personal_detail(folder):
 )
 def test_a_channel_is_named_only_if_it_cannot_be_a_private_chat(channel, speakers, shown):
     reading = Reading()
-    reading.know(*PEOPLE)
+    reading.note_names(*PEOPLE)
     assert Discretion(reading).channel(channel, speakers) == shown
 
 

@@ -21,11 +21,14 @@ class _Parser(argparse.ArgumentParser):
 
 
 def _prepare_streams() -> None:
+    """Make sure that the three standard streams are open, and that the two outputs take any character."""
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
-        if getattr(sys, name) is None:  # closed by the shell; the next file to be opened would take its descriptor
-            setattr(sys, name, open(os.devnull, mode, encoding="utf-8"))  # noqa: SIM115
-            os.set_inheritable(getattr(sys, name).fileno(), True)
-        if mode == "w" and isinstance(stream := getattr(sys, name), io.TextIOWrapper):
+        stream = getattr(sys, name)
+        if stream is None:  # closed by the shell; the next file to be opened would take its descriptor
+            stream = open(os.devnull, mode, encoding="utf-8")  # noqa: SIM115
+            os.set_inheritable(stream.fileno(), True)
+            setattr(sys, name, stream)
+        if mode == "w" and isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # an emoji would crash a cp1252 stream
 
 
@@ -37,7 +40,7 @@ def _flush_output() -> None:
         raise
 
 
-def _explained(error: OSError) -> str:
+def _explain_os_error(error: OSError) -> str:
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
         return f"the disk has no room for {error.filename or 'the output'}; free some, and run the same command again."
     return f"{error.filename}: {error.strerror}; check the path." if error.filename else str(error)
@@ -59,8 +62,11 @@ def main(argv: Sequence[str] | None = None) -> int:
             _flush_output()
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         return 0
-    except (UserError, OSError) as error:
-        notice(f"regdial: {_explained(error) if isinstance(error, OSError) else error}")
+    except UserError as error:
+        notice(f"regdial: {error}")
+        return 2
+    except OSError as error:
+        notice(f"regdial: {_explain_os_error(error)}")
         return 2
     except KeyboardInterrupt:
         return 130

@@ -9,7 +9,7 @@ from regdial.cli.options import Commands
 from regdial.errors import notice, printable
 from regdial.settings import Settings
 
-_NAMED = 5  # bad rows named on standard error
+_BAD_ROWS_NAMED = 5  # bad rows named on standard error
 
 
 def add_commands(commands: Commands) -> None:
@@ -26,15 +26,19 @@ def _clean(args: argparse.Namespace) -> None:
 
     fates: Counter[str | None] = Counter()
     bad = 0
-    for frame in clean(read_documents(args.file, reading_of(args), hide_names=True), Settings()):
+    rows = read_documents(args.file, reading_of(args), hide_names=True)
+    for frame in clean(rows, Settings()):
         fates.update(frame["dropped"].to_list())
         for text, language, dropped, where in frame.select("text", "language", "dropped", "where").iter_rows():
-            if where and (bad := bad + 1) <= _NAMED:
-                notice(f"{where}: {dropped}")
+            if where:
+                bad += 1
+                if bad <= _BAD_ROWS_NAMED:
+                    notice(f"{where}: {dropped}")
             if args.json:
                 print(json.dumps({"text": text, "language": language, "dropped": dropped}, ensure_ascii=False))
             else:
-                print(f"{language or '-':<9}{dropped or 'kept':<15} {printable(text).replace(chr(10), ' ⏎ ')}")
+                one_line = printable(text).replace("\n", " ⏎ ")
+                print(f"{language or '-':<9}{dropped or 'kept':<15} {one_line}")
     if not args.json:
         reasons = ", ".join(f"{reason} {count:,}" for reason, count in fates.most_common() if reason)
         notice(f"Kept {fates[None]:,} of {fates.total():,} documents. Dropped: {reasons or 'none'}.")

@@ -101,7 +101,7 @@ def _hide_names(texts: list[str], readings: list[Reading]) -> list[str]:
     from regdial.reading.names import Names
 
     names = Names(name for reading in readings for name in reading.names)
-    return [names.hidden(text, HIDDEN_NAME) for text in texts]
+    return [names.hide(text, HIDDEN_NAME) for text in texts]
 
 
 def _fit_dial(args: argparse.Namespace) -> "Fit":

@@ -33,7 +33,8 @@ def read_drafts(file: str, reading: Reading, in_place: bool) -> Iterator[Draft]:
             continue
         reading.found -= 1  # the summary counts its messages, and not the file
         for draft in _pieces(message) if in_place else _lines(message):
-            reading.found += not (draft.is_layout and in_place)
+            if not (draft.is_layout and in_place):
+                reading.found += 1
             too_long = len(draft.text) > reading.max_chars
             yield draft._replace(problem=TOO_LONG) if too_long else draft
         reading.found = max(reading.found, 1)  # a file of nothing but code is not empty

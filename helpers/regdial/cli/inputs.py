@@ -15,16 +15,19 @@ def add_reading_options(parser: argparse.ArgumentParser, prefix: str = "") -> No
     """Add `--column`, `--format` and `--speaker`; with the prefix `like-`, those of the `--like` file."""
     of = f" of the --{prefix[:-1]} file" if prefix else ""
     parser.add_argument(f"--{prefix}column", metavar="C", default="", help=f"the column{of} that holds the text")
-    about = f"the format{of}, if not told by content{'' if prefix else ': ' + ', '.join(FORMATS)}"
+    about = f"the format{of}, if not told by content"
+    if not prefix:
+        about += ": " + ", ".join(FORMATS)
     parser.add_argument(f"--{prefix}format", metavar="F", default="", type=str.lower, help=about)
     parser.add_argument(f"--{prefix}speaker", metavar="NAME", default="", help=f"keep only this person's messages{of}")
 
 
 def reading_of(args: argparse.Namespace, max_chars: int = 20_000, prefix: str = "") -> Reading:
     """What those options ask for."""
-    column, format, speaker = (
-        getattr(args, prefix.replace("-", "_") + key, "") for key in ("column", "format", "speaker")
-    )
+    prefix = prefix.replace("-", "_")
+    column = getattr(args, f"{prefix}column", "")
+    format = getattr(args, f"{prefix}format", "")
+    speaker = getattr(args, f"{prefix}speaker", "")
     return Reading(column, max_chars, format, speaker)
 
 

@@ -24,11 +24,13 @@ from regdial.runs.folder import Run
 from regdial.settings import Settings
 from regdial.status import with_progress
 
-MIN_DOCUMENTS, MIN_CHARS = 200, 10_000  # the least to train on
+# The least to train on.
+MIN_DOCUMENTS = 200
+MIN_CHARS = 10_000
 
 _COLUMNS = ("text", "source", "stage", "language", "date", "held_out", "longest_run")
 _BATCHES_PER_FILE = 8
-_NAMED = 5  # bad rows named per source
+_BAD_ROWS_NAMED = 5  # bad rows named per source
 _WORTH_KEEPING = 50_000_000  # bytes of finished work, after a refusal; less is made again within a minute
 
 
@@ -40,7 +42,7 @@ def _batch_files(folder: Path) -> list[Path] | None:
     return None
 
 
-def _sift(parts: Sequence[tuple[Path, sources.Part]], settings: Settings) -> None:
+def _sift_parts(parts: Sequence[tuple[Path, sources.Part]], settings: Settings) -> None:
     """Sift the batches of `parts` that no other worker has claimed, so that several can share one large file."""
     for folder, part in parts:
         if not folder.is_dir():
@@ -48,37 +50,51 @@ def _sift(parts: Sequence[tuple[Path, sources.Part]], settings: Settings) -> Non
         if any(folder.glob("*.end")):
             continue
         number = 0
-        for number, batch in enumerate(sieve.batches(part.rows()), 1):
+        for number, batch in enumerate(sieve.split_batches(part.rows()), 1):
             try:
                 (folder / f"{number}.claim").touch(exist_ok=False)
             except FileExistsError:
                 continue
             frame, keys = sieve.sift(batch, settings)
-            frame = frame.with_columns(text=pl.when(pl.col("dropped").is_null()).then("text"))
-            sieve.store(folder / f"{number}.parquet", frame, keys)
+            text_if_kept = pl.when(pl.col("dropped").is_null()).then("text")
+            frame = frame.with_columns(text=text_if_kept)
+            sieve.store_batch(folder / f"{number}.parquet", frame, keys)
         (folder / f"{number}.end").touch()
 
 
-def _vouch_if_sifted(folder: Path) -> None:
-    if not resuming.read_receipt(folder) and (files := _batch_files(folder)) is not None:
-        resuming.mark_finished(folder, [*files, *(file.with_suffix(".npy") for file in files), *folder.glob("*.end")])
+def _mark_if_sifted(folder: Path) -> None:
+    """Give a part its receipt once all of its batches are stored, so that a later try passes over it."""
+    if resuming.read_receipt(folder):
+        return
+    files = _batch_files(folder)
+    if files is not None:
+        fingerprints = [file.with_suffix(".npy") for file in files]
+        resuming.mark_finished(folder, [*files, *fingerprints, *folder.glob("*.end")])
 
 
-def _sift_all(parts: dict[Path, sources.Part], settings: Settings, spread: ParallelMap, width: int) -> None:
+def _release_claims(folder: Path) -> None:
+    """Open an unfinished part to the workers again, with every batch that was claimed and never stored."""
+    for marker in list(folder.glob("*.end")):
+        marker.unlink()
+    for claim in list(folder.glob("*.claim")):
+        if not claim.with_suffix(".parquet").exists():
+            claim.unlink()
+
+
+def _sift_all(parts: dict[Path, sources.Part], settings: Settings, parallel_map: ParallelMap, workers: int) -> None:
     """Sift each part into its folder. It takes a second round only if a cluster lost a worker in mid-batch."""
     while pending := [(folder, part) for folder, part in parts.items() if not resuming.read_receipt(folder)]:
         for folder, _ in pending:
-            for marker in [*folder.glob("*.end"), *folder.glob("*.claim")]:
-                if marker.suffix == ".end" or not marker.with_suffix(".parquet").exists():
-                    marker.unlink()
-        tasks = [[one] for one in pending] + [pending] * (width - 1)  # a core with no file left helps with the others'
-        done = spread(partial(_sift, settings=settings), tasks)
+            _release_claims(folder)
+        tasks = [[part] for part in pending]
+        tasks += [pending] * (workers - 1)  # a core with no file left helps with the others'
+        done = parallel_map(partial(_sift_parts, settings=settings), tasks)
         for task, _ in zip(with_progress(tasks, "sifting files"), done, strict=True):
             for folder, _ in task:
-                _vouch_if_sifted(folder)
+                _mark_if_sifted(folder)
 
 
-def _groups(parts: Sequence[tuple[Path, sources.Part]]) -> Iterator[tuple[sources.Source, list[Path]]]:
+def _group_batches(parts: Sequence[tuple[Path, sources.Part]]) -> Iterator[tuple[sources.Source, list[Path]]]:
     """The batches behind each output file, in the order of the sources."""
     files: dict[sources.Source, list[Path]] = defaultdict(list)
     for folder, part in parts:
@@ -91,31 +107,36 @@ def _groups(parts: Sequence[tuple[Path, sources.Part]]) -> Iterator[tuple[source
 def _write_group(task: tuple[int, tuple[sources.Source, list[Path]]], work: Path, hinglish: bool) -> dict[str, Any]:
     """Write one file of each pool, and tally its documents."""
     number, (source, files) = task
-    frame = sieve.settled(files, work / "repeats", number)
+    frame = sieve.load_group(files, work / "repeats", number)
     frame = frame.with_columns(source=pl.lit(source.name), stage=pl.lit(source.stage))
     passed = frame.filter(pl.col("dropped").is_null()).select(_COLUMNS)
-    passed = passed.with_columns(sieve.one_addressee(passed["text"]))
+    passed = passed.with_columns(sieve.collapse_handles(passed["text"]))
     pooled = passed.filter(language="hinglish")
     kept = passed if hinglish else passed.filter(language="en")
     for pool, rows in (("corpus", kept), ("corpus-hinglish", pooled)):
         if len(rows):
             rows.rechunk().write_parquet(work / "out" / pool / f"part-{number:06}.parquet", row_group_size=len(rows))
     dropped = Counter(dict(frame["dropped"].drop_nulls().value_counts().rows()))
-    counts = {"read": len(frame), "kept": len(kept), "held_out": kept["held_out"].sum(), "hinglish": len(pooled)}
+    bad_rows = frame.select("where", "dropped").drop_nulls().head(_BAD_ROWS_NAMED)
     return {
-        "counts": counts | {"chars": kept["text"].str.len_chars().sum()},
+        "read": len(frame),
+        "kept": len(kept),
+        "held_out": kept["held_out"].sum(),
+        "chars": kept["text"].str.len_chars().sum(),
+        "hinglish": len(pooled),
         "dropped": dropped + Counter(hinglish=len(passed) - len(kept)),
-        "bad_rows": [f"{where}: {why}" for where, why in frame.select("where", "dropped").drop_nulls()[:_NAMED].rows()],
+        "bad_rows": [f"{where}: {why}" for where, why in bad_rows.rows()],
     }
 
 
-def _summary(tallies: Sequence[dict[str, Any]]) -> dict[str, Any]:
+def _add_tallies(tallies: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    total: dict[str, Any] = {}
+    for name in ("read", "kept", "held_out", "chars", "hinglish"):
+        total[name] = sum(tally[name] for tally in tallies)
     dropped: Counter[str] = sum((tally["dropped"] for tally in tallies), Counter())
-    names = ("read", "kept", "held_out", "chars", "hinglish")
-    return {name: sum(tally["counts"][name] for tally in tallies) for name in names} | {
-        "dropped": dict(sorted(dropped.items(), key=lambda item: (-item[1], item[0]))),
-        "bad_rows": [row for tally in tallies for row in tally["bad_rows"]][:_NAMED],
-    }
+    total["dropped"] = dict(sorted(dropped.items(), key=lambda item: (-item[1], item[0])))  # commonest first
+    total["bad_rows"] = [row for tally in tallies for row in tally["bad_rows"]][:_BAD_ROWS_NAMED]
+    return total
 
 
 def _check_size(total: dict[str, Any]) -> None:
@@ -132,23 +153,27 @@ def _check_size(total: dict[str, Any]) -> None:
 
 
 def _build(run: Run, work: Path) -> dict[str, Any]:
-    settings, listed = run.settings, sources.parts(run)
+    settings = run.settings
+    listed = sources.parts(run)
     recipe = [__version__, run.stages["01"].version, run.column, settings.of_stage("01")]
     folders = resuming.part_folders(run / "corpus", [[recipe, part.key] for part in listed])
     parts = list(zip(folders, listed, strict=True))
     for name in ("repeats", "out/corpus", "out/corpus-hinglish"):
         (work / name).mkdir(parents=True)
 
-    with worker_pool(settings.workers, settings.dask) as (spread, width):
-        _sift_all(dict(parts), settings, spread, width)
-        groups = list(_groups(parts))
-        find_repeats([[file.with_suffix(".npy") for file in files] for _, files in groups], work / "repeats")
-        tallies = list(spread(partial(_write_group, work=work, hinglish=settings.hinglish), list(enumerate(groups))))
+    with worker_pool(settings.workers, settings.dask) as (parallel_map, workers):
+        _sift_all(dict(parts), settings, parallel_map, workers)
+        groups = list(_group_batches(parts))
+        fingerprints = [[file.with_suffix(".npy") for file in files] for _, files in groups]
+        find_repeats(fingerprints, work / "repeats")
+        write_group = partial(_write_group, work=work, hinglish=settings.hinglish)
+        tallies = list(parallel_map(write_group, list(enumerate(groups))))
 
-    total, by_source = _summary(tallies), []
+    total = _add_tallies(tallies)
+    by_source = []
     for source in dict.fromkeys(part.source for _, part in parts):
         own = [tally for (owner, _), tally in zip(groups, tallies, strict=True) if owner == source]
-        by_source.append({"source": source.name, "stage": source.stage, **_summary(own)})
+        by_source.append({"source": source.name, "stage": source.stage, **_add_tallies(own)})
     _check_size(total)
     if total["bad_rows"]:
         notice(f"Skipped bad rows, first of all {'; '.join(total['bad_rows'])}.")
@@ -164,7 +189,8 @@ def build(run: Run) -> dict[str, Any]:
     try:
         result = _build(run, work)
     except UserError as error:
-        if isinstance(error, Unavailable) or sum(file.stat().st_size for file in files_under(work)) > _WORTH_KEEPING:
+        finished_bytes = sum(file.stat().st_size for file in files_under(work))
+        if isinstance(error, Unavailable) or finished_bytes > _WORTH_KEEPING:
             notice(f"What was cleaned so far is kept for the next try in {work}; delete it if there is none.")
         else:
             remove(work)

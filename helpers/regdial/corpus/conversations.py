@@ -1,5 +1,6 @@
 """Which conversations a run reads: the user's, or a list in `data/conversations.toml`."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -36,7 +37,7 @@ class Selection(NamedTuple):
         if not self.paths:
             entries = read_table("conversations")
             return {name: entry for name, entry in entries.items() if self.listed in entry.get(self.use, ())}
-        facts = {"licence": "the owner's", "credit": "The owner's own conversations"}
+        facts: dict[str, Any] = {"licence": "the owner's", "credit": "The owner's own conversations"}
         hubs = {path: facts | {"datasets": [path]} for path in self.paths if path.startswith("hf:")}
         files = [path for path in self.paths if path not in hubs]  # numbered, as an export's name tells whom it is with
         return hubs | {f"log {number}": facts | {"files": [path]} for number, path in enumerate(files, 1)}
@@ -57,57 +58,64 @@ def chats_of(run: Run) -> Selection:
     return Selection([run.chats["path"]] if run.chats else [], "chats", run.settings.chats)
 
 
-def _nltk(spelling: str, tally: Counter) -> Iterator[Conversation]:
+def _read_nltk(spelling: str, tally: Counter) -> Iterator[Conversation]:
     for file, name in nltk_files(spelling):
         with file.open(encoding="utf-8") as text:
             if name.endswith(".xml"):
                 yield [Turn(*post) for post in chat_posts(text)]
             else:  # Switchboard numbers its turns, as in `A.17:`
-                yield from transcripts.from_lines(
-                    (re.sub(r"^@*([AB])\.\d+", r"\1", line.strip()) for line in text), tally
-                )
+                lines = (re.sub(r"^@*([AB])\.\d+", r"\1", line.strip()) for line in text)
+                yield from transcripts.from_lines(lines, tally)
 
 
-def _molweni(said: str) -> str:
+def _detokenise_molweni(said: str) -> str:
     """Molweni is cut into tokens, and has placeholders of its own."""
-    said = re.sub(r"\b(?:URL|FILEPATH)\b", "<|url|>", re.sub(r"\bEMOJI\b", "", said))
-    return re.sub(r" (?=[,.?!:;)])|(?<=\() ", "", re.sub(r"`` | ''", '"', said))
+    said = re.sub(r"\bEMOJI\b", "", said)
+    said = re.sub(r"\b(?:URL|FILEPATH)\b", "<|url|>", said)
+    said = re.sub(r"`` | ''", '"', said)
+    return re.sub(r" (?=[,.?!:;)])|(?<=\() ", "", said)
 
 
-def _read(
+def _read_source(
     name: str, entry: dict[str, Any], run: Run, tally: Counter, reading: Reading, most: int
 ) -> Iterator[Conversation]:
     """`reading` is for the user's file, and learns the names in it."""
     for spelling in entry.get("datasets", ()):
-        dataset = hub.pin(hub.Dataset.spelled(spelling), run / "hub_revisions.json")
+        dataset = hub.pin(hub.Dataset.parse(spelling), run / "hub_revisions.json")
         records = chain.from_iterable(hub.piece_records(dataset, n) for n in range(hub.count_pieces(dataset)))
         yield from transcripts.from_records(islice(records, most or _HUB_CONVERSATIONS), tally)
     for spelling in entry.get("corpora", ()):
-        yield from _nltk(spelling, tally)
+        yield from _read_nltk(spelling, tally)
     for path in entry.get("files", ()):
         if run.settings.speaker and run.track.reads_conversations:
             raise UserError("a conversation needs all its speakers; clear the setting with --set speaker=.")
         found = transcripts.read(path, tally, reading=reading)
         if first := next(found, None):
-            notice(f"{reading.taken_for(name)}.")  # by its number, as an export's name tells whom it is with
+            notice(f"{reading.describe_formats(name)}.")  # by its number, as an export's name tells whom it is with
             yield from chain([first], found)
-    for path in (*(DATA / file for file in entry.get("packaged", ())), *map(pinned_file, entry.get("pinned", ()))):
+    packaged = [DATA / file for file in entry.get("packaged", ())]
+    downloaded = [pinned_file(file) for file in entry.get("pinned", ())]
+    for path in packaged + downloaded:
         for turns in transcripts.read(path, tally):
-            yield [Turn(speaker, _molweni(said)) for speaker, said in turns] if name == "molweni" else turns
+            yield [Turn(speaker, _detokenise_molweni(said)) for speaker, said in turns] if name == "molweni" else turns
 
 
 def read(selection: Selection, run: Run, tally: Counter[str]) -> Found:
     """Read every source. `run` keeps the revision of each Hub dataset."""
-    sources, found, chars = selection.sources(), dict[str, list[Conversation]](), 0
-    most = -(-selection.most // len(sources))
+    sources = selection.sources()
+    found: dict[str, list[Conversation]] = {}
+    chars = 0
+    most = math.ceil(selection.most / len(sources))
     format = run.settings.format if run.track.reads_conversations else ""
     names: list[str] = []
     for name, entry in sources.items():
         found[name] = []
         reading = Reading(selection.column, format=format, quiet=True)
-        for turns in islice(filter(None, _read(name, entry, run, tally, reading, most)), most or None):
+        not_empty = filter(None, _read_source(name, entry, run, tally, reading, most))
+        for turns in islice(not_empty, most or None):
             found[name].append(turns)
-            if (chars := chars + sum(len(turn.text) for turn in turns)) > MOST_CHARS:
+            chars += sum(len(turn.text) for turn in turns)
+            if chars > MOST_CHARS:
                 raise UserError(f"the conversations pass {MOST_CHARS:,} characters; give fewer, or set documents=N.")
         if not found[name]:
             name = Path(entry["files"][0]).name if "files" in entry else name

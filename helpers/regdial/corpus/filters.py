@@ -12,37 +12,56 @@ from regdial.corpus.repair import EDGE
 _ARTICLE = 150  # words; a text this long may quote a bot or an advert without being one
 _LOOK_ALIKES = {"a": "[a@4*]", "e": "[e3*]", "i": "[i1!*]", "o": "[o0*]", "u": "[u*]", "s": "[s$]", " ": "[ -]"}
 _EMPTY = r"^(?:[\s\p{Cf}\p{Mn}]|<\|(?:user|url|email|phone|ip|account)\|>)*$"
-_BOT, _SPAM, _PITCH = ("|".join(PATTERNS[kind]) for kind in ("bot", "spam", "pitch"))
+_BOT = "|".join(PATTERNS["bot"])
+_SPAM = "|".join(PATTERNS["spam"])
+_PITCH = "|".join(PATTERNS["pitch"])
 
 
-def _spellings(term: str) -> str:
-    """A letter stretches to three or more but never to two, or Bonner and Shiite would match."""
-    stem, pattern = term.rstrip("*"), ""
+def _term_pattern(term: str) -> str:
+    """Match a term with look-alike signs, stretched letters and a plural. A final `*` allows any ending.
+
+    A letter stretches to three or more but never to two, or Bonner and Shiite would match.
+    """
+    stem = term.rstrip("*")
+    pattern = ""
     for letter, run in groupby(stem):
-        sign = _LOOK_ALIKES.get(letter, letter) if pattern and (len(stem) > 3 or letter == " ") else letter
-        pattern += f"(?:{sign * len(list(run))}|{letter}{{3,}})"
-    return pattern + ("[a-z]*" if term != stem else "(?:es)?" if stem.endswith("s") else "s?")
+        is_first = not pattern
+        may_be_disguised = not is_first and (len(stem) > 3 or letter == " ")
+        sign = _LOOK_ALIKES.get(letter, letter) if may_be_disguised else letter
+        as_spelt = sign * len(list(run))
+        pattern += f"(?:{as_spelt}|{letter}{{3,}})"
+    if term.endswith("*"):
+        return pattern + "[a-z]*"
+    plural = "(?:es)?" if stem.endswith("s") else "s?"
+    return pattern + plural
 
 
 @cache
-def _pattern(heading: str) -> str:
-    return rf"{EDGE}(?:{'|'.join(map(_spellings, word_lists('safety')[heading]))}){EDGE}"
+def _list_pattern(heading: str) -> str:
+    """Match any term under one heading of `data/safety.txt`, as a whole word."""
+    terms = "|".join(map(_term_pattern, word_lists("safety")[heading]))
+    return f"{EDGE}(?:{terms}){EDGE}"
 
 
-def _offences(lower: pl.Series, safety: bool, profanity: bool) -> dict[str, pl.Series]:
+def _find_offences(lower: pl.Series, safety: bool, profanity: bool) -> dict[str, pl.Series]:
+    """For each kind of offence that is asked for, mark the texts that commit it. `profanity` allows swearing."""
     text = lower.str.replace_all(r"[\p{L}--[a-z]]", "q")  # to the ASCII word border, Japón would end after Jap
-    text = text.str.replace_all(f"{_pattern('innocent')}|-cum-", " ")
+    text = text.str.replace_all(f"{_list_pattern('innocent')}|-cum-", " ")
     found = {}
     if safety:
-        hints = text.str.extract_all(_pattern("suggestive")).list.n_unique()
+        hints = text.str.extract_all(_list_pattern("suggestive")).list.n_unique()
         lewd = (hints >= 3) & (hints * 300 > text.str.len_bytes())  # a long article may name three in passing
-        found = {"slur": text.str.contains(_pattern("slur")), "sexual": text.str.contains(_pattern("sexual")) | lewd}
-    return found if profanity else found | {"profanity": text.str.contains(_pattern("profanity"))}
+        found["slur"] = text.str.contains(_list_pattern("slur"))
+        found["sexual"] = text.str.contains(_list_pattern("sexual")) | lewd
+    if not profanity:
+        found["profanity"] = text.str.contains(_list_pattern("profanity"))
+    return found
 
 
 def unsafe_rows(texts: pl.Series, profanity: bool = True) -> pl.Series:
     """Whether each text holds a slur or sexual content; with `profanity=False`, swearing counts too."""
-    return reduce(or_, _offences(texts.str.to_lowercase(), True, profanity).values())
+    offences = _find_offences(texts.str.to_lowercase(), safety=True, profanity=profanity)
+    return reduce(or_, offences.values())
 
 
 def is_unsafe(text: str, profanity: bool = True) -> bool:
@@ -52,14 +71,17 @@ def is_unsafe(text: str, profanity: bool = True) -> bool:
 
 def drop_reasons(texts: pl.Series, words: pl.Series, safety: bool, profanity: bool) -> pl.Series:
     """The first reason, if any, to drop each scrubbed text."""
-    lower, count = texts.str.to_lowercase(), words.list.len()
+    lower = texts.str.to_lowercase()
+    count = words.list.len()
     tags = lower.str.count_matches(r"[#$][a-z]|<\|(?:user|url)\|>")
     advert = lower.str.contains(_SPAM) | (lower.str.extract_all(_PITCH).list.n_unique() >= 3)
+    mostly_tags = (tags >= 8) & (tags * 3 > count * 2)
     found = {
         "empty": lower.str.contains(_EMPTY),
         "bot": lower.str.contains(_BOT) & (count < _ARTICLE),
-        "spam": advert & (count < _ARTICLE) | (tags >= 8) & (tags * 3 > count * 2),
+        "spam": (advert & (count < _ARTICLE)) | mostly_tags,
         "repetitive": (count >= 12) & (words.list.n_unique() ** 2 < count),
-        **_offences(lower, safety, profanity),
+        **_find_offences(lower, safety, profanity),
     }
-    return pl.select(pl.coalesce(pl.when(rows).then(pl.lit(reason)) for reason, rows in found.items())).to_series()
+    reasons = [pl.when(rows).then(pl.lit(reason)) for reason, rows in found.items()]
+    return pl.select(pl.coalesce(reasons)).to_series()

@@ -22,6 +22,7 @@ _ESCAPE = r"(?:\\u[0-9A-Fa-f]{4})+|\\U000[0-9A-Fa-f]{5}"
 _MOJIBAKE = "[Â-ô][\x80-¿ŒœŠšŸŽžƒˆ˜–—‘-„†-•…‰‹›€™]|[\x80-\x9f]|‚Ä|√[©®†°±º]|ü[òôëí§]"
 _CODE = re.compile(r"""[A-Za-z]:\\[^n]|[A-Z]:\\n[a-z]|\\\\|["'`]\\n["'`]|\\n["']\)|\\[a-z]+[{_^]""")  # paths, code, TeX
 _WIDE = "[＋－．／０-９＠Ａ-Ｚａ-ｚ]"
+_WIDE_OFFSET = 0xFEE0  # from an ASCII character to its full-width form
 _RUN = re.compile(r"([^\W\d_])\1{2,}", re.IGNORECASE)
 _MAYBE_RUN = "|".join(letter * 3 for letter in "abcdefghijklmnopqrstuvwxyzáàâãäåæçéèêëíìîïñóòôõöøúùûü")
 
@@ -29,40 +30,56 @@ _MAYBE_RUN = "|".join(letter * 3 for letter in "abcdefghijklmnopqrstuvwxyzáàâ
 def fix_matching(texts: pl.Series, suspect: str, fix: Callable[[str], str]) -> pl.Series:
     """`texts`, with `fix` applied to those that match the pattern `suspect`."""
     rows = texts.str.contains(suspect).arg_true()
-    return texts.clone().scatter(rows, [fix(text) for text in texts.gather(rows)]) if len(rows) else texts
+    if rows.is_empty():
+        return texts
+    fixed = [fix(text) for text in texts.gather(rows)]
+    return texts.clone().scatter(rows, fixed)
 
 
-def _entity(match: re.Match[str]) -> str:
+def _decode_entity(match: re.Match[str]) -> str:
     """Only a whole entity counts: `html.unescape` alone would find a © in `&copyist;`."""
-    return html.unescape(match[0]) if match[0][1] == "#" else html5.get(match[0][1:], match[0])
+    entity = match[0]
+    if entity.startswith("&#"):
+        return html.unescape(entity)
+    return html5.get(entity.removeprefix("&"), entity)
 
 
-def _escape(match: re.Match[str]) -> str:
+def _decode_escape(match: re.Match[str]) -> str:
     halves = match[0].encode().decode("unicode_escape")  # an escaped emoji is a pair of surrogates
     return halves.encode("utf-16", "surrogatepass").decode("utf-16", "ignore")
 
 
-def _decoded(text: str) -> str:
+def _unescape(text: str) -> str:
     for _ in range(4):  # entities come doubled
-        text = re.sub(_ENTITY, _entity, text) if "&" in text else text
+        if "&" in text:
+            text = re.sub(_ENTITY, _decode_entity, text)
     if "\\" in text and not _CODE.search(text):
         text = text.replace("\\r\\n", "\n").replace("\\n", "\n").replace('\\"', '"')
-    return re.sub(_ESCAPE, _escape, text)
+    return re.sub(_ESCAPE, _decode_escape, text)
 
 
-def _folded(text: str) -> str:
-    """Accents composed, and full-width letters, digits and the signs of an address as plain ones."""
-    return re.sub(_WIDE, lambda sign: chr(ord(sign[0]) - 0xFEE0), unicodedata.normalize("NFC", text))
+def _normalise_letters(text: str) -> str:
+    """Compose accents, and turn full-width letters, digits and the signs of an address into ASCII."""
+    composed = unicodedata.normalize("NFC", text)
+    return re.sub(_WIDE, lambda sign: chr(ord(sign[0]) - _WIDE_OFFSET), composed)
 
 
 def repair(texts: pl.Series) -> pl.Series:
     """Decode entities, escapes and mojibake; remove control characters; straighten letters, apostrophes and spacing."""
-    texts = fix_matching(texts, rf'{_ENTITY}|{_ESCAPE}|\\[n"]', _decoded)
+    texts = fix_matching(texts, rf'{_ENTITY}|{_ESCAPE}|\\[n"]', _unescape)
     texts = fix_matching(texts, _MOJIBAKE, ftfy.fix_encoding)
-    texts = fix_matching(texts, f"[\u0300-\u036f]|{_WIDE}", _folded)
+    texts = fix_matching(texts, f"[\u0300-\u036f]|{_WIDE}", _normalise_letters)
     for pattern, replacement in PATTERNS["repairs"]:
         texts = texts.str.replace_all(pattern, replacement)
     return texts.str.strip_chars()
+
+
+def _longest_run(text: str) -> int:
+    return max((len(run[0]) for run in _RUN.finditer(text)), default=0)
+
+
+def _shorten_runs(text: str) -> str:
+    return _RUN.sub(lambda run: run[0][:_LONGEST_KEPT], text)
 
 
 def cap_runs(texts: pl.Series) -> pl.DataFrame:
@@ -71,6 +88,6 @@ def cap_runs(texts: pl.Series) -> pl.DataFrame:
     stretched = texts.gather(rows).to_list()
     longest = pl.zeros(len(texts), pl.Int32, eager=True)
     if stretched:
-        longest.scatter(rows, [max((len(run[0]) for run in _RUN.finditer(text)), default=0) for text in stretched])
-        texts = texts.clone().scatter(rows, [_RUN.sub(lambda run: run[0][:_LONGEST_KEPT], text) for text in stretched])
+        longest.scatter(rows, [_longest_run(text) for text in stretched])
+        texts = texts.clone().scatter(rows, [_shorten_runs(text) for text in stretched])
     return pl.DataFrame({"text": texts, "longest_run": longest})

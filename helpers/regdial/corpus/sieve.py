@@ -16,23 +16,26 @@ from regdial.files import atomic_write
 from regdial.reading.records import Row
 from regdial.settings import Settings
 
-_BATCH_ROWS, _BATCH_CHARS = 10_000, 1_500_000
+_BATCH_ROWS = 10_000
+_BATCH_CHARS = 1_500_000
 
 
-def batches(rows: Iterable[Row]) -> Iterator[list[Row]]:
+def split_batches(rows: Iterable[Row]) -> Iterator[list[Row]]:
     """`rows` in lists of bounded size."""
-    batch, chars = [], 0
+    batch = []
+    chars = 0
     for row in rows:
         batch.append(row)
         chars += len(row.text)
         if len(batch) == _BATCH_ROWS or chars >= _BATCH_CHARS:
             yield batch
-            batch, chars = [], 0
+            batch = []
+            chars = 0
     if batch:
         yield batch
 
 
-def one_addressee(texts: pl.Series) -> pl.Series:
+def collapse_handles(texts: pl.Series) -> pl.Series:
     """A row of handles as one, which is how a corpus keeps it: a model would learn to loop on the row."""
     return texts.str.replace_all(r"<\|user\|>(?:\s*<\|user\|>)+", "<|user|>")
 
@@ -41,14 +44,19 @@ def sift(rows: Sequence[Row], settings: Settings) -> tuple[pl.DataFrame, np.ndar
     """Judge each row on its own. Returns a frame with a line per row, and the fingerprints of those that pass."""
     schema = {"text": pl.String, "where": pl.String, "problem": pl.String, "date": pl.String, "bot": pl.Boolean}
     frame = pl.DataFrame({name: [getattr(row, name) for row in rows] for name in schema}, schema)
-    frame = frame.with_columns(cap_runs(scrub(repair(frame["text"]))))
-    texts, sound = frame["text"], pl.col("problem").is_null()
-    words, as_kept = words_of(texts), one_addressee(texts)
+    repaired = repair(frame["text"])
+    scrubbed = scrub(repaired)
+    frame = frame.with_columns(cap_runs(scrubbed))
+    texts = frame["text"]
+    sound = pl.col("problem").is_null()
+    words = words_of(texts)
+    as_kept = collapse_handles(texts)
     frame = frame.with_columns(
         language=pl.when(sound).then(route(texts, words)),
         held_out=duplicates.hash_fractions(as_kept, words) < settings.held_out,
         where=pl.when(~sound).then("where"),
-    ).with_columns(
+    )
+    frame = frame.with_columns(
         dropped=pl.coalesce(
             "problem",
             pl.when("bot").then(pl.lit("bot")),
@@ -61,7 +69,7 @@ def sift(rows: Sequence[Row], settings: Settings) -> tuple[pl.DataFrame, np.ndar
     return frame.drop("problem", "bot"), keys
 
 
-def store(file: Path, frame: pl.DataFrame, keys: np.ndarray) -> None:
+def store_batch(file: Path, frame: pl.DataFrame, keys: np.ndarray) -> None:
     """Save a sifted batch. The Parquet `file` comes last, so it vouches for the fingerprints beside it."""
     with atomic_write(file.with_suffix(".npy")) as scratch, scratch.open("wb") as handle:
         np.save(handle, keys)
@@ -69,26 +77,30 @@ def store(file: Path, frame: pl.DataFrame, keys: np.ndarray) -> None:
         frame.write_parquet(scratch, compression="zstd", compression_level=1, statistics=False)
 
 
-def settled(files: Sequence[Path], repeats: Path, group: int) -> pl.DataFrame:
+def load_group(files: Sequence[Path], repeats: Path, group: int) -> pl.DataFrame:
     """The stored batches of one group of `find_repeats`, with the repeats marked as dropped."""
     frame = pl.concat(pl.read_parquet(file, glob=False) for file in files)
-    return frame.with_columns(pl.col("dropped").fill_null(duplicates.verdicts(repeats, group, len(frame))))
+    verdicts = duplicates.verdicts(repeats, group, len(frame))
+    return frame.with_columns(pl.col("dropped").fill_null(verdicts))
 
 
 def clean(rows: Iterable[Row], settings: Settings) -> Iterator[pl.DataFrame]:
     """What a corpus build makes of `rows`, in their order. They wait on disk until the last one is read."""
     with tempfile.TemporaryDirectory(prefix="regdial-") as name:
-        folder, files = Path(name), []
-        for number, batch in enumerate(batches(rows)):
-            files.append(folder / f"{number}.parquet")
-            store(files[-1], *sift(batch, settings))
+        folder = Path(name)
+        files = []
+        for number, batch in enumerate(split_batches(rows)):
+            file = folder / f"{number}.parquet"
+            frame, keys = sift(batch, settings)
+            store_batch(file, frame, keys)
+            files.append(file)
         duplicates.find_repeats([[file.with_suffix(".npy")] for file in files], folder)
         for number, file in enumerate(files):
-            yield settled([file], folder, number)
+            yield load_group([file], folder, number)
 
 
 def preview(texts: Iterable[str], settings: Settings | None = None) -> pl.DataFrame:
     """A few texts as typed, beside what the corpus would keep of them."""
-    rows = [Row(text, "", None, None, False) for text in texts]
+    rows = [Row(text, where="") for text in texts]
     frame = pl.concat(clean(rows, settings or Settings()))
     return frame.select(pl.Series("typed", [row.text for row in rows]), "text", "language", "dropped")

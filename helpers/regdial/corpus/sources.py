@@ -13,13 +13,14 @@ from regdial.corpus.roster import Roster, roster_of
 from regdial.errors import UserError
 from regdial.files import digest, sha256
 from regdial.reading import hub
+from regdial.reading.columns import UnclearColumn
 from regdial.reading.corpora import PARSERS
 from regdial.reading.downloads import nltk_files, pinned_file
 from regdial.reading.messages import Reading
 from regdial.reading.names import without_names
 from regdial.reading.readers import count_messages, data_files, parse_files, read_files
-from regdial.reading.records import Row, UnclearColumn, as_rows, rows_of
-from regdial.reading.streams import decoded
+from regdial.reading.records import Row, as_rows, rows_of
+from regdial.reading.streams import decode_text
 from regdial.runs.folder import Run
 
 _Files = Callable[[], list[tuple[Any, str]]]  # a call, since a file in a zip cannot be sent to a worker
@@ -63,6 +64,23 @@ class Part:
         return islice(self._rows(), self._limit)
 
 
+def _users_entries(run: Run) -> list[dict[str, Any]]:
+    """Describe each `--data` argument as `sources.toml` would."""
+    asked: dict[str, Any] = {"format": run.settings.format, "speaker": run.settings.speaker}
+    entries = [_users_entry(name, run.column) | asked for name in dict.fromkeys(run.data)]
+    sizes = [entry["weight"] for entry in entries if "files" in entry]
+    total_size = max(sum(sizes), 1)
+    for entry in entries:  # files weigh by size; a Hub dataset, of unknown size, as the mean file does
+        entry["weight"] = entry["weight"] * len(sizes) / total_size if "files" in entry else 1.0
+    return entries
+
+
+def _listed_entries(source_list: str) -> list[dict[str, Any]]:
+    """Take the entries of `sources.toml` that are in one list, each with what that list says of it."""
+    entries = read_table("sources")
+    return [{"name": name, **entry, **entry[source_list]} for name, entry in entries.items() if source_list in entry]
+
+
 def sources_for(run: Run, roster: Roster | None = None) -> list[Source]:
     """One source for each `--data` argument, or else the list that the `sources` setting names.
 
@@ -70,17 +88,9 @@ def sources_for(run: Run, roster: Roster | None = None) -> list[Source]:
     """
     if roster is None:
         roster = roster_of(run) if run.settings.speaker else Roster()  # one file may tell the speaker's id in another
-    if run.data:
-        asked: dict[str, Any] = {"format": run.settings.format, "speaker": run.settings.speaker}
-        entries = [_users_entry(name, run.column) | asked for name in dict.fromkeys(run.data)]
-        sizes = [entry["weight"] for entry in entries if "files" in entry]
-        for entry in entries:  # files weigh by size; a Hub dataset, of unknown size, as the mean file does
-            entry["weight"] = entry["weight"] * len(sizes) / max(sum(sizes), 1) if "files" in entry else 1.0
-    else:
-        listed, chosen = read_table("sources"), run.settings.sources
-        entries = [{"name": name, **entry, **entry[chosen]} for name, entry in listed.items() if chosen in entry]
+    entries = _users_entries(run) if run.data else _listed_entries(run.settings.sources)
     facts = ("name", "stage", "weight", "years", "licence", "credit")
-    pieces = partial(_pieces, max_chars=run.settings.max_chars, record=run / "hub_revisions.json", roster=roster)
+    pieces = partial(_list_pieces, max_chars=run.settings.max_chars, record=run / "hub_revisions.json", roster=roster)
     return [
         Source(
             **{fact: entry[fact] for fact in facts},
@@ -101,7 +111,9 @@ def credits(run: Run) -> list[str]:
     if run.base:
         name = Path(run.base).name if Path(run.base).is_absolute() else run.base
         lines.insert(0, f"The pretrained model `{name}`, whose own licence and training text also apply.")
-    return lines + (conversations.chats_of(run).credits() if run.settings.chats else [])
+    if run.settings.chats:
+        lines += conversations.chats_of(run).credits()
+    return lines
 
 
 def check(sources: Iterable[Source]) -> None:
@@ -128,7 +140,8 @@ def parts(run: Run) -> list[Part]:
     claims: list[tuple[Source, _Piece, float]] = []
     for source in sources_for(run, roster_of(run)):
         pieces = source._pieces()
-        size, bare = max(sum(piece.size for piece in pieces), 1), replace(source, _pieces=list)  # parts travel light
+        size = max(sum(piece.size for piece in pieces), 1)
+        bare = replace(source, _pieces=list)  # parts travel light
         claims += [(bare, piece, source.weight * piece.size / size) for piece in pieces]
     borders = list(accumulate((claim for _, _, claim in claims), initial=0.0))
     scale = run.settings.documents / (borders[-1] or 1)
@@ -150,22 +163,28 @@ def _users_entry(name: str, column: str) -> dict[str, Any]:
     return facts | {"name": Path(name).name, "files": files, "column": column, "weight": size}
 
 
-def _pieces(entry: dict[str, Any], max_chars: int, record: Path, roster: Roster) -> list[_Piece]:
-    column, found = entry.get("column", ""), []
-    format, speaker = entry.get("format", ""), entry.get("speaker", "")
+def _list_pieces(entry: dict[str, Any], max_chars: int, record: Path, roster: Roster) -> list[_Piece]:
+    """List the shards and files of one source. The file `record` keeps the revision of each Hub dataset."""
+    column = entry.get("column", "")
+    found = []
+    format = entry.get("format", "")
+    speaker = entry.get("speaker", "")
     recipe = digest([column, max_chars, entry.get("parser"), entry.get("every"), format, speaker, astuple(roster)])
     reading = partial(Reading, column, max_chars, format, speaker, quiet="files" not in entry, aliases=roster.aliases)
     for spelling in entry.get("datasets", ()):
-        dataset = hub.pin(hub.Dataset.spelled(spelling), record)
-        for index in range(count := hub.count_pieces(dataset)):
+        dataset = hub.pin(hub.Dataset.parse(spelling), record)
+        count = hub.count_pieces(dataset)
+        content = partial(digest, [recipe, dataset, count])
+        for index in range(count):
             rows = partial(_hub_rows, dataset, index, reading, roster)
-            found.append(_Piece(f"{spelling} {index}", partial(digest, [recipe, dataset, count]), 1, rows, index == 0))
+            found.append(_Piece(f"{spelling} {index}", content, size=1, rows=rows, checked=index == 0))
 
     def add(name: str, size: int, files: _Files) -> None:
-        rows = partial(_rows, files, reading, roster, entry.get("parser"), entry.get("every", 1))
-        found.append(_Piece(name, partial(_content, recipe, files), size, rows))
+        rows = partial(_file_rows, files, reading, roster, entry.get("parser"), entry.get("every", 1))
+        found.append(_Piece(name, partial(_hash_files, recipe, files), size, rows))
 
-    for file, name in entry.get("files", []) + [(DATA / name, name) for name in entry.get("packaged", ())]:
+    packaged = [(DATA / name, name) for name in entry.get("packaged", ())]
+    for file, name in entry.get("files", []) + packaged:
         add(name, file.stat().st_size, partial(list, [(file, name)]))
     for name in entry.get("pinned", ()):
         add(name, 1, partial(list, [(pinned_file(name), name)]))
@@ -174,24 +193,27 @@ def _pieces(entry: dict[str, Any], max_chars: int, record: Path, roster: Roster)
     return found
 
 
-def _content(recipe: str, files: _Files) -> list[str]:
+def _hash_files(recipe: str, files: _Files) -> list[str]:
     return [recipe, *(sha256(file) for file, _ in files())]
 
 
 def _hub_rows(dataset: hub.Dataset, index: int, new_reading: Callable[[], Reading], roster: Roster) -> Iterator[Row]:
     reading = new_reading()
     messages = count_messages(hub.piece_messages(dataset, index, reading), reading)
-    return roster.hide_in(as_rows(without_names(messages, reading)))
+    rows = as_rows(without_names(messages, reading))
+    return roster.hide_in(rows)
 
 
-def _rows(
+def _file_rows(
     files: _Files, new_reading: Callable[[], Reading], roster: Roster, parser: str | None, every: int
 ) -> Iterator[Row]:
     """A corpus with a parser of its own gives every `every`-th document of each file."""
     reading = new_reading()
 
     def parse(stream: IO[bytes], head: bytes, name: str) -> Iterator[Row]:
-        documents = islice(PARSERS[str(parser)](decoded(stream, head, name)[1], name), 0, None, every)
+        _, content = decode_text(stream, head, name)
+        parse_corpus = PARSERS[str(parser)]
+        documents = islice(parse_corpus(content, name), 0, None, every)
         records = ((f"{name} item {n}", {"text": text, "date": date}) for n, (text, date) in enumerate(documents, 1))
         try:
             yield from rows_of(records, "text", reading.max_chars, name)
@@ -200,4 +222,4 @@ def _rows(
 
     if parser:
         return parse_files(files(), parse)
-    return roster.hide_in(read_files(files(), reading.column, reading.max_chars, reading))
+    return roster.hide_in(read_files(files(), reading))

@@ -2,8 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
-from itertools import groupby, islice
+from collections.abc import Iterator, Sequence
+from itertools import groupby, repeat
 
 import polars as pl
 
@@ -17,6 +17,25 @@ _ADDRESS = re.compile(r"@?([^\s:,]{2,40})[:,] +(?=\S)")
 _HIDDEN = "<|name|>"  # which `Names` passes over, unlike a word
 
 
+def _mark_unsafe(conversations: Sequence[Conversation], settings: Settings) -> Iterator[bool]:
+    """Tell for each turn, in order, whether it is unsafe. They are judged all at once, which is far faster."""
+    said = (turn.text[: settings.max_chars] for turns in conversations for turn in turns)
+    texts = [text.encode(errors="replace").decode() for text in said]
+    if not settings.safety or not texts:
+        return repeat(False)
+    return iter(unsafe_rows(pl.Series(texts), settings.profanity))
+
+
+def _drop_reason(turn: Turn, speakers: set[str], is_unsafe: bool, max_chars: int) -> str | None:
+    if turn.speaker not in speakers:
+        return "system prompt"
+    if len(speakers) > 2 and is_bot(turn.speaker[:100]):  # one of two speakers is the point of the log
+        return "bot"
+    if len(turn.text) > max_chars:
+        return "too long"
+    return "unsafe" if is_unsafe else None
+
+
 def wanted_turns(
     conversations: Sequence[Conversation],
     settings: Settings,
@@ -24,39 +43,34 @@ def wanted_turns(
     stand_in: str = "someone",
     people: Names | None = None,
 ) -> list[Conversation]:
-    """Without system prompts, bots, and turns that are too long or unsafe.
+    """Drop system prompts, bots, and turns that are too long or unsafe.
 
     `stand_in` replaces the names of each conversation's speakers, and those of `people` from elsewhere in the data.
     """
     people = people or Names()
-    said = (turn.text[: settings.max_chars] for turns in conversations for turn in turns)
-    texts = [text.encode(errors="replace").decode() for text in said]
-    checked = settings.safety and texts
-    unsafe = iter(unsafe_rows(pl.Series(texts), settings.profanity) if checked else [False] * len(texts))
+    unsafe = _mark_unsafe(conversations, settings)
     kept: list[Conversation] = []
     for turns in conversations:
         speakers = {turn.speaker for turn in turns if turn.speaker.lower() not in NOT_SPEECH}
-        names = {name.casefold() for speaker in speakers for name in (speaker, *speaker.split()[:1])}
-        known = Names(sorted(speakers))
-        kept.append([])
-        for (speaker, text), is_unsafe in zip(turns, islice(unsafe, len(turns)), strict=True):
-            faults = {
-                "system prompt": speaker not in speakers,
-                "bot": len(speakers) > 2 and is_bot(speaker[:100]),  # one of two speakers is the point of the log
-                "too long": len(text) > settings.max_chars,
-                "unsafe": is_unsafe,
-            }
-            if fault := next((name for name, found in faults.items() if found), None):
-                tally[f"turn dropped: {fault}"] += 1
+        addressed_as = {name.casefold() for speaker in speakers for name in (speaker, *speaker.split()[:1])}
+        own_names = Names(sorted(speakers))
+        wanted = []
+        for turn in turns:
+            if reason := _drop_reason(turn, speakers, next(unsafe), settings.max_chars):
+                tally[f"turn dropped: {reason}"] += 1
                 continue
-            if (address := _ADDRESS.match(text)) and address[1].casefold() in names:
+            text = turn.text
+            address = _ADDRESS.match(text)
+            if address and address[1].casefold() in addressed_as:
                 tally["turn: opening name removed"] += 1
                 text = text[address.end() :]
-            hidden = known.hidden(people.hidden(text, _HIDDEN), _HIDDEN).replace(_HIDDEN, stand_in)
+            hidden = people.hide(text, _HIDDEN)
+            hidden = own_names.hide(hidden, _HIDDEN)
+            hidden = hidden.replace(_HIDDEN, stand_in)
             if hidden != text:
                 tally["turn: a speaker's name hidden"] += 1
-                text = hidden
-            kept[-1].append(Turn(speaker, text))
+            wanted.append(Turn(turn.speaker, hidden))
+        kept.append(wanted)
     return kept
 
 

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from regdial.errors import UserError
@@ -32,7 +32,7 @@ def _start_worker(lifeline: Any) -> None:
 
 
 @contextmanager
-def _cluster(address: str) -> Iterator[tuple[ParallelMap, int]]:
+def _dask_cluster(address: str) -> Iterator[tuple[ParallelMap, int]]:
     try:
         import distributed
     except ImportError:
@@ -47,32 +47,41 @@ def _cluster(address: str) -> Iterator[tuple[ParallelMap, int]]:
         except TimeoutError:
             raise UserError(f"the Dask scheduler at {address} has no workers; start some.") from None
 
-        def spread(function: Callable[[Any], Any], tasks: Sequence[Any]) -> Iterator[Any]:
+        def parallel_map(function: Callable[[Any], Any], tasks: Sequence[Any]) -> Iterator[Any]:
             return (future.result() for future in client.map(function, tasks, pure=False))
 
-        yield spread, sum(client.nthreads().values())
+        yield parallel_map, sum(client.nthreads().values())
 
 
 @contextmanager
-def worker_pool(workers: int, dask: str = "") -> Iterator[tuple[ParallelMap, int]]:
-    """Yield a parallel `map` and how many tasks it runs at once. `workers=0` takes every core."""
-    workers = workers or (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
+def _local_processes(workers: int) -> Iterator[tuple[ParallelMap, int]]:
+    if os.name == "nt":
+        workers = min(workers, 61)  # the most that Windows can wait for
+    spawn = multiprocessing.get_context("spawn")  # as on Windows; a fork would deadlock Polars
+    lifeline, parents_end = spawn.Pipe(duplex=False)
+    pool = ProcessPoolExecutor(workers, spawn, _start_worker, (lifeline,))
+    try:
+        yield pool.map, workers
+        pool.shutdown()
+    except BrokenProcessPool:
+        cure = "lower the workers setting, and the job resumes"
+        raise UserError(f"a worker died, perhaps out of memory; {cure}.") from None
+    finally:
+        parents_end.close()
+        pool.shutdown(cancel_futures=True)
+
+
+def _count_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):  # a container may be allowed fewer than the machine has
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def worker_pool(workers: int, dask: str = "") -> AbstractContextManager[tuple[ParallelMap, int]]:
+    """Open a parallel `map`, with how many tasks it runs at once. `workers=0` takes every core."""
+    workers = workers or _count_cores()
     if dask:
-        with _cluster(dask) as force:
-            yield force
-    elif workers == 1:
-        yield map, 1
-    else:
-        spawn = multiprocessing.get_context("spawn")  # as on Windows; a fork would deadlock Polars
-        lifeline, held = spawn.Pipe(duplex=False)
-        workers = min(workers, 61) if os.name == "nt" else workers  # the most that Windows can wait for
-        pool = ProcessPoolExecutor(workers, spawn, _start_worker, (lifeline,))
-        try:
-            yield pool.map, workers
-            pool.shutdown()
-        except BrokenProcessPool:
-            cure = "lower the workers setting, and the job resumes"
-            raise UserError(f"a worker died, perhaps out of memory; {cure}.") from None
-        finally:
-            held.close()
-            pool.shutdown(cancel_futures=True)
+        return _dask_cluster(dask)
+    if workers == 1:
+        return nullcontext((map, 1))
+    return _local_processes(workers)

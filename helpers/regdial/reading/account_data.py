@@ -21,12 +21,14 @@ def _under(folder: str, names: Collection[str]) -> Iterator[tuple[str, str]]:
 
 
 def _chatgpt_extras(names: Collection[str]) -> Iterator[str]:
+    """Yield the files of ChatGPT's download other than its conversations."""
     roots = {found[1] for found in map(_CHATGPT_CHATS.fullmatch, names) if found}
     for root in roots:
-        if any(root + sign in names for sign in _CHATGPT_SIGNS):
-            for name, path in _under(root, names):
-                if _CHATGPT_OTHER.fullmatch(path) and not _CHATGPT_CHATS.fullmatch(path):
-                    yield name
+        if not any(root + sign in names for sign in _CHATGPT_SIGNS):
+            continue
+        for name, path in _under(root, names):
+            if _CHATGPT_OTHER.fullmatch(path) and not _CHATGPT_CHATS.fullmatch(path):
+                yield name
 
 
 def _discord_extras(names: Collection[str]) -> Iterator[str]:

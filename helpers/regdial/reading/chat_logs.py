@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from itertools import chain, groupby, islice
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from regdial.reading.dates import day_comes_first, iso_date, short_year_comes_fi
 from regdial.reading.messages import NOTICE, TOO_LONG, Message, Reading
 
 JUDGED_LINES = 5000  # the style of a log, and the order of its days and months, are told from these
+_MARKUP_CHARS = 100_000  # room in a message for what is taken out of it later
 _NAMED_DAY = r"\d\d?[ -][A-Za-z]{3,9}\.?,?[ -]\d{2,4}|[A-Za-z]{3,9}\.? \d\d?,? \d{4}"
 _YEAR_IN_MIDDLE = r"\d\d?[./-] ?\d{4}[./-] ?\d\d?"
 _DAY = rf"(?:\d{{1,4}}[./-] ?\d{{1,2}}(?:[./-] ?\d{{1,4}})?\.?|{_YEAR_IN_MIDDLE}|{_NAMED_DAY})"
@@ -71,10 +73,11 @@ class Style(NamedTuple):
 
 
 TRANSCRIPT = Style("transcript", "a transcript of `Name: text` lines", _LABELLED)
+_DISCORD_TEXT = Style("discord", "DiscordChatExporter's text", _DISCORD, notices.discord_text, markup.DISCORD)
 STYLES = (
     Style("whatsapp", "a WhatsApp chat", _WHATSAPP),
     Style("zoom", "a Zoom chat", _ZOOM, notices.zoom),
-    Style("discord", "DiscordChatExporter's text", _DISCORD, notices.discord_text, markup.DISCORD),
+    _DISCORD_TEXT,
     Style("irc", "an IRC log", _IRC, goes_on=False),
     Style("irc", "a WeeChat log", _WEECHAT, goes_on=False),
     Style("twitch", "raw IRC or Twitch lines", _RAW_IRC, goes_on=False),
@@ -83,9 +86,11 @@ STYLES = (
 )
 
 
-def _plain(line: str) -> str:
-    """Without trailing spaces, no-break spaces, colours, byte-order marks, and marks of direction in a date."""
-    return (line if line.isprintable() else _UNSEEN.sub("", line.replace("\xa0", " "))).rstrip()
+def _clean_line(line: str) -> str:
+    """Remove trailing spaces, no-break spaces, colours, byte-order marks, and marks of direction in a date."""
+    if not line.isprintable():
+        line = _UNSEEN.sub("", line.replace("\xa0", " "))
+    return line.rstrip()
 
 
 def is_labelled(lines: list[str]) -> bool:
@@ -97,50 +102,95 @@ def _speakers(pattern: re.Pattern[str], lines: Iterable[str]) -> list[str]:
     return [found["who"] for found in map(pattern.match, lines) if found and found["who"]]
 
 
-def style_of(start: list[str], format: str = "", lenient: bool = False) -> Style | None:
-    """The kind of log that these first lines are, if any. A text that only quotes a line of one is not a log."""
-    lines = [_plain(line[:400]) for line in start if line.strip()]
-    asked = [style for style in STYLES if format in ("", "log", style.format)]
-    if _BANNER.search("\n".join(lines[:8])) and STYLES[2] in asked:
-        return STYLES[2]
-    spoken = {style: len(_speakers(style.pattern, lines)) for style in asked}
-    # Nearly any stamp fits the last style, so another that reads most of the same lines comes before it.
-    style = max(asked, key=lambda style: spoken[style] / (1 + (style.pattern is _TIMED)), default=None)
-    if not style or not spoken[style] or not (format or spoken[style] > len(_speakers(_LABELLED, lines)) / 3):
-        return None
+def _is_convincing(style: Style, lines: list[str], spoken: int) -> bool:
+    """Tell whether enough of `lines` have this style for the text to be a log. `spoken` of them name a speaker."""
     matched = [number for number, line in enumerate(lines) if style.pattern.match(line)]
     share = len(matched) / len(lines)
-    if format or lenient:
-        return style
-    judged = len(matched) if lines[matched[-1]][0] in "[#" else len(lines) + 1
-    if style.pattern is _TIMED and 2 * spoken[style] < judged:
-        return None  # people open a sentence with a time too
+    if style.pattern is _TIMED:  # people open a sentence with a time too
+        bracketed = lines[matched[-1]][0] in "[#"
+        judged = len(matched) if bracketed else len(lines) + 1
+        if 2 * spoken < judged:
+            return False
     if style.pattern in (_DISCORD, _HEADED) and share > 2 / 3:
-        return None  # headings with nothing under them
+        return False  # headings with nothing under them
     opens_it = matched[0] == 0 or (matched[0] < 10 and len(matched) > 1)
     if style.pattern in (_WHATSAPP, _ZOOM, _DISCORD) and opens_it and share > 0.01:
-        return style  # no other text opens with such a stamp, and a message may run to many lines
-    return style if share >= 0.5 or (share >= 0.3 and len(matched) > 1) else None
+        return True  # no other text opens with such a stamp, and a message may run to many lines
+    return share >= 0.5 or (share >= 0.3 and len(matched) > 1)
+
+
+def style_of(start: list[str], format: str = "", lenient: bool = False) -> Style | None:
+    """The kind of log that these first lines are, if any. A text that only quotes a line of one is not a log."""
+    lines = [_clean_line(line[:400]) for line in start if line.strip()]
+    candidates = [style for style in STYLES if format in ("", "log", style.format)]
+    if _BANNER.search("\n".join(lines[:8])) and _DISCORD_TEXT in candidates:
+        return _DISCORD_TEXT
+    spoken = {style: len(_speakers(style.pattern, lines)) for style in candidates}
+
+    def score(style: Style) -> float:
+        """Nearly any stamp fits the last style, so another that reads most of the same lines comes before it."""
+        return spoken[style] / 2 if style.pattern is _TIMED else spoken[style]
+
+    style = max(candidates, key=score, default=None)
+    if not style or not spoken[style]:
+        return None
+    if format:
+        return style
+    if spoken[style] <= len(_speakers(_LABELLED, lines)) / 3:
+        return None
+    return style if lenient or _is_convincing(style, lines, spoken[style]) else None
 
 
 def labelled_share(start: list[str]) -> tuple[float, bool]:
     """The share of lines that open with a name, and whether those names take turns as speakers do."""
     lines = [line[:400] for line in start if line.strip()]
     names = _speakers(_LABELLED, lines)
-    return len(names) / max(len(lines), 1), 1 < len(set(names)) <= 0.75 * len(names)
+    share = len(names) / max(len(lines), 1)
+    take_turns = 1 < len(set(names)) <= 0.75 * len(names)
+    return share, take_turns
 
 
 def _parted_by_blanks(start: list[str]) -> bool:
     """In a transcript a blank line ends a conversation, unless blank lines part every turn."""
     blocks = [list(block) for blank, block in groupby(start, lambda line: not line.strip()) if not blank]
-    return 2 * sum(len(_speakers(_LABELLED, block[:20])) > 1 for block in blocks) > len(blocks)
+    dialogues = [block for block in blocks if len(_speakers(_LABELLED, block[:20])) > 1]
+    return 2 * len(dialogues) > len(blocks)
 
 
-def _typed(style: Style, text: str, opening: re.Match[str]) -> tuple[str, str | None]:
+def _typed_text(style: Style, text: str, heading: re.Match[str]) -> tuple[str, str | None]:
     """WhatsApp's own words are told by the heading too, which shows the kind of phone."""
     if style.pattern is _WHATSAPP:
-        return whatsapp.typed(text, heading=opening.string[: opening.start("said")])
+        return whatsapp.typed_text(text, heading=heading.string[: heading.start("said")])
     return style.typed(text)
+
+
+@dataclass(frozen=True, slots=True)
+class _DateOrder:
+    """How one log writes its dates."""
+
+    century: str  # to put before a short year that comes first
+    day_first: bool | None
+    is_ambiguous: bool
+
+    def read(self, stamp: str | None) -> str | None:
+        return iso_date(self.century + stamp.strip(_AROUND_STAMP), self.day_first) if stamp else None
+
+
+def _find_date_order(start: list[str], style: Style) -> _DateOrder:
+    headings = (style.pattern.match(_clean_line(line)) for line in start)
+    stamps = [found["when"].strip(_AROUND_STAMP) for found in headings if found and found["when"]]
+    century = "20" if short_year_comes_first(stamps) else ""
+    day_first = day_comes_first(stamps)
+    dates = (iso_date(century + stamp) for stamp in stamps[:50])
+    is_ambiguous = day_first is None and any(date and len(date) == len("YYYY") for date in dates)
+    return _DateOrder(century, day_first, is_ambiguous)
+
+
+def _find_banner(start: list[str], style: Style) -> re.Match[str] | None:
+    """Find the lines in which DiscordChatExporter names the channel."""
+    if style.pattern is not _DISCORD:
+        return None
+    return _BANNER.search("\n".join(line.strip() for line in start[:12]))
 
 
 def log_messages(
@@ -150,42 +200,49 @@ def log_messages(
     lines = iter(lines)
     opening = list(islice(lines, JUDGED_LINES))
     start = [line for _, line in opening if line is not None]
-    headings = (style.pattern.match(_plain(line)) for line in start)
-    stamps = [found["when"].strip(_AROUND_STAMP) for found in headings if found and found["when"]]
-    century = "20" if short_year_comes_first(stamps) else ""
-    day_first = day_comes_first(stamps)
-    unsure = day_first is None and any(len(iso_date(century + stamp) or "") == 4 for stamp in stamps[:50])
-    doubt = ", dated by year only, as its days and months could be either way round" if unsure else ""
+    dates = _find_date_order(start, style)
+    doubt = ", dated by year only, as its days and months could be either way round" if dates.is_ambiguous else ""
     reading.formats[style.title + doubt] += 1
-    banner = _BANNER.search("\n".join(line.strip() for line in start[:12])) if style.pattern is _DISCORD else None
-    channel, thread = banner[1] if banner else name, name
+    banner = _find_banner(start, style)
+    channel = banner[1] if banner else name
+    thread = name
     parted = style is TRANSCRIPT and _parted_by_blanks(start)
-    message = None
+    longest = reading.max_chars + _MARKUP_CHARS
+
+    message = None  # the one that is being gathered, with its heading, its lines and their size
     heading = None
     parts: list[str] = []
     size = 0
-    for number, line in chain(opening, lines, [(0, None)]):
-        line = line if line is None else _plain(line.rstrip("\n"))
+    end_of_file = (0, None)
+    for number, line in chain(opening, lines, [end_of_file]):
+        if line is not None:
+            line = _clean_line(line.rstrip("\n"))
         found = style.pattern.match(line) if line else None
-        blank = line is not None and not line.strip()
-        if message and not found and line is not None and style.goes_on and not (blank and parted):
-            if (size := size + len(line) + 1) < reading.max_chars + 100_000 and not (blank and style is TRANSCRIPT):
+        blank = line == ""
+        ends_thread = blank and parted
+
+        if message and not found and line is not None and style.goes_on and not ends_thread:  # the message goes on
+            size += len(line) + 1
+            if size < longest and not (blank and style is TRANSCRIPT):
                 parts.append(line)
             continue
-        if message and heading:
-            text, message.dropped = _typed(style, "\n".join(parts).strip("\n"), heading)
-            message.text = markup.resolved(text, style.rules, reading.resolved)
-            yield message if size < reading.max_chars + 100_000 else Message("", message.where, problem=TOO_LONG)
+
+        if message and heading:  # any other line ends it
+            text, message.dropped = _typed_text(style, "\n".join(parts).strip("\n"), heading)
+            message.text = markup.resolve(text, style.rules, reading.resolved)
+            yield message if size < longest else Message("", message.where, problem=TOO_LONG)
             message = None
-        if found and (who := found["who"]):
-            who = _RECIPIENT.sub(r"\1", who.strip()) if style.pattern is _ZOOM else who
-            date = iso_date(century + found["when"].strip(_AROUND_STAMP), day_first) if found["when"] else None
-            message = Message("", f"{name} line {number}", who.strip(), date, channel, thread)
+
+        if found and found["who"]:
+            speaker = found["who"].strip()
+            if style.pattern is _ZOOM:
+                speaker = _RECIPIENT.sub(r"\1", speaker)
+            message = Message("", f"{name} line {number}", speaker, dates.read(found["when"]), channel, thread)
             heading = found
             parts = [found["said"]]
             size = len(found["said"])
-        elif blank:
-            thread = f"{name} after line {number}" if parted else thread
+        elif ends_thread:
+            thread = f"{name} after line {number}"
         elif line is None and number:
             yield Message("", f"{name} line {number}", problem=TOO_LONG)
         elif line and not banner:
@@ -201,4 +258,8 @@ def labelled_messages(lines: list[str], where: str) -> Iterator[Message]:
 
 def is_prose(start: list[str]) -> bool:
     """Whether these lines are a longer text in which a few happen to hold a colon."""
-    return sum(bool(line.strip()) for line in start) > 50 and labelled_share(start)[0] < 0.1
+    filled = [line for line in start if line.strip()]
+    if len(filled) <= 50:
+        return False
+    share, _ = labelled_share(filled)
+    return share < 0.1

@@ -22,7 +22,12 @@ def is_conversation(record: dict) -> bool:
 def _newest_leaf(nodes: dict[str, dict]) -> str | None:
     parents = {node.get("parent") for node in nodes.values()}
     leaves = [key for key in reversed(nodes) if key not in parents]
-    return max(leaves, key=lambda key: (nodes[key].get("message") or {}).get("create_time") or 0, default=None)
+
+    def created_at(key: str) -> float:
+        message = nodes[key].get("message") or {}
+        return message.get("create_time") or 0
+
+    return max(leaves, key=created_at, default=None)
 
 
 def _shown_branch(nodes: dict[str, dict], last: str | None) -> list[str]:
@@ -35,7 +40,7 @@ def _shown_branch(nodes: dict[str, dict], last: str | None) -> list[str]:
     return list(reversed(branch))
 
 
-def _text(content: dict) -> str:
+def _message_text(content: dict) -> str:
     """The typed or spoken parts of a message, without pictures and citations."""
     parts = [part.get("text") if type(part) is dict else part for part in content.get("parts") or ()]
     text = "\n".join(part for part in parts if part and type(part) is str)
@@ -56,12 +61,13 @@ def _why_not_shown(said: dict) -> str | None:
     return None if kind in _SHOWN_CONTENT else TOOL_TURN
 
 
-def _turn(said: Any, where: str) -> Message:
+def _read_turn(said: Any, where: str) -> Message:
     if dropped := _why_not_shown(said):
         return Message("", where, dropped=dropped)
-    text = _text(said["content"])
+    text = _message_text(said["content"])
     date = iso_date(said.get("create_time"))
-    return Message(text, where, str(said["author"]["role"]), date, dropped=None if text.strip() else MEDIA)
+    speaker = str(said["author"]["role"])
+    return Message(text, where, speaker, date, dropped=None if text.strip() else MEDIA)
 
 
 def conversation_turns(conversation: dict, where: str) -> list[Message]:
@@ -69,7 +75,7 @@ def conversation_turns(conversation: dict, where: str) -> list[Message]:
     try:
         nodes = conversation["mapping"]
         branch = _shown_branch(nodes, conversation.get("current_node"))
-        turns = [_turn(nodes[key]["message"], where) for key in branch if nodes[key].get("message")]
+        turns = [_read_turn(nodes[key]["message"], where) for key in branch if nodes[key].get("message")]
         abandoned = [key for key in nodes.keys() - branch if nodes[key].get("message")]
     except (AttributeError, LookupError, TypeError):
         return [Message("", where, problem="no text field")]

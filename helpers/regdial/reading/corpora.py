@@ -24,8 +24,10 @@ def _passages(paragraph: str) -> Iterator[str]:
             return
         while size > 1 and sum(map(len, sentences[:size])) > _PASSAGE_CHARS:
             size -= 1
-        passage, sentences = " ".join(sentences[:size]), sentences[size:]
-        if re.search(r"[a-z]{2}.*[.!?][\"”]?$", passage[-200:]) and 25 <= len(passage) <= 2 * _PASSAGE_CHARS:
+        passage = " ".join(sentences[:size])
+        sentences = sentences[size:]
+        ends_a_sentence = re.search(r"[a-z]{2}.*[.!?][\"”]?$", passage[-200:])
+        if ends_a_sentence and 25 <= len(passage) <= 2 * _PASSAGE_CHARS:
             yield passage
 
 
@@ -87,7 +89,9 @@ def _tweet_pairs(text: IO[str], name: str) -> _Documents:
 
 def _abstracts(text: IO[str], name: str) -> _Documents:
     for paper in map(json.loads, text):
-        yield from ((p, None) for p in _passages(" ".join(paper["source"])) if not re.search(r"[$\\{]", p))
+        for passage in _passages(" ".join(paper["source"])):
+            if not re.search(r"[$\\{]", passage):  # TeX
+                yield passage, None
 
 
 def _treebank(text: IO[str], name: str) -> _Documents:
@@ -99,15 +103,30 @@ def _conversations(text: IO[str], name: str) -> _Documents:
         yield from ((turn["message"], None) for turn in conversation["content"])
 
 
-_OF_NLTK = (_tweets, _chat, _web, _news, _speeches)
-_OF_PINNED = (_reddit, _escaped_lines, _tweet_pairs, _abstracts, _treebank, _conversations)
-PARSERS: dict[str, Callable[[IO[str], str], _Documents]] = {one.__name__[1:]: one for one in (*_OF_NLTK, *_OF_PINNED)}
+# By the `parser` key of an entry in `corpus/data/sources.toml`.
+PARSERS: dict[str, Callable[[IO[str], str], _Documents]] = {
+    "tweets": _tweets,
+    "chat": _chat,
+    "web": _web,
+    "news": _news,
+    "speeches": _speeches,
+    "reddit": _reddit,
+    "escaped_lines": _escaped_lines,
+    "tweet_pairs": _tweet_pairs,
+    "abstracts": _abstracts,
+    "treebank": _treebank,
+    "conversations": _conversations,
+}
 
 
-def unmarked(text: str) -> list[str]:
+def split_hub_text(text: str) -> list[str]:
     """The messages in one text of a Hub dataset: each turn of ChatML, and nothing for what Reddit has removed."""
     if "<|im_start|>" not in text:
         return [] if text in ("[deleted]", "[removed]") else [text]
-    turns = [turn.partition("\n") for turn in text.split("<|im_start|>")[1:]]
-    said = [text.partition("<|im_end|>")[0].strip() for role, _, text in turns if role.strip() != "system"]
-    return [*filter(None, said)]
+    messages = []
+    for turn in text.split("<|im_start|>")[1:]:
+        role, _, rest = turn.partition("\n")
+        said = rest.partition("<|im_end|>")[0].strip()
+        if said and role.strip() != "system":
+            messages.append(said)
+    return messages

@@ -31,18 +31,27 @@ class Unavailable(UserError):
 def _pins() -> dict[str, dict[str, Any]]:
     """Repository, commit, path, size and SHA-256 by local name. A file made from its origin has no path."""
     sets = tomllib.loads((Path(__file__).parent / "pins.toml").read_text(encoding="utf-8"))
-    return {f"{name}/{file}": facts | pin for name, facts in sets.items() for file, pin in facts["files"].items()}
+    pins = {}
+    for name, facts in sets.items():
+        for file, pin in facts["files"].items():
+            pins[f"{name}/{file}"] = facts | pin
+    return pins
 
 
-def pinned_file(local: str) -> Path:
-    """A checked copy of a pinned file, from REGDIAL_MIRROR or else its origin. Open it with `open_binary`."""
-    if not (pin := _pins().get(local)):
-        raise UserError(f"{local} is not a pinned file; the names are in helpers/regdial/reading/pins.toml.")
-    if (mirror := os.environ.get("REGDIAL_MIRROR")) and (path := Path(mirror).expanduser() / local).exists():
-        with suppress(Exception), open_binary(path) as file:  # each decompressor has errors of its own
-            if hashlib.file_digest(file, "sha256").hexdigest() == pin["sha256"]:  # type: ignore[call-overload]
-                return path
-        raise UserError(f"{local} in REGDIAL_MIRROR does not match its SHA-256; replace it or delete it.")
+def _find_in_mirror(local: str, sha256: str) -> Path | None:
+    mirror = os.environ.get("REGDIAL_MIRROR")
+    if not mirror:
+        return None
+    path = Path(mirror).expanduser() / local
+    if not path.exists():
+        return None
+    with suppress(Exception), open_binary(path) as file:  # each decompressor has errors of its own
+        if hashlib.file_digest(file, "sha256").hexdigest() == sha256:  # type: ignore[call-overload]
+            return path
+    raise UserError(f"{local} in REGDIAL_MIRROR does not match its SHA-256; replace it or delete it.")
+
+
+def _download(local: str, pin: dict[str, Any]) -> Path:
     if "path" not in pin:
         raise Unavailable(f"{local} has no byte-equal origin; set REGDIAL_MIRROR to a folder that holds it.")
     url = f"{_ORIGIN}/{pin['repo']}/{pin['commit']}/{quote(pin['path'])}"
@@ -56,9 +65,18 @@ def pinned_file(local: str) -> Path:
         raise UserError(f"{local} came from its origin with the wrong SHA-256; {cure}.") from None
 
 
-def _installed(corpus: str, homes: list[str]) -> Path | zipfile.Path | None:
+def pinned_file(local: str) -> Path:
+    """A checked copy of a pinned file, from REGDIAL_MIRROR or else its origin. Open it with `open_binary`."""
+    pin = _pins().get(local)
+    if not pin:
+        raise UserError(f"{local} is not a pinned file; the names are in helpers/regdial/reading/pins.toml.")
+    return _find_in_mirror(local, pin["sha256"]) or _download(local, pin)
+
+
+def _find_installed(corpus: str, homes: list[str]) -> Path | zipfile.Path | None:
     for home in map(Path, homes):
-        if zipfile.is_zipfile(packed := home / f"corpora/{corpus}.zip"):  # first, as unpacking may have been cut short
+        packed = home / f"corpora/{corpus}.zip"
+        if zipfile.is_zipfile(packed):  # first, as unpacking may have been cut short
             return zipfile.Path(packed, f"{corpus}/")
         if (home / "corpora" / corpus).is_dir():
             return home / "corpora" / corpus
@@ -72,7 +90,7 @@ def nltk_corpus(corpus: str) -> Path | zipfile.Path:
 
     asked = [os.path.expanduser(home) for home in os.environ.get("NLTK_DATA", "").split(os.pathsep) if home]
     homes = asked + known_homes  # NLTK reads the variable only when it is imported
-    if found := _installed(corpus, homes):
+    if found := _find_installed(corpus, homes):
         return found
     notice(f"Downloading NLTK's {corpus} corpus.")
     before = socket.getdefaulttimeout()
@@ -84,7 +102,7 @@ def nltk_corpus(corpus: str) -> Path | zipfile.Path:
         cause = str(error)
     finally:
         socket.setdefaulttimeout(before)
-    if found := _installed(corpus, homes):
+    if found := _find_installed(corpus, homes):
         return found
     raise UserError(
         f"NLTK's {corpus} corpus is not installed and could not be downloaded ({cause[:200]}); go online, "

@@ -14,10 +14,11 @@ from typing import Any, NamedTuple, TypeVar
 
 from regdial.errors import UserError, notice
 from regdial.files import content_digest, read_json, write_json
-from regdial.reading.corpora import unmarked
+from regdial.reading.corpora import split_hub_text
 from regdial.reading.downloads import Unavailable
 from regdial.reading.messages import Message, Reading
-from regdial.reading.records import finished, record_messages
+from regdial.reading.records import record_messages
+from regdial.reading.tidying import tidy_messages
 
 _MAX_PIECES = 64  # of one dataset: each costs requests, and a free account has 1,000 in five minutes
 _BATCH_ROWS = 1000
@@ -35,10 +36,12 @@ class Dataset(NamedTuple):
     revision: str
 
     @classmethod
-    def spelled(cls, spelling: str) -> "Dataset":
-        if not (found := re.fullmatch(r"hf:(\w[\w.-]*/[\w.-]+)(?::([^:@]*))?(?::([^:@]+))?(?:@(\S+))?", spelling)):
+    def parse(cls, spelling: str) -> "Dataset":
+        found = re.fullmatch(r"hf:(\w[\w.-]*/[\w.-]+)(?::([^:@]*))?(?::([^:@]+))?(?:@(\S+))?", spelling)
+        if not found:
             raise UserError(f"{spelling} is not a Hub dataset; write hf:OWNER/NAME, or hf:OWNER/NAME:CONFIG:SPLIT.")
-        return cls(found[1], found[2] or "", found[3] or "train", found[4] or "")
+        repo, config, split, revision = found.groups(default="")
+        return cls(repo, config, split or "train", revision)
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
@@ -50,7 +53,8 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
 
 def _replies(error: Exception) -> list[Any]:
     """The Hub's replies behind `error`. The clients' errors share no class across their versions."""
-    return [reply for cause in _causes(error) if (reply := getattr(cause, "response", None)) is not None]
+    replies = (getattr(cause, "response", None) for cause in _causes(error))
+    return [reply for reply in replies if reply is not None]
 
 
 def _is_lasting(error: Exception) -> bool:
@@ -69,7 +73,9 @@ def _is_lasting(error: Exception) -> bool:
 def _rate_limit_seconds(error: Exception) -> int:
     """How long until the rate limit's window is over, if the Hub said so."""
     for reply in _replies(error):
-        if reply.status_code == 429 and (left := re.search(r"\bt=(\d+)", reply.headers.get("RateLimit", ""))):
+        if reply.status_code != 429:
+            continue
+        if left := re.search(r"\bt=(\d+)", reply.headers.get("RateLimit", "")):
             return min(int(left[1]), _WINDOW_SECONDS) + 1
     return 0
 
@@ -79,16 +85,18 @@ def _pause_or_refuse(repo: str, error: Exception, pauses: Iterator[float]) -> No
     if isinstance(error, UserError | MemoryError):
         raise error
     lasting = _is_lasting(error)
-    if lasting or (pause := next(pauses, None)) is None:
+    pause = None if lasting else next(pauses, None)
+    if pause is None:
         cause = f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
         cure = "check the name, the connection and HF_TOKEN, then run again"
-        raise (UserError if lasting else Unavailable)(f"hf:{repo} cannot be read ({cause}); {cure}.") from None
+        kind = UserError if lasting else Unavailable
+        raise kind(f"hf:{repo} cannot be read ({cause}); {cure}.") from None
     pause = max(pause, _rate_limit_seconds(error))
     notice(f"hf:{repo} broke off ({type(error).__name__}); trying again in {pause} s.")
     time.sleep(pause)
 
 
-def _asked(repo: str, call: Callable[[], _T], first_contact: bool = False) -> _T:
+def _with_retries(repo: str, call: Callable[[], _T], first_contact: bool = False) -> _T:
     """Neither client retries every request. At `first_contact`, no reply at all is likely to mean no internet."""
     pauses = iter(_PAUSES)
     short_pauses = iter(_PAUSES[:3])
@@ -106,10 +114,11 @@ def pin(dataset: Dataset, record: Path) -> Dataset:
 
     if Path(dataset.repo).is_dir():  # `datasets` prefers a folder of that name to the Hub
         return dataset._replace(revision=content_digest(Path(dataset.repo)))
-    known, asked = read_json(record) if record.exists() else {}, f"{dataset.repo}@{dataset.revision or 'main'}"
+    known = read_json(record) if record.exists() else {}
+    asked = f"{dataset.repo}@{dataset.revision or 'main'}"
     if asked not in known:
         facts = partial(HfApi().dataset_info, dataset.repo, revision=dataset.revision or None, timeout=30)
-        known[asked] = _asked(dataset.repo, facts, first_contact=True).sha
+        known[asked] = _with_retries(dataset.repo, facts, first_contact=True).sha
         write_json(record, known)
     return dataset._replace(revision=known[asked])
 
@@ -131,7 +140,9 @@ def _stream(dataset: Dataset) -> Any:
     atexit.unregister(_let_arrow_finish)
     atexit.register(_let_arrow_finish)
     repo, config, split, revision = dataset
-    return _asked(repo, lambda: load_dataset(repo, config or None, split=split, revision=revision, streaming=True))
+    return _with_retries(
+        repo, lambda: load_dataset(repo, config or None, split=split, revision=revision, streaming=True)
+    )
 
 
 def count_pieces(dataset: Dataset) -> int:
@@ -139,7 +150,7 @@ def count_pieces(dataset: Dataset) -> int:
     return min(_stream(dataset).num_shards, _MAX_PIECES)
 
 
-def _records(dataset: Dataset, index: int, skipped: int) -> Iterator[dict]:
+def _stream_records(dataset: Dataset, index: int, skipped: int) -> Iterator[dict]:
     """Read as Arrow, which is much faster than row by row and leaves images and sound undecoded."""
     piece = _stream(dataset).shard(count_pieces(dataset), index)
     if piece.features:
@@ -154,21 +165,23 @@ def _records(dataset: Dataset, index: int, skipped: int) -> Iterator[dict]:
 
 def piece_records(dataset: Dataset, index: int) -> Iterator[tuple[str, Any]]:
     """The place and record of each row in one piece. A stream that breaks is opened again, and goes on where it was."""
-    number, pauses = 0, iter(_PAUSES)
+    number = 0
+    pauses = iter(_PAUSES)
     while True:
         before = number
         try:
-            for number, record in enumerate(_records(dataset, index, before), before + 1):
+            for number, record in enumerate(_stream_records(dataset, index, before), before + 1):
                 yield f"hf:{dataset.repo} shard {index} row {number}", record
             return
         except Exception as error:
-            pauses = iter(_PAUSES) if number > before else pauses
+            if number > before:  # the last try got somewhere, so this is a new outage
+                pauses = iter(_PAUSES)
             _pause_or_refuse(dataset.repo, error, pauses)
 
 
 def piece_messages(dataset: Dataset, index: int, reading: Reading) -> Iterator[Message]:
     """The messages of one piece. A conversation gives one for each turn."""
     messages = record_messages(piece_records(dataset, index), reading, f"hf:{dataset.repo}", "records")
-    for message in finished(messages, reading, stored=False):
-        for text in unmarked(message.text):
+    for message in tidy_messages(messages, reading, stored=False):
+        for text in split_hub_text(message.text):
             yield message if text is message.text else replace(message, text=text)

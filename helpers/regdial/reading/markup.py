@@ -27,18 +27,23 @@ def _shortcodes() -> dict[str, str]:
     return names | {alias: picture for picture, facts in known for alias in facts.get("alias", ())}
 
 
-def _standard(code: re.Match[str]) -> str:
-    return _shortcodes().get(code[1].lower()) or _shortcodes().get(code[1].replace("-", "_"), code[0])
+def _standard_emoji(code: re.Match[str]) -> str:
+    """Replace a standard shortcode such as `:skull:` with its emoji, and leave any other as it is."""
+    known = _shortcodes()
+    return known.get(code[1].lower()) or known.get(code[1].replace("-", "_"), code[0])
 
 
 def _any_shortcode(code: re.Match[str]) -> str:
-    picture = _standard(code)
-    return picture if picture != code[0] or not re.search("[A-Za-z].|.[A-Za-z]", code[1][1:-1]) else CUSTOM_EMOJI
+    """Replace a server's own shortcode too, if it has a letter and is longer than one character."""
+    picture = _standard_emoji(code)
+    is_custom = picture == code[0] and re.search("[A-Za-z].|.[A-Za-z]", code[1][1:-1])
+    return CUSTOM_EMOJI if is_custom else picture
 
 
 def _slack_link(link: re.Match[str]) -> str:
     """A label that only repeats the address was added by Slack; any other is what the writer typed."""
-    address, label = link[1], link[2]
+    address = link[1]
+    label = link[2]
     bare = address.removeprefix("mailto:").removeprefix("tel:")
     return label if label and (label not in address or bare != address) else bare
 
@@ -52,16 +57,16 @@ _EMPHASIS = [
     for mark in ("***", "**", "~~", "||")
 ]
 
-# What cannot be mistaken for typing, in whatever table or log it turns up.
-ANYWHERE = (
+_MENTIONS_AND_LINKS = (
     _rule("mention", "<", r"<@[!&]?\d+>|<@[UWB][A-Z0-9]+(?:\|[^<>]*)?>|<!subteam\^[^<>]*>", MENTION),
     _rule("mention", "\u2068", "@\u2068[^\u2068\u2069]{1,80}\u2069", MENTION),
     _rule("shortcode", "<", r"<a?:\w+:\d+>", CUSTOM_EMOJI),
     _rule("markup", "<", r"<(https?://[^\s<>|]+|mailto:[^\s<>|]+|tel:[^\s<>|]+)(?:\|([^<>]*))?>", _slack_link),
-    _rule("shortcode", ":", _SHORTCODE, _standard),
 )
+# What cannot be mistaken for typing, in whatever table or log it turns up.
+ANYWHERE = (*_MENTIONS_AND_LINKS, _rule("shortcode", ":", _SHORTCODE, _standard_emoji))
 DISCORD = (
-    *ANYWHERE[:-1],
+    *_MENTIONS_AND_LINKS,
     _rule("markup", "<", r"<#\d+>", "#channel"),
     _rule("markup", "<", r"<t:-?\d+(?::\w)?>", ""),
     _rule("markup", "<", r"<(/[\w -]+):\d+>", r"\1"),
@@ -70,7 +75,7 @@ DISCORD = (
     *_EMPHASIS,
 )
 SLACK = (
-    *ANYWHERE[:-1],
+    *_MENTIONS_AND_LINKS,
     _rule("mention", "<", r"<!(here|channel|everyone)(?:\|[^<>]*)?>", r"@\1"),
     _rule("markup", "<", r"<#\w+(?:\|([^<>]*))?>", lambda channel: f"#{channel[1] or 'channel'}"),
     _rule("markup", "<", r"<!date\^[^<>|]*\|?([^<>]*)>", r"\1"),
@@ -96,16 +101,19 @@ _MOJIBAKE = re.compile("[\xc2-\xf4][\x80-\xbf]")
 _SURROGATE = re.compile("[\ud800-\udfff]")  # JSON can spell half an emoji, which no UTF-8 file can hold
 
 
-def resolved(text: str, rules: tuple[Rule, ...], counts: Counter[str]) -> str:
+def resolve(text: str, rules: tuple[Rule, ...], counts: Counter[str]) -> str:
     """`text` after each of `rules`. `counts` gains one for each rule that changed it."""
     for name, sign, pattern, replacement in rules:
-        if sign in text and (changed := pattern.sub(replacement, text)) != text:
+        if sign not in text:
+            continue
+        changed = pattern.sub(replacement, text)
+        if changed != text:
             text = changed
             counts[name] += 1
     return text
 
 
-def unmangled(text: str) -> str:
+def fix_mojibake(text: str) -> str:
     """UTF-8 that was written out byte by byte, as Meta's exports do, read as UTF-8 again."""
     if not _MOJIBAKE.search(text):
         return text
@@ -115,9 +123,10 @@ def unmangled(text: str) -> str:
         return text
 
 
-def visible(text: str, counts: Counter[str]) -> str:
+def trim_invisible(text: str, counts: Counter[str]) -> str:
     """`text` without mojibake or an invisible suffix. Mending comes first, as a mangled 😠 ends in a space."""
-    if (mended := unmangled(text)) is not text:
+    mended = fix_mojibake(text)
+    if mended is not text:
         counts["mojibake"] += 1
     text = _SURROGATE.sub("\ufffd", mended).strip()
     if text and text[-1] in _INVISIBLE:

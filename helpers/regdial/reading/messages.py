@@ -2,12 +2,18 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from itertools import islice
 
 from regdial.errors import UserError
 
 TOO_LONG = "too long"
 # Why something in an export is not a message that its speaker typed.
-NOTICE, MEDIA, DELETED, REACTION, FORWARDED, BOT = "notice", "media", "deleted", "reaction", "forwarded", "bot"
+NOTICE = "notice"
+MEDIA = "media"
+DELETED = "deleted"
+REACTION = "reaction"
+FORWARDED = "forwarded"
+BOT = "bot"
 SYSTEM_PROMPT = "system prompt"
 TOOL_TURN = "tool turn"
 
@@ -64,28 +70,36 @@ class Reading:
         if self.format not in ("", *FORMATS):
             raise UserError(f"there is no format {self.format!r}; choose from {', '.join(FORMATS)}.")
 
-    def know(self, speaker: str, *names: object) -> None:
+    def note_names(self, speaker: str, *names: object) -> None:
         """Note a speaker's names: a nickname, or the real name behind an id."""
         for name in (speaker, *names):
             if name and type(name) is str and name not in self.names and len(self.names) < MOST_NAMES:
                 self.names[name] = speaker
 
-    def taken_for(self, name: str) -> str:
+    def names_since(self, count: int) -> list[str]:
+        """List the names that were met after the first `count`, in order, without stepping through those."""
+        newest_first = list(islice(reversed(self.names), len(self.names) - count))
+        return newest_first[::-1]
+
+    def describe_formats(self, name: str) -> str:
         """What the files so far were taken for, with the columns that were read."""
         kinds = [f"{kind} ({files:,} files)" if files > 1 else kind for kind, files in self.formats.most_common()]
-        taken = "; ".join(kinds[:4] + [f"and {len(kinds) - 4} other kinds"] * (len(kinds) > 4))
-        return f"{name}: read as {taken or 'empty'}"
+        if len(kinds) > 4:
+            kinds[4:] = [f"and {len(kinds) - 4} other kinds"]
+        return f"{name}: read as {'; '.join(kinds) or 'empty'}"
 
     def summary(self, name: str) -> str:
         """One line: what the path was taken for, how many messages it held, and what was left out."""
-        line = f"{self.taken_for(name)}; {_counted(self.found, 'message')}"
+        line = f"{self.describe_formats(name)}; {_pluralise(self.found, 'message')}"
         if self.speakers:
-            line += f" from {'at least ' * (len(self.speakers) >= MOST_NAMES)}{_counted(len(self.speakers), 'speaker')}"
+            at_least = "at least " if len(self.speakers) >= MOST_NAMES else ""
+            line += f" from {at_least}{_pluralise(len(self.speakers), 'speaker')}"
         for title, counts in (("Left out", +self.dropped), ("Resolved", +self.resolved)):
             if counts:
-                line += f". {title}: {', '.join(f'{reason} {count:,}' for reason, count in counts.most_common())}"
+                reasons = ", ".join(f"{reason} {count:,}" for reason, count in counts.most_common())
+                line += f". {title}: {reasons}"
         return line + "."
 
 
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+def _pluralise(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"

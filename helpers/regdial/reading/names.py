@@ -6,13 +6,13 @@ import unicodedata
 from collections import deque
 from collections.abc import Iterable, Iterator
 from functools import cache
-from itertools import islice
 from pathlib import Path
 
 from regdial.reading.columns import is_bot
 from regdial.reading.messages import Message, Reading
 
-LOOK_AHEAD, _LOOK_AHEAD_CHARS = 100_000, 20_000_000  # people are spoken to before they first speak
+LOOK_AHEAD = 100_000  # messages; people are spoken to before they first speak
+_LOOK_AHEAD_CHARS = 20_000_000
 _CROWD = 2000  # among so many names, most ordinary words are somebody's
 _MOST_WORDS = 6
 _WORD = re.compile(r"\w+")
@@ -30,7 +30,8 @@ _TITLES = {"mr", "mrs", "ms", "dr", "prof", "the", "mom", "mum", "dad", "work", 
 @cache
 def common_names() -> set[str]:
     """The frequent words that are mostly names."""
-    return set(re.sub("#.*", "", Path(__file__).with_name("common_names.txt").read_text(encoding="utf-8")).split())
+    listed = Path(__file__).with_name("common_names.txt").read_text(encoding="utf-8")
+    return set(re.sub("#.*", "", listed).split())
 
 
 @cache
@@ -42,21 +43,21 @@ def ordinary_words() -> dict[str, float]:
     return {word: share for word, share in get_frequency_dict("en", "small").items() if word not in names}
 
 
-def _folded(text: str) -> str:
+def _fold_case(text: str) -> str:
     """In lower case and without accents, as people often type a name."""
     if text.isascii():
         return text.lower()
     return "".join(sign for sign in unicodedata.normalize("NFKD", text.casefold()) if not unicodedata.combining(sign))
 
 
-def _bare(name: str) -> str:
+def _strip_suffix(name: str) -> str:
     """What follows a bracket or a bar is pronouns or an employer."""
     return re.split(r"\s[-–|/]\s|\s?[(\[]|#\d{4}$|(?<=\w)@", name, maxsplit=1)[0].strip()
 
 
 def is_person(speaker: str) -> bool:
     """Whether a speaker's label may be somebody's name, unlike a role, a number or a bot."""
-    name = _bare(speaker)
+    name = _strip_suffix(speaker)
     return not (_ROLE.fullmatch(name) or is_bot(name))
 
 
@@ -74,46 +75,68 @@ class Names:
         """A full name, and each part of it."""
         if not is_person(name):
             return
-        name = _bare(name)
+        name = _strip_suffix(name)
         self._count += 1
         typed = _WORD.findall(unicodedata.normalize("NFC", name))[:_MOST_WORDS]
-        words, common = tuple(map(_folded, typed)), ordinary_words()
+        words = tuple(map(_fold_case, typed))
+        common = ordinary_words()
+        trust_capitals = self._count < _CROWD
         if len(words) > 1:
-            self._note(words, any(word not in common for word in words) or (name.istitle() and self._count < _CROWD))
+            has_rare_word = any(word not in common for word in words)
+            self._note(words, certain=has_rare_word or (trust_capitals and name.istitle()))
         for spelt, word in zip(typed, words, strict=True):
-            proper = spelt[0].isupper() and self._count < _CROWD
-            certain = len(word) > 2 and common.get(word, 0) < (4e-6 if proper else 1e-9)
-            if (certain or proper) and len(word) > 1 and word not in _TITLES and not word.isdigit():
+            if len(word) < 2 or word in _TITLES or word.isdigit():
+                continue
+            proper = trust_capitals and spelt[0].isupper()
+            rare_below = 4e-6 if proper else 1e-9
+            certain = len(word) > 2 and common.get(word, 0) < rare_below
+            if certain or proper:
                 self._note((word,), certain)
 
     def _note(self, words: tuple[str, ...], certain: bool) -> None:
         self._certain[words] = certain or self._certain.get(words, False)
         self._firsts.add(words[0])
 
-    def hidden(self, text: str, stand_in: str) -> str:
-        """`text` with `stand_in` for each name. Links and emails are left whole, for scrubbing to find."""
-        if not self._firsts or self._firsts.isdisjoint(_WORD.findall(_folded(text))):
-            return text
-        typed, text = text, unicodedata.normalize("NFC", text)
-        tokens = [token for token in _TOKEN.finditer(text) if not token["address"]]
-        words = [_folded(token[0]) for token in tokens]
-        pieces, done = list[str](), 0
-        for first, token in enumerate(tokens):
-            if token.start() < done or words[first] not in self._firsts:
+    def _name_end(self, text: str, tokens: list[re.Match[str]], words: list[str], first: int) -> int | None:
+        """Find where in `text` the longest name ends that begins at the token `first`."""
+        start = tokens[first].start()
+        for last in reversed(range(first, min(first + _MOST_WORDS, len(words)))):
+            certain = self._certain.get(tuple(words[first : last + 1]))
+            end = tokens[last].end()
+            if certain is None or re.search(r"[,!?\n/]", text[start:end]):
                 continue
-            for last in reversed(range(first, min(first + _MOST_WORDS, len(words)))):
-                if (certain := self._certain.get(tuple(words[first : last + 1]))) is None:
-                    continue
-                start, end = token.start(), tokens[last].end()
-                if re.search(r"[,!?\n/]", text[start:end]):
-                    continue
-                handle = text[start - 1 : start] == "@"
-                if certain or handle or _used_as_a_name(text, start, end):
-                    gap = text[done : start - handle]
-                    pieces += [] if pieces and gap == " " and not handle else [gap, stand_in]
-                    done = end
-                    break
-        return "".join(pieces) + text[done:] if pieces else typed
+            if certain or _is_handle(text, start) or _used_as_a_name(text, start, end):
+                return end
+        return None
+
+    def hide(self, text: str, stand_in: str) -> str:
+        """Put `stand_in` for each name in `text`. Links and emails are left whole, for scrubbing to find."""
+        if not self._firsts or self._firsts.isdisjoint(_WORD.findall(_fold_case(text))):
+            return text
+        composed = unicodedata.normalize("NFC", text)
+        tokens = [token for token in _TOKEN.finditer(composed) if not token["address"]]
+        words = [_fold_case(token[0]) for token in tokens]
+        pieces: list[str] = []
+        done = 0
+        for first, token in enumerate(tokens):
+            start = token.start()
+            if start < done or words[first] not in self._firsts:
+                continue
+            end = self._name_end(composed, tokens, words, first)
+            if end is None:
+                continue
+            if _is_handle(composed, start):
+                pieces += [composed[done : start - 1], stand_in]
+            elif not pieces or composed[done:start] != " ":  # two names in a row are one person's
+                pieces += [composed[done:start], stand_in]
+            done = end
+        if not pieces:
+            return text
+        return "".join(pieces) + composed[done:]
+
+
+def _is_handle(text: str, start: int) -> bool:
+    return text[start - 1 : start] == "@"
 
 
 def _used_as_a_name(text: str, start: int, end: int) -> bool:
@@ -121,22 +144,26 @@ def _used_as_a_name(text: str, start: int, end: int) -> bool:
     if not text[start].isupper() or text[start:end].isupper():
         return False
     before = text[max(0, start - 9) : start].rstrip(" \"'“‘(*")
-    return (before != "" and before[-1] not in ".!?\n") or bool(re.match(r"[,:]|['’]s\b|[!?]*$", text[end : end + 9]))
+    within_sentence = before != "" and before[-1] not in ".!?\n"
+    return within_sentence or bool(re.match(r"[,:]|['’]s\b|[!?]*$", text[end : end + 9]))
 
 
 def without_names(messages: Iterable[Message], reading: Reading) -> Iterator[Message]:
     """`messages`, with `<|user|>` for every name that `reading` has met, up to LOOK_AHEAD messages further on."""
-    names, known = Names(), 0
-    waiting, chars = deque[Message](), 0
+    names = Names()
+    known = 0
+    waiting = deque[Message]()
+    chars = 0
 
-    def released() -> Message:
+    def release_oldest() -> Message:
         nonlocal known, chars
         if known < len(reading.names):
-            for name in reversed(list(islice(reversed(reading.names), len(reading.names) - known))):
+            for name in reading.names_since(known):
                 names.add(name)
             known = len(reading.names)
-        chars -= len((message := waiting.popleft()).text)
-        message.text = names.hidden(message.text, "<|user|>")
+        message = waiting.popleft()
+        chars -= len(message.text)
+        message.text = names.hide(message.text, "<|user|>")
         return message
 
     for message in messages:
@@ -146,6 +173,6 @@ def without_names(messages: Iterable[Message], reading: Reading) -> Iterator[Mes
         waiting.append(message)
         chars += len(message.text)
         while len(waiting) > LOOK_AHEAD or chars > _LOOK_AHEAD_CHARS:
-            yield released()
+            yield release_oldest()
     while waiting:
-        yield released()
+        yield release_oldest()

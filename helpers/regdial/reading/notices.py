@@ -78,8 +78,12 @@ def twitch(text: str) -> _Typed:
 def meta(text: str, speaker: str) -> _Typed:
     """Messenger and Instagram tell of a deed in a sentence that opens with the doer's name, or with `You`."""
     text = text.strip()
-    found = _META_ALONE.fullmatch(text)
-    for doer in () if found else (speaker, speaker.partition(" ")[0], "You", "A contact"):
-        if text.startswith(f"{doer} ") and (found := _META_NOTICE.fullmatch(text, len(doer) + 1)):
-            break
-    return ("", found.lastgroup or NOTICE) if found else (text, None)
+    if found := _META_ALONE.fullmatch(text):
+        return "", found.lastgroup or NOTICE
+    first_name = speaker.partition(" ")[0]
+    for doer in (speaker, first_name, "You", "A contact"):
+        if not text.startswith(f"{doer} "):
+            continue
+        if found := _META_NOTICE.fullmatch(text, len(doer) + 1):
+            return "", found.lastgroup or NOTICE
+    return text, None

@@ -24,11 +24,10 @@ from regdial.reading.formats import file_messages
 from regdial.reading.listing import Listing, notice_once
 from regdial.reading.messages import BOT, MOST_NAMES, Message, Reading
 from regdial.reading.names import without_names
-from regdial.reading.records import Row, as_rows, plain_speaker
-from regdial.reading.streams import members, open_binary
+from regdial.reading.records import Row, as_rows
+from regdial.reading.streams import unpack_members
+from regdial.reading.tidying import normalise_speaker
 from regdial.status import StatusLine
-
-__all__ = ["Row", "data_files", "open_binary", "parse_files", "read", "read_documents", "read_files", "read_messages"]
 
 _T = TypeVar("_T")
 _Files = Sequence[tuple[Path | None, str]]  # None stands for standard input
@@ -54,64 +53,79 @@ def read(path: str | Path, column: str = "", max_chars: int = 20_000) -> Iterato
     return read_documents(path, Reading(column, max_chars, quiet=True))
 
 
-def read_files(files: _Files, column: str, max_chars: int, reading: Reading | None = None) -> Iterator[Row]:
+def read_files(files: _Files, reading: Reading) -> Iterator[Row]:
     """The rows, if any, that a corpus takes from what `data_files` listed. The speakers' names are hidden.
 
     A run reads a folder a file at a time and in several processes, so the main one tells each kind of file once.
     """
-    reading = reading or Reading(column, max_chars, quiet=True)
     messages = parse_files(files, partial(file_messages, reading=reading))
-    rows = as_rows(without_names(count_messages(messages, reading), reading))
+    messages = count_messages(messages, reading)
+    rows = as_rows(without_names(messages, reading))
     first = list(islice(rows, 1))
     if first and not reading.quiet and not multiprocessing.parent_process():
-        notice_once(f"{reading.taken_for('--data')}.")
+        notice_once(f"{reading.describe_formats('--data')}.")
     yield from chain(first, rows)
 
 
 def every_message(path: str | Path, reading: Reading) -> Iterator[Message]:
     """The messages at `path`, dropped and unreadable ones included, with progress on the way and a summary after."""
-    files = [(None, "stdin")] if str(path) == "-" else data_files(Path(path).expanduser())
-    name = "stdin" if str(path) == "-" else Path(path).name or str(path)
-    size, done = sum(file.stat().st_size for file, _ in files if file), _Progress()
-    messages = count_messages(parse_files(files, partial(file_messages, reading=reading), done.opened), reading)
+    files: _Files
+    if str(path) == "-":
+        path = "stdin"
+        files = [(None, path)]
+    else:
+        files = data_files(Path(path).expanduser())
+    name = Path(path).name or str(path)
+    progress = _Progress(files)
+    messages = parse_files(files, partial(file_messages, reading=reading), progress.opened)
+    messages = count_messages(messages, reading)
     if reading.quiet or not reading.progress:
         yield from messages
     else:
         with closing(StatusLine()) as status:
             for number, message in enumerate(messages):
-                if not number % 4096:
-                    share = f", {min(done.bytes() / size, 1):.0%} of it" if size else ""
-                    status.show(f"Reading {name}: {reading.found:,} messages{share}")
+                if number % 4096 == 0:
+                    status.show(f"Reading {name}: {reading.found:,} messages{progress.format_share()}")
                 yield message
-    if reading.speaker and not reading.found:
-        others = ", ".join(repr(other[:40]) for other in list(reading.names)[:12])
-        cure = f"choose --speaker from {others}" if others else "it names no speakers, so leave --speaker out"
-        raise UserError(f"{name} has no message from {reading.speaker!r}; {cure}.")
-    if not (reading.found or reading.conversations or reading.unreadable or reading.dropped[BOT]):
-        only = f" that a person typed (left out: {', '.join(+reading.dropped)})" if +reading.dropped else ""
-        raise UserError(f"{name if str(path) == '-' else path} holds no text{only}; give at least one document.")
+    if not reading.found:
+        _refuse_empty(reading, path, name)
     if not reading.quiet:
         notice(reading.summary(name))
 
 
+def _refuse_empty(reading: Reading, path: str | Path, name: str) -> None:
+    """Say why no message was found, unless the caller has rows to show or an error of its own."""
+    if reading.speaker:
+        others = ", ".join(repr(other[:40]) for other in islice(reading.names, 12))
+        cure = f"choose --speaker from {others}" if others else "it names no speakers, so leave --speaker out"
+        raise UserError(f"{name} has no message from {reading.speaker!r}; {cure}.")
+    if reading.conversations or reading.unreadable or reading.dropped[BOT]:
+        return
+    reasons = ", ".join(+reading.dropped)
+    only = f" that a person typed (left out: {reasons})" if reasons else ""
+    raise UserError(f"{path} holds no text{only}; give at least one document.")
+
+
 def count_messages(messages: Iterable[Message], reading: Reading) -> Iterator[Message]:
     """Mark bots' lines and other speakers', and count every message's fate in `reading`."""
-    wanted, speakers = plain_speaker(reading.speaker).casefold(), reading.speakers
+    wanted = normalise_speaker(reading.speaker).casefold()
+    speakers = reading.speakers
     aliases = {wanted, *(alias.casefold() for alias in reading.aliases)}
     seen = 0
     for message in messages:
         speaker = message.speaker
         if wanted and not (message.dropped or message.problem):
             if seen != len(reading.names):  # an id or a handle may be known by the name that was asked for
-                recent = zip(range(len(reading.names) - seen), reversed(reading.names.items()), strict=False)
-                aliases |= {who.casefold() for _, (alias, who) in recent if alias.casefold() == wanted}
+                recent = reading.names_since(seen)
+                aliases |= {reading.names[alias].casefold() for alias in recent if alias.casefold() == wanted}
                 seen = len(reading.names)
             message.dropped = None if speaker.casefold() in aliases else "other speakers"
         elif speaker and not (message.dropped or reading.conversations) and is_bot(speaker):
             message.dropped = BOT  # in a conversation a bot may be the partner, so `corpus.turns` decides
         if reason := message.dropped or message.problem:
             reading.dropped[reason] += 1
-            reading.unreadable += not message.dropped
+            if not message.dropped:
+                reading.unreadable += 1
         else:
             reading.found += 1
             if speaker and (len(speakers) < MOST_NAMES or speaker in speakers):
@@ -122,15 +136,26 @@ def count_messages(messages: Iterable[Message], reading: Reading) -> Iterator[Me
 class _Progress:
     """How far a list of files has been read."""
 
-    _done = _open = 0  # bytes in the files before this one, and in this one
-    _stream: IO[bytes] | None = None
+    def __init__(self, files: _Files) -> None:
+        self._total_bytes = sum(file.stat().st_size for file, _ in files if file)
+        self._earlier_bytes = 0  # in the files before this one
+        self._file_bytes = 0
+        self._stream: IO[bytes] | None = None
 
     def opened(self, file: Path, stream: IO[bytes]) -> None:
-        self._done, self._open, self._stream = self._done + self._open, file.stat().st_size, stream
+        self._earlier_bytes += self._file_bytes
+        self._file_bytes = file.stat().st_size
+        self._stream = stream
 
-    def bytes(self) -> int:
-        stream = self._stream
-        return self._done + (stream.tell() if stream and self._open and not stream.closed else self._open)
+    def format_share(self) -> str:
+        """Give the end of the status line, which is empty for a pipe."""
+        if not self._total_bytes:
+            return ""
+        position = self._file_bytes
+        if self._stream and self._file_bytes and not self._stream.closed:
+            position = self._stream.tell()
+        share = (self._earlier_bytes + position) / self._total_bytes
+        return f", {min(share, 1):.0%} of it"
 
 
 def parse_files(
@@ -144,7 +169,7 @@ def parse_files(
             with file.open("rb") if file else nullcontext(sys.stdin.buffer) as stream:
                 if file:
                     opened(file, stream)
-                for inner, head, content in members(stream, name):
+                for inner, head, content in unpack_members(stream, name):
                     yield from parse(content, head, inner)
         except (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError) as error:
             cause = getattr(error, "strerror", None) or error

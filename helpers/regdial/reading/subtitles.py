@@ -3,7 +3,7 @@
 import html
 import re
 from collections.abc import Iterable, Iterator
-from itertools import pairwise
+from itertools import islice, pairwise
 
 from regdial.reading.messages import TOO_LONG, Message, Reading
 
@@ -15,7 +15,7 @@ _TIMING = (
     rf"|{_LONG_CLOCK}{_ARROW}{_LONG_CLOCK}[ \t]*"
     rf"|{_CLOCK}, ?{_CLOCK}[ \t]*)$"  # SBV
 )
-_CUE_HEADING = re.compile(rf"(?m)^(?:[ \t]*\d+[ \t]*\n)?{_TIMING}")
+_CUE_HEADING = re.compile(rf"(?m)^(?=[ \t\d])(?:[ \t]*\d+[ \t]*\n)?{_TIMING}")  # the look-ahead only saves time
 _PLAIN_TIMING = "00:00:00.000 --> 00:00:00.000"
 
 _VOICE = re.compile(r"<v(?:\.[^\s<>]+)?\s+([^<>]{1,200})>|(?:^|\n)(?:- ?(?=[^\d\s-])|(?:>>|&gt;&gt;) )", re.IGNORECASE)
@@ -35,6 +35,7 @@ _LINE_BREAK = re.compile(r"\\N|(?i:< *br */? *>|\[br\])")
 _MARKUP_SIGN = re.compile(r"[<{&\[\\\u200e\u200f\u202a-\u202e]")  # one is in every style and line break
 _TIMED_WORD = re.compile(r"<[\d:.]{9,12}><c")
 _SOUND = re.compile(r"\[[^\[\]]{1,60}\]|^\s*\([^()]{1,60}\)\s*$|^\s*♪[^\n]*$")
+_SOUND_SIGN = re.compile(r"[\[(♪]")  # one is in every sound
 _LABEL = re.compile(r"([^\s:.!?][^:!?]{0,60}): (.*)", re.DOTALL)
 _CAPITALS = re.compile(r"[A-Z]{3,}(?: [A-Z\d#]+){0,2}")  # how a film names a speaker who is off the screen
 _JUDGED_CUES = 200
@@ -45,8 +46,10 @@ def _is_webvtt(text: str) -> bool:
 
 
 def is_subtitles(start: str) -> bool:
-    first = [line for line in start.split("\n", 40)[:40] if line.strip()][:6]
-    return _is_webvtt(start) or any(map(_CUE_HEADING.match, first))
+    """Tell whether a file opens with WebVTT's mark, or has a cue's timing among its first lines."""
+    opening = start.split("\n", 40)[:40]
+    filled = [line for line in opening if line.strip()]
+    return _is_webvtt(start) or any(map(_CUE_HEADING.match, filled[:6]))
 
 
 def _cues(text: str) -> list[str]:
@@ -74,7 +77,7 @@ def _shown_lines(cue: str) -> list[str]:
     if _MARKUP_SIGN.search(cue):
         text = _LINE_BREAK.sub("\n", cue).replace("\\h", " ")
         text = _STYLE.sub("", text)
-    return [line.strip() for line in text.split("\n") if line.strip()]
+    return [line for line in map(str.strip, text.split("\n")) if line]
 
 
 def _repeats_lines(cues: list[list[str]]) -> bool:
@@ -87,16 +90,43 @@ def _opens_with_names(cues: list[list[str]]) -> bool:
     return 2 * named > len(cues)
 
 
-def _voices(cue: list[str], labelled: bool) -> Iterator[tuple[str, str]]:
-    """Each speaker in a cue, where one is named, and what they say."""
-    pieces = [None, *_VOICE.split("\n".join(cue))]
-    for speaker, said in zip(pieces[::2], pieces[1::2], strict=True):
-        text = " ".join(html.unescape(said or "").split())
-        label = None if speaker else _LABEL.match(text)
-        if label and (labelled or (_CAPITALS.fullmatch(label[1]) and not label[2].isupper())):
-            speaker, text = label.groups()
-        if text:
-            yield html.unescape(speaker or ""), text
+def _split_voices(cue: list[str]) -> Iterable[tuple[str | None, str]]:
+    """Cut a cue at each voice tag and each dash that opens a line. Only a tag names its speaker."""
+    text = "\n".join(cue)
+    if "-" not in text and ">" not in text and "&" not in text:  # most cues, which are spared the pattern
+        return [(None, text)]
+    pieces = [None, *_VOICE.split(text)]
+    speakers = pieces[::2]
+    speeches = [html.unescape(said or "") for said in pieces[1::2]]
+    return zip(speakers, speeches, strict=True)
+
+
+def _split_label(text: str, labelled: bool) -> tuple[str, str]:
+    """Split `Name: text` into its two parts. Unless most cues are `labelled`, only a name in capitals counts."""
+    label = _LABEL.match(text)
+    if not label:
+        return "", text
+    speaker, said = label.groups()
+    off_screen = _CAPITALS.fullmatch(speaker) and not said.isupper()
+    return (speaker, said) if labelled or off_screen else ("", text)
+
+
+def _remove_sounds(text: str, reading: Reading) -> str:
+    """Take out `[music]` and the like."""
+    spoken = " ".join(_SOUND.sub("", text).split())
+    if spoken and spoken != text:
+        reading.resolved["sound"] += 1
+    return spoken
+
+
+def _drop_repeated_lines(cues: list[list[str]]) -> Iterator[list[str]]:
+    """YouTube's automatic captions show each line again above the next. Keep it the first time."""
+    last = ""
+    for cue in cues:
+        new_lines = [line for line in cue if line != last]
+        if new_lines:
+            last = new_lines[-1]
+        yield new_lines
 
 
 def subtitle_messages(lines: Iterable[tuple[int, str | None]], reading: Reading, name: str) -> Iterator[Message]:
@@ -109,16 +139,21 @@ def subtitle_messages(lines: Iterable[tuple[int, str | None]], reading: Reading,
             kept.append(line)
     tagged = _cues("".join(kept))
     cues = [_shown_lines(cue) for cue in tagged]
-    start = [cue for cue in cues if cue][:_JUDGED_CUES]
+    start = list(islice(filter(None, cues), _JUDGED_CUES))
     labelled = _opens_with_names(start)
-    rolling = _repeats_lines(start) or any(map(_TIMED_WORD.search, tagged[:_JUDGED_CUES]))
-    last = ""
+    if _repeats_lines(start) or any(map(_TIMED_WORD.search, tagged[:_JUDGED_CUES])):
+        cues = list(_drop_repeated_lines(cues))
     for number, cue in enumerate(cues, 1):
-        if rolling:  # YouTube's automatic captions show each line again above the next
-            cue = [line for line in cue if line != last]
-            last = cue[-1] if cue else last
-        for speaker, text in _voices(cue, labelled):
-            spoken = " ".join(_SOUND.sub("", text).split())
-            if spoken and spoken != text:
-                reading.resolved["sound"] += 1
-            yield Message(spoken, f"{name} cue {number}", speaker, None, name, name, None if spoken else "sound")
+        for voice, said in _split_voices(cue):
+            speaker = voice or ""
+            text = " ".join(said.split())
+            if not speaker and ": " in text:
+                speaker, text = _split_label(text, labelled)
+            if not text:
+                continue
+            if speaker:
+                speaker = html.unescape(speaker)
+            if _SOUND_SIGN.search(text):
+                text = _remove_sounds(text, reading)
+            dropped = None if text else "sound"
+            yield Message(text, f"{name} cue {number}", speaker, None, name, name, dropped)

@@ -8,7 +8,8 @@ from pathlib import Path
 from regdial.reading import chat_logs
 from regdial.reading.messages import Message, Reading
 from regdial.reading.readers import every_message
-from regdial.reading.records import Conversation, Records, Turn, finished, record_messages
+from regdial.reading.records import Conversation, Records, Turn, record_messages
+from regdial.reading.tidying import tidy_messages
 
 LONGEST = 16_000_000  # characters in a turn; the settings of a run cut it further
 
@@ -18,35 +19,38 @@ def read(
 ) -> Iterator[Conversation]:
     """The conversations in a file, a folder or standard input (`-`). `tally` gains what was passed over."""
     reading = reading or Reading(column, quiet=True)
-    reading.conversations, reading.max_chars = True, LONGEST
-    return _gathered(every_message(path, reading), tally)
+    reading.conversations = True
+    reading.max_chars = LONGEST
+    return _gather_threads(every_message(path, reading), tally)
 
 
 def from_records(records: Records, tally: Counter[str], column: str = "") -> Iterator[Conversation]:
     """From (place, record) pairs. A record holds a conversation, or one turn of the conversation that its id names."""
     reading = Reading(column, LONGEST, conversations=True)
-    yield from _gathered(finished(record_messages(records, reading, "the data", "records"), reading), tally)
+    messages = record_messages(records, reading, "the data", "records")
+    yield from _gather_threads(tidy_messages(messages, reading), tally)
 
 
 def from_lines(text: Iterable[str], tally: Counter[str]) -> Iterator[Conversation]:
     """A log is one conversation. In a transcript a blank line ends one, unless blank lines part every turn."""
-    text, reading = iter(text), Reading("", LONGEST, conversations=True)
+    text = iter(text)
+    reading = Reading("", LONGEST, conversations=True)
     start = list(islice(text, chat_logs.JUDGED_LINES))
     style = chat_logs.style_of(start, lenient=True)
     if style or not chat_logs.is_prose(start):
         lines = enumerate(chain(start, text), 1)
         messages = chat_logs.log_messages(lines, style or chat_logs.TRANSCRIPT, reading, "log")
-        yield from _gathered(finished(messages, reading), tally)
+        yield from _gather_threads(tidy_messages(messages, reading), tally)
 
 
-def _turns(messages: list[Message]) -> Conversation:
+def _as_conversation(messages: list[Message]) -> Conversation:
     if messages[0].order > messages[-1].order:
         messages.reverse()  # newest first, so those of one instant are backwards too
         messages.sort(key=lambda message: message.order)
     return [Turn(message.speaker, message.text) for message in messages]
 
 
-def _gathered(messages: Iterable[Message], tally: Counter[str]) -> Iterator[Conversation]:
+def _gather_threads(messages: Iterable[Message], tally: Counter[str]) -> Iterator[Conversation]:
     """A record that is a whole conversation goes out at once, and other threads when the file has ended."""
     threads: dict[str, list[Message]] = {}
     whole: list[Message] = []
@@ -60,8 +64,8 @@ def _gathered(messages: Iterable[Message], tally: Counter[str]) -> Iterator[Conv
         elif message.thread != message.where:
             threads.setdefault(message.thread, []).append(message)
         elif whole and whole[0].thread != message.thread:
-            yield _turns(whole)
+            yield _as_conversation(whole)
             whole = [message]
         else:
             whole.append(message)
-    yield from (_turns(thread) for thread in (whole, *threads.values()) if thread)
+    yield from (_as_conversation(thread) for thread in (whole, *threads.values()) if thread)

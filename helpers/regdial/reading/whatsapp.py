@@ -77,9 +77,11 @@ _NOTICE = re.compile(
 _EDITED = re.compile(r"\u200e?<[^<>\n]{0,40}(?:edit|bearbeitet|modifi|bewerkt|измен)[^<>\n]{0,20}>\s*$")
 
 
-def _unmarked(text: str) -> str:
-    """`text` without marks of direction or spaces around it."""
-    return (text if text.isascii() else _DIRECTION_MARKS.sub("", text)).strip()
+def _strip_marks(text: str) -> str:
+    """Remove the marks of direction in `text`, and the spaces around it."""
+    if not text.isascii():
+        text = _DIRECTION_MARKS.sub("", text)
+    return text.strip()
 
 
 def _is_media(line: str) -> bool:
@@ -91,25 +93,25 @@ def _is_media(line: str) -> bool:
 def _without_attachment(text: str, has_attachment: bool) -> str:
     """A caption without the words that an iPhone puts after it."""
     caption, mark, ending = text.rpartition(_MARK)
-    if mark and "\n" not in ending and (has_attachment or _is_media(_unmarked(ending))):
+    if mark and "\n" not in ending and (has_attachment or _is_media(_strip_marks(ending))):
         return caption
     return _MEDIA_AFTER_CAPTION.sub("", text) if ">" in text else text
 
 
-def typed(text: str, heading: str) -> tuple[str, str | None]:
+def typed_text(text: str, heading: str) -> tuple[str, str | None]:
     """The text that a person typed, or the reason why there is none. `heading` is the message's time and speaker."""
     if ">" in text:
         text = _EDITED.sub("", text)
     first, _, rest = text.partition("\n")
-    bare = _unmarked(first)
+    bare = _strip_marks(first)
     if _DELETED.fullmatch(bare):
         return "", DELETED
     if _is_media(bare):
         file_name = bare.rpartition(" (")[0]  # Android repeats a document's name where a caption would be
-        if not rest.strip() or (file_name and rest.startswith(file_name)) or _is_media(_unmarked(rest)):
+        if not rest.strip() or (file_name and rest.startswith(file_name)) or _is_media(_strip_marks(rest)):
             return "", MEDIA
-        return _unmarked(rest), None
-    unmarked = _unmarked(text) if rest else bare
+        return _strip_marks(rest), None
+    unmarked = _strip_marks(text) if rest else bare
     if not unmarked:
         return "", MEDIA
     if _NOTICE.match(unmarked):
@@ -121,4 +123,4 @@ def typed(text: str, heading: str) -> tuple[str, str | None]:
     if first.startswith(_MARK):
         return "", NOTICE
     caption = _without_attachment(text, has_attachment=heading.startswith(_MARK))
-    return _unmarked(caption), None
+    return _strip_marks(caption), None

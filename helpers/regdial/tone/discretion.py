@@ -45,7 +45,7 @@ class Discretion:
     def hidden(self, text: str) -> str:
         """`text` with a stand-in for each speaker's name, link, email address and number of a phone or an account."""
         text = printable(text.encode(errors="replace").decode())
-        text = scrub(pl.Series([self._names.hidden(text, PLACEHOLDERS[0])])).item()
+        text = scrub(pl.Series([self._names.hide(text, PLACEHOLDERS[0])])).item()
         return re.sub("|".join(map(re.escape, _STAND_INS)), lambda found: _STAND_INS[found[0]], text)
 
     def allows_term(self, term: str) -> bool:
