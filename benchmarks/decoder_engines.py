@@ -1,77 +1,73 @@
-"""Compare engines on the work of one rewrite, in processor time on one thread, and on their loss.
+"""ONNX Runtime against llama.cpp, on the tuned model's own work: greedy rewrites of real messages.
 
-    pip install ctranslate2
-    python benchmarks/decoder_engines.py HuggingFaceTB/SmolLM2-135M-Instruct [REVISION]
+    pip install xllamacpp gguf
+    python benchmarks/decoder_engines.py      # needs REGDIAL_MIRROR; writes outputs/reference/results/engines.json
 
-The work: 12 rows of 35 tokens after one prompt of 30, then the scores of 6 pairs of 30 + 30 tokens. CTranslate2 cannot
-hand over logits and fork rows between steps, so it runs its own greedy loop, with the prompt cached.
+Both hold the weights in 8 bits and get the same prompts. The meaning check is left out.
 """
 
 import json
+import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import ctranslate2
 import numpy as np
-import torch
-from tokenizers import Tokenizer
+from peer import llama_cpp
+from real_messages import Message, real_messages
 
-import regdial
-from regdial.decoding.engines import open_decoder
-from regdial.llama.finding import find_llama
+from regdial.dials.register import PRESETS
+from regdial.files import write_json
+from regdial.rewriting import loading
+from regdial.rewriting.proposing import Ask, TunedProposer
+from regdial.runs.folder import software
 
-ROWS, STEPS, PAIRS, LENGTH = 12, 35, 6, 30
+GGUF = Path("outputs/fluent.gguf")
+ALONE = 10
+TOGETHER = 32
+SLOTS = 16
 
-torch.set_num_threads(1)
-folder = find_llama(*sys.argv[1:3])
-tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-files = sorted(Path(regdial.__file__).parent.glob("*/parallel/*.jsonl"))
-sets = [json.loads(line) for file in files for line in file.read_text(encoding="utf-8").splitlines()]
-text = "\n".join(one["versions"][number % 5] for number, one in enumerate(sets[:: len(sets) // 150]))
-windows = np.reshape(tokenizer.encode(text).ids[: 3 * PAIRS * 2 * LENGTH], (3, PAIRS, 2 * LENGTH)).tolist()
-
-
-def ours(device: str | None) -> tuple[Callable, Callable]:
-    decoder = open_decoder(folder, device=device, threads=1)
-
-    def write(prompt: list[int]) -> None:
-        rows = decoder.start([prompt], STEPS)
-        rows.keep(np.zeros(ROWS, int))
-        for _ in range(STEPS - 1):
-            rows.feed(rows.logits().argmax(-1))
-
-    return write, lambda texts: decoder.score([ids[:LENGTH] for ids in texts], [ids[LENGTH:] for ids in texts])
+if not GGUF.exists():
+    subprocess.run(
+        [sys.executable, "-m", "regdial", "gguf", GGUF, "--model", "fluent", "--quantise", "q8_0"], check=True
+    )
+tuned = loading.load_tuned()
+proposer = TunedProposer(tuned.decoder, tuned.prompts)
+server = llama_cpp(GGUF, SLOTS)
 
 
-def theirs() -> tuple[Callable, Callable]:
-    with tempfile.TemporaryDirectory() as scratch:
-        ctranslate2.converters.TransformersConverter(str(folder)).convert(scratch, quantization="int8", force=True)
-        generator = ctranslate2.Generator(scratch, compute_type="int8", intra_threads=1)
-
-    def write(prompt: list[int]) -> None:
-        *lead, last = map(tokenizer.id_to_token, prompt)
-        lengths = {"min_length": STEPS, "max_length": STEPS, "include_prompt_in_result": False}
-        generator.generate_batch([[last]] * ROWS, static_prompt=lead, **lengths)
-
-    def score(texts: list[list[int]]) -> list[list[float]]:
-        scored = generator.score_batch([list(map(tokenizer.id_to_token, ids)) for ids in texts])
-        return [one.log_probs[-LENGTH:] for one in scored]
-
-    return write, score
+def onnx_runtime(messages: list[Message], guess: bool = True) -> None:
+    rng = np.random.default_rng(0)
+    proposer.propose(
+        [Ask(one.text, PRESETS[one.preset], one.text if guess else "", rng, greedy=True) for one in messages]
+    )
 
 
-for name, opened in {
-    "torch fp32": lambda: ours("cpu"),
-    "ours, 8 bits": lambda: ours(None),
-    "CTranslate2": theirs,
-}.items():
-    write, score = opened()
-    started = time.process_time()
-    write(windows[0][0][:LENGTH])
-    written = time.process_time()
-    loss = -np.mean([score(texts) for texts in windows])
-    scoring = (time.process_time() - written) / len(windows)
-    print(f"{name:<13} writing {written - started:.2f} s, scoring {scoring:.2f} s, loss {loss:.4f}", flush=True)
+def with_llama_cpp(messages: list[Message]) -> None:
+    def complete(message: Message) -> None:
+        prompt = tuned.prompts.rewrite(message.text, PRESETS[message.preset])
+        server.handle_completions({"prompt": prompt, "temperature": 0, "max_tokens": 100})
+
+    with ThreadPoolExecutor(SLOTS) as pool:
+        list(pool.map(complete, messages))
+
+
+def seconds_a_message(write: Callable[[list[Message]], None], batches: list[list[Message]]) -> float:
+    started = time.perf_counter()
+    for batch in batches:
+        write(batch)
+    return (time.perf_counter() - started) / sum(map(len, batches))
+
+
+warm_up, *messages = real_messages()
+alone = [[message] for message in messages[:ALONE]]
+together = [messages[-TOGETHER:]]
+figures = {}
+for name, write in {"onnx_runtime": onnx_runtime, "llama_cpp": with_llama_cpp}.items():
+    write([warm_up])
+    figures[name] = {"alone": seconds_a_message(write, alone), "together": seconds_a_message(write, together)}
+figures["onnx_runtime"]["alone_without_guesses"] = seconds_a_message(lambda batch: onnx_runtime(batch, False), alone)
+print(json.dumps(figures, indent=1))
+write_json(Path("outputs/reference/results/engines.json"), {"seconds_a_message": figures, "made_by": software()})

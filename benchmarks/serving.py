@@ -1,18 +1,10 @@
 """The fluent model's and the server's figures. Each part adds its own to outputs/reference/results/serving.json.
 
-python benchmarks/serving.py facts      # easy questions, answered by the base and then in each preset
-python benchmarks/serving.py replies    # replies to the held-out messages; the presets take turns
-python benchmarks/serving.py larger     # the same, with the answers of SmolLM2-1.7B
-python benchmarks/serving.py say        # continuations of the evaluation's prompts
-python benchmarks/serving.py tuned      # the questions and messages, to the tuned model in llama.cpp
-python benchmarks/serving.py sheet      # shuffle those replies and continuations into a sheet for a blind reader
-python benchmarks/serving.py ratings    # score the filled sheet
-python benchmarks/serving.py start      # seconds from the command to its first text
-python benchmarks/serving.py load       # many clients at once, against one
-python benchmarks/serving.py generate   # tokens a second, beside transformers and llama.cpp
-python benchmarks/serving.py loss       # the base's loss in 8 bits and in fp32
-
-`tuned` and `generate` need `pip install llama-cpp-python`, which builds llama.cpp for this machine.
+python benchmarks/serving.py facts    # easy questions, answered in each preset
+python benchmarks/serving.py say      # the register error of continuations
+python benchmarks/serving.py start    # seconds from a command to its first text, and its memory
+python benchmarks/serving.py load     # the server's first word, and many clients at once against one
+python benchmarks/serving.py loss     # the tuned model's loss in 8 bits and in fp32
 """
 
 import argparse
@@ -21,241 +13,178 @@ import re
 import subprocess
 import sys
 import time
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from itertools import cycle, islice
 from pathlib import Path
 from random import Random
 from statistics import median
 from typing import Any
 
+import numpy as np
 import psutil
 import requests
-from blind import take_ratings, write_sheet
-from filelock import FileLock, Timeout
 
-from regdial import display as report
+from regdial import evaluation, measure
+from regdial.decoding.completions import write_all
+from regdial.decoding.engines import open_decoder
+from regdial.decoding.sampling import Sampling
 from regdial.dials import reach
 from regdial.dials.annotator import Annotator
-from regdial.dials.register import PRESETS, Register
+from regdial.dials.register import DIALS, PRESETS
 from regdial.evaluation.metrics import interval
-from regdial.evaluation.rewrites import held_out_cases
 from regdial.files import read_json, write_json
-from regdial.llama.config import TOP_K
-from regdial.llama.finding import find_llama
-from regdial.rewriting.fluent import Fluent, FluentChat
-from regdial.rewriting.loading import base_of
+from regdial.rewriting import loading
+from regdial.rewriting.fluent import Fluent
+from regdial.rewriting.prompts import ADAPTER
+from regdial.rewriting.sets import TIDY_SETS, read_sets
 from regdial.runs.folder import software
 
-RESULTS, SHEET = Path("outputs/reference/results/serving.json"), Path("outputs/serving-sheet.jsonl")
-WORK = Path("outputs/serving")  # delete it to write the texts anew
-TEXTS = RESULTS.with_name("serving_texts.json")
+RESULTS = Path("outputs/reference/results/serving.json")
 COMMAND = [sys.executable, "-m", "regdial"]
-LARGER, RATED = "HuggingFaceTB/SmolLM2-1.7B-Instruct", ("replies", "larger", "say")
-Found = dict[str, Any]
+REPEATS = 3
+CLIENTS = 16
+LOAD_SECONDS = 30
+Figures = dict[str, Any]
 
 
 def _table(name: str) -> list[list[str]]:
-    return [line.split("\t") for line in Path(report.__file__).with_name(name).read_text("utf-8").splitlines()[1:]]
+    lines = Path(evaluation.__file__).with_name(name).read_text("utf-8").splitlines()
+    return [line.split("\t") for line in lines[1:]]
 
 
-def _store(path: Path, name: str, found: Any) -> None:
-    write_json(path, (read_json(path) if path.exists() else {}) | {name: found})
+def _messages() -> list[str]:
+    """Model-written, and not among those that the tuned model learned from."""
+    return [one.versions[1] for one in read_sets([TIDY_SETS / "everyday.jsonl"], Annotator.shipped())]
 
 
-def _kept(name: str, rows: list[Found]) -> Found:
-    """Store the texts. Their register error is in levels, averaged over the dials."""
-    _store(TEXTS, name, rows)
-    styled = [(PRESETS[row["preset"]], row["text"]) for row in rows if row["preset"] in PRESETS]
-    annotator = Annotator.shipped()
-    missed = [reach.distance(asked, annotator.measure(text).levels) for asked, text in styled]
-    return {"texts": len(styled), "rce": interval([one / len(annotator.dials) for one in missed])}
+def _error(preset: str, text: str) -> float:
+    return reach.distance(PRESETS[preset], measure(text).levels) / len(DIALS)
 
 
-def _right(answer: str, text: str) -> bool:
-    return bool(re.search(rf"\b(?:{answer})", text, re.IGNORECASE))
-
-
-def _shares_right(rows: list[Found]) -> Found:
-    presets = dict.fromkeys(row["preset"] for row in rows)
-    return {"right": {name: interval([row["right"] for row in rows if row["preset"] == name]) for name in presets}}
-
-
-def _each(name: str, jobs: list[Any], write: Callable[..., Any]) -> list[Any]:
-    """`write(number, *job)` for each. Results are kept as they come, so a run resumes and several can share one."""
-    (WORK / name).mkdir(parents=True, exist_ok=True)
-    files = [WORK / name / f"{number:03}.json" for number in range(len(jobs))]
-    for patience in (0, -1):
-        for number, (file, job) in enumerate(zip(files, jobs, strict=True)):
-            with suppress(Timeout), FileLock(f"{file}.lock", timeout=patience):
-                if not file.exists():
-                    write_json(file, {"made": write(number, *job)})
-    return [read_json(file)["made"] for file in files]
-
-
-def facts(args: argparse.Namespace) -> Found:
+def facts() -> Figures:
     fluent = Fluent.load()
-
-    def write(number: int, question: str, right: str) -> list[Found]:
-        answer = FluentChat(fluent, 0).reply(question, temperature=0)
-        texts = {name: fluent.restyled(answer, to, 0) for name, to in ({"base": Register()} | PRESETS).items()}
-        return [{"preset": name, "prompt": question, "text": t, "right": _right(right, t)} for name, t in texts.items()]
-
-    rows = [row for some in _each("facts", _table("facts.tsv")[: args.count], write) for row in some]
-    return _shares_right(rows) | _kept("facts", rows)
-
-
-def replies(args: argparse.Namespace, name: str = "replies", folder: Path | None = None) -> Found:
-    fluent = Fluent.load(folder)
-
-    def write(seed: int, preset: str, prompt: str) -> Found:
-        text = (chat := FluentChat(fluent, seed)).reply(prompt, PRESETS[preset])
-        return {"preset": preset, "prompt": prompt, "text": text, "answer": chat.messages[-1].text}
-
-    return _kept(name, _each(name, [(c.preset, c.text) for c in held_out_cases()[: args.count]], write))
+    cases = [(preset, question, answer) for question, answer in _table("facts.tsv") for preset in PRESETS]
+    replies = [
+        fluent.reply([{"role": "user", "content": question}], PRESETS[preset], Sampling(temperature=0), 0)
+        for preset, question, _ in cases
+    ]
+    write_all(fluent.decoder, fluent.tokenizer, replies)
+    wrong = []
+    for (preset, question, answer), reply in zip(cases, replies, strict=True):
+        if not re.search(rf"\b(?:{answer})", reply.text, re.IGNORECASE):
+            wrong.append({"preset": preset, "question": question, "reply": reply.text})
+    errors = [_error(case[0], reply.text) for case, reply in zip(cases, replies, strict=True)]
+    return {"asked": len(cases), "wrong": wrong, "error": interval(errors)}
 
 
-def larger(args: argparse.Namespace) -> Found:
-    return replies(args, "larger", find_llama(LARGER))
+def say() -> Figures:
+    """Each of the evaluation's prompts in its own preset, as a user would ask."""
+    cases = _table("prompts.tsv")
+    texts = Fluent.load().write_all([(prompt, PRESETS[preset]) for preset, prompt in cases], seed=0)
+    errors = [_error(preset, text) for (preset, _), text in zip(cases, texts, strict=True)]
+    return {"error": interval(errors), "texts": [prompt + text for (_, prompt), text in zip(cases, texts, strict=True)]}
 
 
-def say(args: argparse.Namespace) -> Found:
-    """Each prompt in its own preset, as a user would ask."""
-    fluent = Fluent.load()
-
-    def write(seed: int, preset: str, prompt: str) -> Found:
-        return {"preset": preset, "prompt": prompt, "text": fluent.write(prompt, PRESETS[preset], seed=seed)}
-
-    return _kept("say", _each("say", list(islice(cycle(_table("prompts.tsv")), args.count)), write))
-
-
-def tuned(args: argparse.Namespace) -> Found:
-    """In llama.cpp, from the Q8_0 file and under its own template: the questions greedily, the messages sampled."""
-    from jinja2 import Template
-    from llama_cpp import Llama
-
-    if not (file := WORK / "fluent.gguf").exists():
-        subprocess.run([*COMMAND, "gguf", str(file), "--model", "fluent", "--quantise", "q8_0"], check=True)
-    model = Llama(str(file), n_ctx=256, n_threads=1, n_threads_batch=1, verbose=False)
-    template = Template(model.metadata["tokenizer.chat_template"])
-    sampling = {"temperature": float(model.metadata["general.sampling.temp"]), "min_p": 0, "top_k": TOP_K}
-    sampling["top_p"] = float(model.metadata["general.sampling.top_p"])
-
-    def write(seed: int, preset: str, prompt: str, right: str = "") -> Found:
-        asked = {"messages": [{"role": "user", "content": prompt}], "register": preset, "add_generation_prompt": True}
-        options = {"temperature": 0} if right else sampling
-        text = model(template.render(asked), max_tokens=64, seed=seed, **options)["choices"][0]["text"]
-        return {"preset": preset, "prompt": prompt, "text": text} | ({"right": _right(right, text)} if right else {})
-
-    asked = _each("tuned_facts", [(name, *row) for row in _table("facts.tsv") for name in PRESETS], write)
-    told = _each("tuned_replies", [(case.preset, case.text) for case in held_out_cases()[: args.count]], write)
-    return {"facts": _shares_right(asked) | _kept("tuned_facts", asked), "replies": _kept("tuned_replies", told)}
-
-
-def sheet(args: argparse.Namespace) -> Found:
-    """The reader adds `usable` to each line: whether it is on topic and could be sent. No level is shown."""
-
-    def shown(row: Found) -> Found:
-        prompt, text = row["prompt"], row["text"]
-        return {"message": prompt, "reply": text} if "answer" in row else {"message": prompt + text}
-
-    texts = read_json(TEXTS)
-    write_sheet(SHEET, [row for kind in RATED for row in texts[kind]], shown)
-    return {}
-
-
-def ratings(args: argparse.Namespace) -> Found:
-    texts = read_json(TEXTS)
-    take_ratings(SHEET, [row for kind in RATED for row in texts[kind]], ["usable"])
-    write_json(TEXTS, texts)
-    return {kind: interval([row["usable"] for row in texts[kind]]) for kind in RATED}
-
-
-def generate(args: argparse.Namespace) -> Found:
-    """As in the speed notebook, with llama.cpp."""
-    from regdial.evaluation.decoding import generate_speeds
-
-    return {"base": args.base, "speeds": generate_speeds(find_llama(args.base), args.repeats, llama_cpp=True)}
-
-
-def loss(args: argparse.Namespace) -> Found:
-    from regdial.evaluation.decoding import losses
-
-    return losses(base_of(None))
-
-
-def _first_text(words: str) -> float:
-    started, pipes = time.perf_counter(), {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen([*COMMAND, *words.split(), "--seed", "0"], **pipes, bufsize=0) as process:
+def _first_text(words: list[str]) -> tuple[float, float]:
+    """Seconds until the command prints anything, and its megabytes of memory then."""
+    started = time.perf_counter()
+    with psutil.Popen([*COMMAND, *words], stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as process:
         process.stdin.write(b"What is the capital of Japan?\n")
-        assert process.stdout.read(1), f"`regdial {words}` wrote nothing."
+        assert process.stdout.read(1), f"`regdial {words[0]}` wrote nothing."
+        measured = (time.perf_counter() - started, process.memory_info().rss / 1e6)
         process.kill()
-        return time.perf_counter() - started
+        return measured
 
 
-def start(args: argparse.Namespace) -> Found:
-    """The median, with the weights cached."""
-    commands = ("say", "chat", "chat --formal 0")
-    return {"seconds": {words: median(_first_text(words) for _ in range(args.repeats)) for words in commands}}
+def start() -> Figures:
+    """The medians, with the model downloaded and converted."""
+    commands = {
+        "rewrite": ["rewrite", "cant make it tmrw, somethings come up at work", "--to", "formal"],
+        "say": ["say", "--seed", "0"],
+        "chat": ["chat", "--formal", "0", "--emoji", "2", "--seed", "0"],
+    }
+    figures = {}
+    for name, words in commands.items():
+        seconds, megabytes = zip(*(_first_text(words) for _ in range(REPEATS)), strict=True)
+        figures[name] = {"seconds": median(seconds), "megabytes": median(megabytes)}
+    return figures
 
 
-def _pressed(url: str, server: psutil.Process, clients: int, seconds: float, args: argparse.Namespace) -> Found:
+def _request(message: str) -> dict[str, Any]:
+    return {"model": "regdial:casual", "messages": [{"role": "user", "content": message}], "seed": 0}
+
+
+def _first_word_seconds(url: str, message: str) -> float:
+    started = time.perf_counter()
+    with requests.post(url, json=_request(message) | {"stream": True}, stream=True, timeout=60) as reply:
+        next(line for line in reply.iter_lines(chunk_size=None) if re.search(rb'"content": "[^"]', line))
+        seconds = time.perf_counter() - started
+    time.sleep(0.2)  # for the server to notice that we left
+    return seconds
+
+
+def _press(url: str, server: psutil.Process, clients: int) -> Figures:
     """Each client asks again as soon as it is answered."""
-    cases, started, megabytes = held_out_cases(), time.monotonic(), []
+    messages = _messages()
+    started = time.monotonic()
 
-    def client(number: int) -> list[int | None]:
-        tokens, random = [], Random(number)
-        while time.monotonic() - started < seconds:
-            body = {"model": args.model, "messages": [{"role": "user", "content": random.choice(cases).text}]}
-            try:
-                reply = requests.post(f"{url}/chat/completions", json=body | {"seed": len(tokens)}, timeout=600)
-                tokens.append(reply.json()["usage"]["completion_tokens"] if reply.ok else None)
-            except requests.RequestException:
-                tokens.append(None)
-        return tokens
+    def client(number: int) -> list[requests.Response]:
+        random = Random(number)
+        replies = []
+        while time.monotonic() - started < LOAD_SECONDS:
+            replies.append(requests.post(url, json=_request(random.choice(messages)), timeout=600))
+        return replies
 
+    megabytes = []
     with ThreadPoolExecutor(clients) as pool:
         running = [pool.submit(client, number) for number in range(clients)]
         while not all(one.done() for one in running):
-            megabytes.append(round(server.memory_info().rss / 1e6))
+            megabytes.append(server.memory_info().rss / 1e6)
             time.sleep(0.2)
-    tokens, took = [count for one in running for count in one.result()], time.monotonic() - started
+    replies = [reply for one in running for reply in one.result()]
+    tokens = sum(reply.json()["usage"]["completion_tokens"] for reply in replies if reply.ok)
     return {
         "clients": clients,
-        "replies": len(tokens),
-        "errors": tokens.count(None),
-        "tokens_a_second": sum(filter(None, tokens)) / took,
-        "peak_megabytes_by_fifth": [
-            max(megabytes[len(megabytes) * n // 5 :][: len(megabytes) // 5 + 1]) for n in range(5)
-        ],
+        "replies": len(replies),
+        "errors": sum(not reply.ok for reply in replies),
+        "tokens_a_second": tokens / (time.monotonic() - started),
+        "peak_megabytes": max(megabytes),
     }
 
 
-def load(args: argparse.Namespace) -> Found:
-    with subprocess.Popen([*COMMAND, "serve", "--port", "0"], stderr=subprocess.PIPE, encoding="utf-8") as process:
+def load() -> Figures:
+    with psutil.Popen([*COMMAND, "serve", "--port", "0"], stderr=subprocess.PIPE, encoding="utf-8") as server:
         try:
-            url = next(found[0] for line in process.stderr if (found := re.search(r"http://127\S+/v1", line)))
-            phases = (1, min(args.seconds, 60)), (args.clients, args.seconds)
-            one, many = (_pressed(url, psutil.Process(process.pid), *phase, args) for phase in phases)
+            announcement = next(line for line in server.stderr if "http://127" in line)
+            url = re.findall(r"http://\S+/v1", announcement)[0] + "/chat/completions"
+            first_word = median(_first_word_seconds(url, message) for message in _messages()[:10])
+            return {
+                "first_word_seconds": first_word,
+                "one": _press(url, server, 1),
+                "many": _press(url, server, CLIENTS),
+            }
         finally:
-            process.terminate()
-    ratio = many["tokens_a_second"] / one["tokens_a_second"]
-    return {"model": args.model, "seconds": args.seconds, "one": one, "many": many, "ratio": ratio}
+            server.terminate()
+
+
+def loss() -> Figures:
+    """In nats a token, on the rewrites of 40 sets from the formal version to the casual one."""
+    tuned = loading.load_tuned()
+    sets = read_sets([TIDY_SETS / "everyday.jsonl"], tuned.annotator)[:40]
+    prompts = [tuned.prompts.rewrite(one.versions[0], one.levels[2]) for one in sets]
+    rewrites = [tuned.prompts.text(one.versions[2]) for one in sets]
+    exact = open_decoder(loading.base_of(None), loading.find_adapter(None) / ADAPTER, device="cpu")
+    return {
+        name: -float(np.concatenate(decoder.score(prompts, rewrites)).mean())
+        for name, decoder in {"int8": tuned.decoder, "fp32": exact}.items()
+    }
 
 
 if __name__ == "__main__":
-    known = (facts, replies, larger, say, tuned, sheet, ratings, start, load, generate, loss)
-    parts = {part.__name__: part for part in known}
+    parts = {part.__name__: part for part in (facts, say, start, load, loss)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("part", choices=parts)
-    parser.add_argument("--count", type=int, default=100, help="questions or texts")
-    parser.add_argument("--repeats", type=int, default=5, help="in start and generate")
-    parser.add_argument("--clients", type=int, default=16)
-    parser.add_argument("--seconds", type=float, default=300, help="for many clients; one has a minute at most")
-    parser.add_argument("--base", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="the model, in generate")
-    parser.add_argument("--model", default="regdial", help="what the clients ask for, such as regdial:casual")
-    options = parser.parse_args()
-    if found := parts[options.part](options):
-        print(json.dumps(found, indent=1))
-        _store(RESULTS, options.part, found | {"made_by": software()})
+    name = parser.parse_args().part
+    figures = parts[name]()
+    print(json.dumps(figures, indent=1, ensure_ascii=False))
+    earlier = read_json(RESULTS) if RESULTS.exists() else {}
+    write_json(RESULTS, earlier | {name: figures | {"made_by": software()}})

@@ -1,4 +1,4 @@
-"""The 8-bit decoder beside transformers and llama.cpp: tokens a second, and loss, on one pretrained model."""
+"""The 8-bit decoder beside transformers and llama.cpp: tokens a second, on one pretrained model."""
 
 import tempfile
 from collections.abc import Callable, Iterator
@@ -12,12 +12,14 @@ import torch
 
 from regdial.decoding.decoder import Decoder
 from regdial.decoding.engines import open_decoder
-from regdial.evaluation.rewrites import held_out_cases
+from regdial.dials.annotator import Annotator
 from regdial.evaluation.timing import time_in_turns
 from regdial.llama.foreign import ForeignTokenizer
 from regdial.llama.llama_cpp import write_gguf
+from regdial.rewriting.sets import TIDY_SETS, read_sets
 
-PROMPT_TOKENS, NEW_TOKENS = 8, 32
+PROMPT_TOKENS = 8
+NEW_TOKENS = 32
 Write = Callable[[np.ndarray], np.ndarray]  # greedily, from (rows, PROMPT_TOKENS) to (rows, NEW_TOKENS)
 
 
@@ -58,19 +60,26 @@ def _llama_cpp(folder: Path, most_rows: int) -> Iterator[Write]:
     import llama_cpp as c  # type: ignore[import-not-found]
 
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
-        write_gguf(folder, file := Path(scratch, "model.gguf"), quantise=True)
+        file = Path(scratch, "model.gguf")
+        write_gguf(folder, file, quantise=True)
         model = stack.enter_context(closing(c.Llama(str(file), n_ctx=32, verbose=False)))
         options = c.llama_context_default_params()
-        options.n_ctx, options.n_seq_max = 256 * most_rows, most_rows
+        options.n_ctx = 256 * most_rows
+        options.n_seq_max = most_rows
         options.n_threads = options.n_threads_batch = torch.get_num_threads()
-        stack.callback(c.llama_free, context := c.llama_init_from_model(model.model, options))
-        stack.callback(c.llama_batch_free, batch := c.llama_batch_init(most_rows * PROMPT_TOKENS, 0, 1))
+        context = c.llama_init_from_model(model.model, options)
+        stack.callback(c.llama_free, context)
+        batch = c.llama_batch_init(most_rows * PROMPT_TOKENS, 0, 1)
+        stack.callback(c.llama_batch_free, batch)
 
         def read(ids: np.ndarray, position: int) -> np.ndarray:
             batch.n_tokens = ids.size
             for at, (row, step) in enumerate(np.ndindex(ids.shape)):
-                batch.token[at], batch.pos[at], batch.n_seq_id[at] = ids[row, step], position + step, 1
-                batch.seq_id[at][0], batch.logits[at] = row, step == ids.shape[1] - 1
+                batch.token[at] = ids[row, step]
+                batch.pos[at] = position + step
+                batch.n_seq_id[at] = 1
+                batch.seq_id[at][0] = row
+                batch.logits[at] = step == ids.shape[1] - 1
             if c.llama_decode(context, batch):
                 raise RuntimeError("llama.cpp could not decode a batch")
             return np.ctypeslib.as_array(c.llama_get_logits(context), (len(ids), model.n_vocab()))
@@ -83,10 +92,28 @@ def _llama_cpp(folder: Path, most_rows: int) -> Iterator[Write]:
         yield write
 
 
-def _windows(folder: Path, length: int) -> np.ndarray:
-    """The rewriter's held-out messages, cut into rows of ids."""
-    ids = ForeignTokenizer(folder).encode("\n".join(case.text for case in held_out_cases()))
-    return np.reshape(ids[: len(ids) // length * length], (-1, length))
+def _prompts(folder: Path) -> np.ndarray:
+    """Model-written messages, cut into rows of ids."""
+    sets = read_sets([TIDY_SETS / "everyday.jsonl"], Annotator.shipped())
+    ids = ForeignTokenizer(folder).encode("\n".join(one.versions[1] for one in sets))
+    rows = len(ids) // PROMPT_TOKENS
+    return np.reshape(ids[: rows * PROMPT_TOKENS], (rows, PROMPT_TOKENS))
+
+
+def _time_engines(
+    engines: dict[str, Write], prompts: np.ndarray, size: int, rounds: int
+) -> list[dict[str, float | str]]:
+    first_ids: dict[str, list[int]] = {name: [] for name in engines}
+
+    def take_turn(name: str, number: int) -> None:
+        batch = prompts.take(range(number * size, (number + 1) * size), 0, mode="wrap")
+        first_ids[name] += engines[name](batch)[:, 0].tolist()
+
+    rows: list[dict[str, float | str]] = []
+    for name, seconds in time_in_turns({name: partial(take_turn, name) for name in engines}, rounds).items():
+        agree = float(np.equal(first_ids[name], first_ids["transformers"]).mean())
+        rows.append({"engine": name, "batch": size, "tokens_a_second": size * NEW_TOKENS / seconds, "agree": agree})
+    return rows
 
 
 def generate_speeds(
@@ -96,30 +123,10 @@ def generate_speeds(
 
     All use as many threads as torch, and each round has new prompts. `llama_cpp` needs `pip install llama-cpp-python`.
     """
-    stock, found = _windows(folder, PROMPT_TOKENS), list[dict[str, float | str]]()
-    ours = open_decoder(folder, threads=torch.get_num_threads())
-    engines: dict[str, Write] = {"ours": partial(_ours, ours), "transformers": _transformers(folder)}
+    prompts = _prompts(folder)
+    decoder = open_decoder(folder, threads=torch.get_num_threads())
+    engines: dict[str, Write] = {"ours": partial(_ours, decoder), "transformers": _transformers(folder)}
     with ExitStack() as stack:
         if llama_cpp:
             engines["llama.cpp"] = stack.enter_context(_llama_cpp(folder, max(batches)))
-        for size in batches:
-            firsts: dict[str, list[int]] = {name: [] for name in engines}
-
-            def turn(name: str, number: int, size: int = size, firsts: dict[str, list[int]] = firsts) -> None:
-                prompts = stock.take(range(number * size, (number + 1) * size), 0, mode="wrap")
-                firsts[name] += engines[name](prompts)[:, 0].tolist()
-
-            for name, seconds in time_in_turns({name: partial(turn, name) for name in engines}, rounds).items():
-                agree = float(np.equal(firsts[name], firsts["transformers"]).mean())
-                found.append({"engine": name, "batch": size, "tokens_a_second": size * NEW_TOKENS / seconds})
-                found[-1]["agree"] = agree
-    return found
-
-
-def losses(folder: Path, rows: int = 16) -> dict[str, float]:
-    """In nats a token, on `rows` windows of 64."""
-    ids = _windows(folder, 65)[:rows]
-    decoders = {"int8": open_decoder(folder), "fp32": open_decoder(folder, device="cpu")}
-    return {
-        name: -float(np.mean(one.score(ids[:, :1].tolist(), ids[:, 1:].tolist()))) for name, one in decoders.items()
-    }
+        return [row for size in batches for row in _time_engines(engines, prompts, size, rounds)]
