@@ -20,7 +20,7 @@ from regdial.errors import UserError
 from regdial.relay.address import open_store
 from regdial.relay.bundles import receive, send
 from regdial.relay.lease import Lease, LeaseRefused
-from regdial.relay.ledger import queued
+from regdial.relay.ledger import queued_sessions
 from regdial.relay.platforms import open_platform
 from regdial.relay.state import current_step
 from regdial.relay.stores import StoreFull, Unavailable
@@ -302,7 +302,7 @@ def test_nothing_more_is_dispatched_while_a_session_is_queued_or_at_work(relay, 
     for _ in range(3):
         ticks()
         clock.sleep(4 * 3600)
-    holder(relay, "kaggle-gpu", queued(relay.read())[0]["id"])
+    holder(relay, "kaggle-gpu", queued_sessions(relay.read())[0]["id"])
     assert "at work" in ticks().message
     assert len(KAGGLE.pushes) == len(relay.read()["sessions"]) == 1
 

@@ -17,7 +17,7 @@ from regdial.dials.annotator import Annotator
 from regdial.files import content_digest, files_under, write_text
 from regdial.relay import bundles
 from regdial.relay.lease import Lease
-from regdial.relay.ledger import stall
+from regdial.relay.ledger import stall_reason
 from regdial.relay.stores import FolderStore
 from regdial.runs.folder import Run
 
@@ -58,16 +58,16 @@ def claimed(relay):
 
 def keep(lease, stage, file):
     write_text(file, "a finished part")
-    with bundles.bundled("abc123", "work", file.parent, [file], file.name) as (blob, zipped):
-        return lease.keep(f"work/{stage}/{file.name}", blob, zipped)["files"][f"work/{stage}/{file.name}"]
+    with bundles.temporary_bundle("abc123", "work", file.parent, [file], file.name) as (blob, zipped):
+        return lease.store_parts(f"work/{stage}/{file.name}", blob, zipped)["files"][f"work/{stage}/{file.name}"]
 
 
 def test_sessions_that_finish_parts_are_no_stall(preparing, tmp_path):
     for number in range(3):
         keep(lease := claimed(preparing), "01", tmp_path / str(number))
-        assert not stall(lease.release("out of time"))
+        assert not stall_reason(lease.release("out of time"))
     claimed(preparing).release("out of time")
-    assert stall(claimed(preparing).release("out of time"))
+    assert stall_reason(claimed(preparing).release("out of time"))
 
 
 def test_the_session_of_04_downloads_only_what_it_reads(preparing, tmp_path, monkeypatch, capsys):

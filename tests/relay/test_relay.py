@@ -17,7 +17,7 @@ from regdial.relay.address import open_store
 from regdial.relay.bundles import Damaged, receive
 from regdial.relay.launching import Platform, Refused
 from regdial.relay.lease import Lease, LeaseRefused
-from regdial.relay.ledger import Quota, queued, reconcile, summary
+from regdial.relay.ledger import Quota, queued_sessions, reconcile, summary
 from regdial.relay.page import status_page
 from regdial.relay.state import current_step
 from regdial.relay.stores import FolderStore
@@ -99,7 +99,7 @@ def test_three_sessions_that_end_on_one_step_halt_the_run_until_it_is_started_ag
     cloud = Cloud()
     for step in (4, 4, 8, 8, 8):
         assert tick(relay, [cloud]).message.startswith("Dispatched")
-        publish(holder(relay, "cloud", queued(relay.read())[0]["id"]), step)
+        publish(holder(relay, "cloud", queued_sessions(relay.read())[0]["id"]), step)
         clock.sleep(1801)  # killed: the tick closes its line
     assert "at step 8" in tick(relay, [cloud]).state["halted"] and len(cloud.launched) == 5
     assert summary(relay.read(), clock.now)["state"] == "halted"
@@ -113,7 +113,7 @@ def test_the_ledger_rations_a_platform_that_reports_no_quota(relay, clock):
     cloud = Cloud()
     for step in range(1, 4):
         tick(relay, [cloud])
-        lease = holder(relay, "cloud", queued(relay.read())[0]["id"])
+        lease = holder(relay, "cloud", queued_sessions(relay.read())[0]["id"])
         clock.sleep(cloud.launched[-1])
         publish(lease, step)
         lease.release("out of time")
@@ -153,7 +153,7 @@ def test_the_page_shows_the_run_and_keeps_outside_text_as_text(relay, clock):
 
 def test_a_dispatch_run_twice_gives_one_holder(relay):
     tick(relay, [Cloud()])
-    twins = [Lease(relay, 1800, "cloud", queued(relay.read())[0]["id"]) for _ in range(2)]
+    twins = [Lease(relay, 1800, "cloud", queued_sessions(relay.read())[0]["id"]) for _ in range(2)]
     twins[0].claim(["train"])
     with pytest.raises(LeaseRefused):
         twins[1].claim(["train"])

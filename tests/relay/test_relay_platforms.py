@@ -1,7 +1,9 @@
 """Colab and Lightning against stand-ins for their clients, and what a packed notebook does when it arrives."""
 
 import json
+import os
 import shlex
+import subprocess
 import sys
 import threading
 from importlib import metadata
@@ -128,6 +130,17 @@ def test_a_store_with_another_releases_data_gets_todays_before_a_launch_and_only
     assert (tmp_path / "new/regdial" / lexicon).read_bytes() == (PACKAGE / lexicon).read_bytes()
 
 
+def test_the_first_cell_needs_only_its_own_code_to_reach_the_store_and_then_has_the_whole_package(relay, tmp_path):
+    packing.share_package(relay, relay.read())
+    first = json.loads(packing.pack_session(relay.store.name, "local"))["cells"][0]["source"]
+    env = os.environ | {"TMPDIR": str(tmp_path), "PIP_NO_INDEX": "1"}
+    script = f"{first}\nprint(remote.PACKAGE)"
+    done = subprocess.run([sys.executable, "-"], input=script, env=env, capture_output=True, encoding="utf-8")
+    assert done.stdout.startswith(str(tmp_path)), done.stderr
+    home = Path(done.stdout.strip()).parent
+    assert all((home / name).read_bytes() == file.read_bytes() for file, name in packing.package_files().items())
+
+
 def test_a_packed_notebook_leaves_a_folder_named_run_alone(relay, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (mine := tmp_path / "run/notes.txt").parent.mkdir()
@@ -141,9 +154,9 @@ def test_a_notebook_packed_with_other_data_files_than_the_stores_is_refused(rela
     monkeypatch.setenv("PYTHONPATH", "")
     monkeypatch.setattr(remote, "receive", lambda *_: None)  # which would write over this very package
     packing.share_package(relay, relay.read())
-    assert remote.arrive(relay.store.name, packing.data_digest()).read()["run"] == relay.read()["run"]
+    assert remote.connect(relay.store.name, packing.data_digest()).read()["run"] == relay.read()["run"]
     with pytest.raises(UserError, match="pack` again"):
-        remote.arrive(relay.store.name, "another")
+        remote.connect(relay.store.name, "another")
 
 
 def test_only_missing_packages_are_installed_and_the_images_own_versions_are_pinned(monkeypatch):

@@ -93,7 +93,7 @@ def test_tick_and_status_load_none_of_the_heavy_packages(tmp_path):
     script = f"""
 import sys
 sys.modules.update(dict.fromkeys({heavy}))  # importing one now fails
-sys.path.append({str(Path(__file__).parent)!r})
+sys.path.append({str(Path(__file__).parents[1] / "support")!r})
 from relay_parts import Relay, begin
 from regdial.cli import main
 from regdial.relay.platforms import open_platform

@@ -2,6 +2,7 @@
 
 import os
 import random
+import shutil
 import signal
 import subprocess
 import sys
@@ -11,13 +12,13 @@ from pathlib import Path
 
 import psutil
 import pytest
-from relay_parts import ONE_THREAD, forked, holder, last_weights, prepared
+from relay_parts import ONE_THREAD, forked, holder, last_weights, prepared, released
 
 from regdial.checkup import runner as checkup
 from regdial.cli import main
 from regdial.errors import UserError
 from regdial.files import read_json, sha256
-from regdial.relay import actions, hold
+from regdial.relay import actions, keeper
 from regdial.relay.bundles import restore
 from regdial.relay.ledger import summary
 from regdial.relay.platforms import open_platform
@@ -26,6 +27,7 @@ from regdial.relay.state import Relay, current_step
 from regdial.relay.stores import FolderStore, StoreFull, Unavailable
 from regdial.runs.folder import Run
 from regdial.series.kernel import execute
+from regdial.tracks import train
 
 LOCAL = open_platform("local")
 
@@ -73,13 +75,13 @@ def status(relay):
 
 
 def test_ten_kills_end_in_the_same_weights_as_none(start, tmp_path):
-    relay, dice = start(steps=160, lease_seconds=2, checkpoint_seconds=0), random.Random(0)
+    relay, rng = start(steps=160, lease_seconds=2, checkpoint_seconds=0), random.Random(0)
     straight = restore(relay, relay.read(), tmp_path / "straight", shards=True).folder
     for kill in range(10):  # spread over all three stages; the decay begins at step 112
         before, child = max(13 * kill, current_step(relay.read())), forked("relay", "work", "--store", relay.store.name)
         until(relay, lambda state, before=before, child=child: current_step(state) > before or not child.is_alive())
         assert child.is_alive()
-        time.sleep(dice.uniform(0, 0.02))
+        time.sleep(rng.uniform(0, 0.02))
         child.kill()
         child.join()
     forked("relay", "work", "--store", relay.store.name).join()
@@ -168,7 +170,7 @@ def test_a_failed_push_ends_the_session_and_keeps_both_copies(start, monkeypatch
 
     monkeypatch.setattr(relay.store, "upload", refuse)
     monkeypatch.setattr(relay, "sleep", lambda seconds: time.sleep(0.01))
-    monkeypatch.setattr(hold, "_LEAST_PATIENCE_SECONDS", 1)
+    monkeypatch.setattr(keeper, "_LEAST_PATIENCE_SECONDS", 1)
     with pytest.raises(type(trouble)):
         work(relay, LOCAL)
     kept = Path(capsys.readouterr().err.split("is kept in ")[1].strip().rstrip("."))
@@ -185,6 +187,20 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(start, tmp_path, caps
     lost = status(relay)["weights_sha256"]
     work(relay, LOCAL, seconds=1e-9)
     assert "step 2 is damaged" in capsys.readouterr().err and status(relay)["weights_sha256"] == lost
+
+
+def test_a_relayed_gru_ends_on_its_best_weights_though_an_earlier_session_trained_them(tmp_path):
+    settings = {"steps": 6, "validate_steps": 1, "learning_rate": 0.5}  # so high that the loss goes up again
+    straight = Run.open(out=released("stopped", tmp_path, "gru"), overrides=settings)
+    shutil.rmtree(straight / "checkpoints")
+    relay = Relay(FolderStore(tmp_path / "store"))
+    actions.start(relay, straight)
+    for _ in range(6):
+        work(relay, LOCAL, seconds=1e-9)
+    relayed = actions.fetch(relay, tmp_path / "relayed")
+    train(straight)
+    assert relayed.result("training")["best_step"] == straight.result("training")["best_step"] < 6
+    assert sha256(relayed / "model/model.safetensors") == sha256(straight / "model/model.safetensors")
 
 
 def test_finish_ends_early_and_a_branch_gives_a_second_ending_beside_the_first(start, tmp_path):

@@ -1,6 +1,6 @@
 from jupyter_client.manager import run_kernel
 
-ASK = "from regdial.run.status import headless; print(headless(), end='')"
+ASK = "from regdial.status import headless; print(headless(), end='')"
 
 
 def test_progress_is_redrawn_for_a_person_and_only_logged_for_papermill(monkeypatch):

@@ -93,7 +93,7 @@ def test_a_notebook_alone_installs_from_git_and_builds_what_it_lacks_beside_a_us
     done = subprocess.run(command, env=os.environ | offline, capture_output=True, encoding="utf-8")
     assert done.returncode == 0, done.stderr[-3000:]
     assert "Running 01 first: roughly a minute" in done.stderr and Run.open("smoke").done("02")
-    assert next((tmp_path / "image").rglob("regdial.py")) and shutil.which("regdial", path=python.parent)
+    assert next((tmp_path / "image").rglob("regdial/__init__.py")) and shutil.which("regdial", path=python.parent)
 
 
 def test_the_furthest_attached_run_is_copied_once_and_nothing_is_built(smoke, working, capsys):

@@ -1,7 +1,6 @@
 """Kaggle keeps only the log of a failed session, so the whole traceback must be in it, and no token."""
 
 import errno
-import os
 import time
 import zipfile
 from pathlib import Path
@@ -45,7 +44,7 @@ def faulty_notebooks(tmp_path, monkeypatch):
     """Every kernel that is started from here on fails as its notebook opens the run."""
     (tmp_path / "site").mkdir()
     (tmp_path / "site/sitecustomize.py").write_text(_FAULT, encoding="utf-8")
-    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(tmp_path / "site"), str(Path(__file__).parents[2])]))
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
     monkeypatch.setenv("HF_TOKEN", TOKEN)
     (tmp_path / "working").mkdir()
     monkeypatch.chdir(tmp_path / "working")
@@ -84,7 +83,7 @@ def test_a_crash_in_training_is_logged_whole_and_stored_without_the_token(
         raise error
 
     actions.start(Relay(FolderStore(tmp_path / "store")), prepared(tmp_path))
-    monkeypatch.setattr("regdial.tracks.train", crashing_step)
+    monkeypatch.setattr("regdial.relay.training.train", crashing_step)
     with pytest.raises(SystemExit, match="1"):
         command("relay", "work", "--store", tmp_path / "store")
     log = capsys.readouterr().err

@@ -6,7 +6,6 @@ import threading
 import time
 from contextlib import suppress
 from itertools import count
-from pathlib import Path
 
 import psutil
 from fake_datasets import hub_list, spliced
@@ -21,13 +20,13 @@ from regdial.relay.address import open_store
 from regdial.relay.state import Relay, new_state
 
 relay = Relay(open_store({REPO!r}))
-relay.patiently(relay.store.create)
+relay.with_retries(relay.store.create)
 relay.update(lambda state: None, first=new_state("abc123", json.loads(sys.argv[1])) | {{"prepare_here": False}})"""
 
 
 def machine(folder, hub):
-    """The environment of a machine that has this checkout and nothing of any run."""
-    return client_environment(folder, hub, first=str(Path(__file__).parents[2]))
+    """The environment of a machine that has nothing of any run."""
+    return client_environment(folder, hub)
 
 
 def publish_sources(hub, documents, shards):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from regdial.cli import main
 from regdial.files import sha256
-from regdial.relay.bundles import bundled
+from regdial.relay.bundles import temporary_bundle
 from regdial.relay.lease import Lease
 from regdial.relay.state import Relay, new_state
 from regdial.runs.folder import Run
@@ -49,15 +49,15 @@ def publish(lease, step, plateau=False, size=2000):
         weights.write_bytes((b"%08d" % step) * (size // 8))
         facts = {"step": step, "tokens_seen": 1024 * step, "total_steps": 240, "tokens_per_second": 1024.0}
         facts |= {"decay_start": None, "rollbacks": 0, "loss": 5 / step, "weights_sha256": sha256(weights)}
-        with bundled("abc123", f"step_{step}", Path(folder), [weights], lease.relay.nonce()) as (blob, zipped):
+        with temporary_bundle("abc123", f"step_{step}", Path(folder), [weights], lease.relay.nonce()) as (blob, zipped):
             return lease.publish({"blob": blob, **facts}, zipped, plateau)
 
 
-def released(name, folder):
-    """Unpack one of the tiny folders that b66a563 stored: `stopped`, `finished` or `relay`."""
-    with tarfile.open(Path(__file__).parents[1] / "released/stored/b66a563/llama.tar.xz") as archive:
-        archive.extractall(folder, [one for one in archive if one.name.startswith(f"llama/{name}/")], filter="data")
-    return folder / "llama" / name
+def released(name, folder, model="llama"):
+    """Unpack one of the tiny folders that b66a563 stored, such as `stopped` or `finished`."""
+    with tarfile.open(Path(__file__).parents[1] / f"released/stored/b66a563/{model}.tar.xz") as archive:
+        archive.extractall(folder, [one for one in archive if one.name.startswith(f"{model}/{name}/")], filter="data")
+    return folder / model / name
 
 
 def prepared(folder, **overrides):

@@ -15,8 +15,8 @@ from greenlet import greenlet
 
 from regdial.errors import UserError
 from regdial.relay.hub import hub_failure
+from regdial.relay.launching import Busy, Platform
 from regdial.relay.lease import Lease
-from regdial.relay.platforms import Busy, Platform
 from regdial.relay.state import Relay, current_step, named_blobs, new_state
 from regdial.relay.stores import STATE_FILE, StoredState, Unavailable
 from regdial.relay.tick import tick
@@ -49,7 +49,7 @@ class Store:
         return self._call("read", lambda: StoredState(str(self.world.head), self.world.text, set(self.world.paths)))
 
     def upload(self, path, file):
-        self.world.wait(self.world.dice.uniform(10, 400))
+        self.world.wait(self.world.rng.uniform(10, 400))
         self._call("upload", lambda: self.world.objects.add(path))
 
     def commit(self, parent, text, add, delete):
@@ -78,7 +78,7 @@ class Cloud(Platform):
             raise Busy("Maximum batch GPU session count of 2 reached.")
         for _ in range(2 if world.chance("duplicate", 0.15) else 1):
             world.running[session] += 1
-            world.spawn(world.session, session, after=world.dice.uniform(5, 2000))
+            world.spawn(world.session, session, after=world.rng.uniform(5, 2000))
         if world.chance("launch in doubt", 0.1):
             raise Unavailable("no reply")
 
@@ -88,8 +88,8 @@ class Cloud(Platform):
 
 class World:
     def __init__(self, seed, lease_class=Lease):
-        self.dice, self.lease_class, self.now = random.Random(seed), lease_class, 0.0
-        self.kills, self.pauses, self.errors = (self.dice.choice((0, 0.01, 0.04)) for _ in range(3))
+        self.rng, self.lease_class, self.now = random.Random(seed), lease_class, 0.0
+        self.kills, self.pauses, self.errors = (self.rng.choice((0, 0.01, 0.04)) for _ in range(3))
         self.state = new_state("abc123", {"profile": "smoke", "overrides": {}})
         self.state.update(stages=["04"], platforms={"cloud": None})
         self.text, self.head = json.dumps(self.state), 0
@@ -100,7 +100,7 @@ class World:
         self.scheduler = greenlet.getcurrent()
 
     def chance(self, what, probability):
-        happens = self.now < STORMY_UNTIL and self.dice.random() < probability
+        happens = self.now < STORMY_UNTIL and self.rng.random() < probability
         self.seen[what] += happens
         return happens
 
@@ -118,17 +118,17 @@ class World:
     def hazard(self, where):
         if self.chance(f"kill: {where}", self.kills):
             raise Killed
-        self.wait(self.dice.uniform(0.5, 4) * LEASE if self.chance("pause", self.pauses) else self.dice.random())
+        self.wait(self.rng.uniform(0.5, 4) * LEASE if self.chance("pause", self.pauses) else self.rng.random())
 
     def reply_badly(self, where, statuses=(409, 412, 429, 500, 503, None)):
         if self.chance(f"error: {where}", 3 * self.errors):
-            status = self.dice.choice(statuses)
+            status = self.rng.choice(statuses)
             self.seen[status] += 1
             raise hub_failure(Store.name, status, "", '"api";r=0;t=120')
 
     def relay(self, actor):
-        skew = self.dice.uniform(-1.2, 1.2) * LEASE if self.chance("skew", 0.3) else 0
-        return Relay(Store(self, actor), lambda: self.now + skew, self.wait, self.dice)
+        skew = self.rng.uniform(-1.2, 1.2) * LEASE if self.chance("skew", 0.3) else 0
+        return Relay(Store(self, actor), lambda: self.now + skew, self.wait, self.rng)
 
     def commit(self, actor, parent, text, add, delete):
         if parent != str(self.head):
@@ -182,16 +182,16 @@ class World:
             state = lease.claim(["train"])
             self.spawn(heartbeat)
             step, rollbacks = current_step(state), state["checkpoints"][0]["rollbacks"] if state["checkpoints"] else 0
-            for _ in range(self.dice.randint(1, 3)):
+            for _ in range(self.rng.randint(1, 3)):
                 if step < LAST_STEP:
-                    self.wait(self.dice.uniform(100, 700))
+                    self.wait(self.rng.uniform(100, 700))
                     back = step > 1 and self.chance("rollback", 0.05)
                     step, rollbacks = (step - 1, rollbacks + 1) if back else (step + 1, rollbacks)
                     checkpoint = {"blob": blob(step), "step": step, "rollbacks": rollbacks, "loss": 1.0}
                     lease.publish(checkpoint, None, plateau=step == PLATEAU)
             if step == LAST_STEP:
                 model = blob("model")
-                lease.relay.patiently(lambda: lease.relay.store.upload(model["path"], None))
+                lease.relay.with_retries(lambda: lease.relay.store.upload(model["path"], None))
                 lease.hand_in(["06"], {"model": model})
             lease.release("done")
         finally:
@@ -211,7 +211,7 @@ class World:
                 self.spawn(self.tick)
             if self.chance("by hand", 0.1):
                 self.spawn(self.session)
-            self.wait(self.dice.uniform(600, 1500))
+            self.wait(self.rng.uniform(600, 1500))
 
 
 def simulate(seed, lease_class=Lease):

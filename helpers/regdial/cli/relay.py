@@ -18,9 +18,12 @@ from regdial.relay.address import open_store
 from regdial.relay.ledger import summary
 from regdial.relay.page import PAGE_OPENING, status_page
 from regdial.relay.platforms import open_platform
-from regdial.relay.state import Relay
+from regdial.relay.preflight import check_reach
+from regdial.relay.state import Relay, State
 from regdial.relay.stores import FREE_HUB_GIGABYTES, FolderStore, Unavailable
 from regdial.relay.tick import tick
+
+_Handler = Callable[[Relay, argparse.Namespace], None]
 
 
 def _seconds(text: str) -> float:
@@ -33,13 +36,13 @@ def add_commands(commands: Commands) -> None:
     command = commands.add_parser("relay", help="train over many sessions")
     parsers = command.add_subparsers(required=True, metavar="ACTION")
 
-    def action(handler: Callable[[Relay, argparse.Namespace], None], about: str) -> argparse.ArgumentParser:
-        parser = parsers.add_parser(handler.__name__.lstrip("_"), help=about, description=about)
+    def add_action(name: str, handler: _Handler, about: str) -> argparse.ArgumentParser:
+        parser = parsers.add_parser(name, help=about, description=about)
         parser.add_argument("--store", required=True, metavar="S", help="a Hub repo (OWNER/NAME) or a folder (./NAME)")
         parser.set_defaults(handler=lambda args: handler(_open(args), args))
         return parser
 
-    start = action(_start, "begin a run, or resume a halted one")
+    start = add_action("start", _start, "begin a run, or resume a halted one")
     add_run_options(start)
     about = (
         "kaggle-gpu, kaggle-tpu, lightning, colab or local, in order of preference, each with an optional cap on "
@@ -50,25 +53,27 @@ def add_commands(commands: Commands) -> None:
     start.add_argument("--storage", type=int, metavar="GB", help="your Hub plan's private storage (default: 100)")
     start.add_argument("--branch", action="store_true", help="train another ending from the plateau checkpoint")
 
-    work = action(_work, "run one session in the foreground")
+    work = add_action("work", _work, "run one session in the foreground")
     work.add_argument("--platform", default="local", metavar="NAME", help="what this machine is (default: local)")
     work.add_argument("--seconds", type=_seconds, default=0, metavar="N", help="save and release before this long")
     work.add_argument("--session", default="", help=argparse.SUPPRESS)
 
-    tick = action(_tick, "dispatch a session if one is needed, and write the status page")
+    tick = add_action("tick", _tick, "dispatch a session if one is needed, and write the status page")
     tick.add_argument("--watch", type=_seconds, nargs="?", const=0, metavar="SECONDS", help="repeat until the end")
     tick.add_argument("--page", type=Path, default="outputs/relay_status.html", metavar="FILE", help="%(default)s")
 
-    action(_status, "show where the run stands").add_argument("--json", action="store_true", help="as one JSON line")
-    action(_finish, "begin the decay now, before the budget would")
+    status = add_action("status", _status, "show where the run stands")
+    status.add_argument("--json", action="store_true", help="as one JSON line")
 
-    fetch = action(_fetch, "download the finished run")
+    add_action("finish", _finish, "begin the decay now, before the budget would")
+
+    fetch = add_action("fetch", _fetch, "download the finished run")
     fetch.add_argument("--out", type=Path, metavar="DIR", help="a new folder (default: under outputs/)")
     fetch.add_argument("--ending", type=int, default=0, metavar="N", help="an ending from before a branch, from 1")
 
     about = "write a notebook that runs on Kaggle or Colab by itself"
     pack = parsers.add_parser("pack", help=about, description=about, conflict_handler="resolve")
-    pack.set_defaults(handler=lambda args: _pack_sitting(args) if args.store is None else _pack(_open(args), args))
+    pack.set_defaults(handler=_pack)
     add_run_options(pack)
     pack.add_argument("--store", metavar="S", help="a relay's store (default: none; the run goes on from its output)")
     pack.add_argument("notebook", nargs="?", metavar="NN", help="a notebook of the series (default: a relay session)")
@@ -77,30 +82,44 @@ def add_commands(commands: Commands) -> None:
 
 
 def _open(args: argparse.Namespace) -> Relay:
-    return Relay(open_store(args.store, getattr(args, "storage", None) or FREE_HUB_GIGABYTES))
+    gigabytes = getattr(args, "storage", None) or FREE_HUB_GIGABYTES  # only `start` has the option
+    return Relay(open_store(args.store, gigabytes))
+
+
+def _resume(relay: Relay, state: State, args: argparse.Namespace) -> State:
+    """Go on with the stored run, unless the options describe another."""
+    request = state["request"]
+    same_data = not args.data or draft_run(args).request["data"] == request["data"]
+    same_options = args.profile in (None, request["profile"]) and args.column in (None, request["column"])
+    same_dials = not args.dial or draft_run(args).request.get("dials") == request.get("dials")
+    if not (same_data and same_options and same_dials):
+        cure = "choose another --store"
+        raise UserError(f"{relay.store.name} holds a run of another profile, other data or other dials; {cure}.")
+    if args.prepare == "here" and "04" not in state["stages"]:
+        raise UserError("this run's corpus is prepared in sessions; `regdial relay work` runs one here.")
+    overrides = {}
+    for pair in args.set or []:
+        key, _, value = pair.partition("=")
+        overrides[key] = value
+    if args.base:
+        overrides["base"] = args.base
+    return actions.resume(relay, overrides, args.platform, args.branch)
 
 
 def _start(relay: Relay, args: argparse.Namespace) -> None:
     if state := actions.stored_run(relay, replacing=bool(args.profile or args.data)):
-        request = state["request"]
-        same_data = not args.data or draft_run(args).request["data"] == request["data"]
-        same_options = args.profile in (None, request["profile"]) and args.column in (None, request["column"])
-        same_dials = not args.dial or draft_run(args).request.get("dials") == request.get("dials")
-        if not (same_data and same_options and same_dials):
-            cure = "choose another --store"
-            raise UserError(f"{relay.store.name} holds a run of another profile, other data or other dials; {cure}.")
-        if args.prepare == "here" and "04" not in state["stages"]:
-            raise UserError("this run's corpus is prepared in sessions; `regdial relay work` runs one here.")
-        overrides = {key: value for key, _, value in (pair.partition("=") for pair in args.set or [])}
-        overrides |= {"base": args.base} if args.base else {}
-        state = actions.resume(relay, overrides, args.platform, args.branch)
+        state = _resume(relay, state, args)
     elif args.branch:
         raise UserError(f"{relay.store.name} holds no run to branch from; check --store.")
     else:
         state = actions.start(relay, draft_relay_run(args), args.platform, args.prepare)
-    following = "work" if list(state["platforms"]) == ["local"] else "tick --watch"
-    action = "fetch" if "06" in state["stages"] else following
-    print(f"The run is in {relay.store.name}. Next: regdial relay {action} --store {shlex.quote(args.store)}")
+    if "06" in state["stages"]:
+        following = "fetch"
+    elif list(state["platforms"]) == ["local"]:
+        following = "work"
+    else:
+        following = "tick --watch"
+    print(f"The run is in {relay.store.name}. Next: regdial relay {following} --store {shlex.quote(args.store)}")
 
 
 def _work(relay: Relay, args: argparse.Namespace) -> None:
@@ -117,7 +136,9 @@ def _work(relay: Relay, args: argparse.Namespace) -> None:
 
 def _tick(relay: Relay, args: argparse.Namespace) -> None:
     check_replaceable(args.page, PAGE_OPENING, "give --page a new file's name")
-    watching, said = args.watch is not None, ""
+    watching = args.watch is not None
+    usual_pause = 2 if isinstance(relay.store, FolderStore) else 300
+    last_message = ""
     platform = cache(lambda name: open_platform(name, watching))  # an attached platform remembers its children
     while True:
         try:
@@ -131,23 +152,24 @@ def _tick(relay: Relay, args: argparse.Namespace) -> None:
             write_text(args.page.resolve(), status_page(relay.store.name, report, relay.now()))
             if report.state["halted"]:
                 raise UserError(report.message)
-            if report.message != said:
-                print(printable(said := report.message), flush=True)
+            if report.message != last_message:
+                print(printable(report.message), flush=True)
+                last_message = report.message
             if report.over or not watching:
                 return
-        relay.sleep(min(args.watch, 86_400) or (2 if isinstance(relay.store, FolderStore) else 300))
+        relay.sleep(min(args.watch, 86_400) or usual_pause)
 
 
 def _status(relay: Relay, args: argparse.Namespace) -> None:
-    glance = summary(relay.read(), relay.now())
+    status = summary(relay.read(), relay.now())
     if args.json:
-        print(json.dumps(glance))
+        print(json.dumps(status))
         return
-    glance["hours"] = ", ".join(f"{hours:.2f} on {name}" for name, hours in glance["hours"].items()) or None
-    for key, value in glance.items():
+    status["hours"] = ", ".join(f"{hours:.2f} on {name}" for name, hours in status["hours"].items()) or None
+    for key, value in status.items():
         if value is not None:
-            shown = f"{value:.3f}" if isinstance(value, float) else printable(str(value))
-            print(f"{key.replace('_', ' '):<16}{shown}")
+            text = f"{value:.3f}" if isinstance(value, float) else printable(str(value))
+            print(f"{key.replace('_', ' '):<16}{text}")
 
 
 def _finish(relay: Relay, args: argparse.Namespace) -> None:
@@ -165,25 +187,39 @@ def _pack_sitting(args: argparse.Namespace) -> None:
     if args.notebook:
         raise UserError("a notebook of the series needs no packing; upload it with regdial's wheel, or add --store.")
     out = args.out or Path("outputs/upload")
-    sittings.pack(draft_relay_run(argparse.Namespace(**vars(args) | {"out": ""})), out, args.platform)
+    args.out = ""  # here --out names the upload's folder, so the run keeps its usual one
+    sittings.pack(draft_relay_run(args), out, args.platform)
     print(f"Wrote {out}. On Kaggle, import {sittings.NOTEBOOK} and upload {sittings.SEED} as its input.")
 
 
-def _pack(relay: Relay, args: argparse.Namespace) -> None:
+def _pack_for_store(relay: Relay, args: argparse.Namespace) -> None:
     if args.profile or args.data or args.column or args.base or args.set:
         raise UserError("with --store, the run is the store's; give its options to `regdial relay start`.")
-    store, state, args.out = relay.store.name, relay.read(), args.out or Path("outputs/packed")
-    actions.check_reach(relay, args.platform)
-    name, text = packing.SESSION_NOTEBOOK, packing.pack_session(store, args.platform)
+    state = relay.read()
+    out = args.out or Path("outputs/packed")
+    check_reach(relay, args.platform)
     if args.notebook:
-        name, text = packing.pack_notebook(store, args.notebook)
-    platform, notebook, pushable = open_platform(args.platform), args.out / name, False
+        name, text = packing.pack_notebook(relay.store.name, args.notebook)
+    else:
+        name = packing.SESSION_NOTEBOOK
+        text = packing.pack_session(relay.store.name, args.platform)
+    notebook = out / name
     check_replaceable(notebook, packing.NOTEBOOK_OPENING, "give --out another folder")
-    if isinstance(platform, kaggle.Kaggle) and (pushable := "kaggle-cpu" in state["platforms"]):
-        check_replaceable(args.out / kaggle.METADATA_FILE, kaggle.METADATA_OPENING, "give --out another folder")
+    platform = open_platform(args.platform)
+    is_pushable = False
+    if isinstance(platform, kaggle.Kaggle) and "kaggle-cpu" in state["platforms"]:  # which made the token's dataset
+        check_replaceable(out / kaggle.METADATA_FILE, kaggle.METADATA_OPENING, "give --out another folder")
         platform.write_metadata(notebook, state, notebook.stem.split("_")[0])
+        is_pushable = True
     packing.keep_package_current(relay, state)
     write_text(notebook, text)
     print(f"Wrote {notebook} ({len(text):,} bytes). Uploaded by hand, it needs a secret named HF_TOKEN.")
-    if pushable:
-        print(f"Or push it: kaggle kernels push -p {shlex.quote(str(args.out))}")
+    if is_pushable:
+        print(f"Or push it: kaggle kernels push -p {shlex.quote(str(out))}")
+
+
+def _pack(args: argparse.Namespace) -> None:
+    if args.store is None:
+        _pack_sitting(args)
+    else:
+        _pack_for_store(_open(args), args)

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from regdial.errors import UserError, notice
 from regdial.files import atomic_write, files_under, sha256, write_json
-from regdial.relay.state import INTERMEDIATE, LAST_READER, Relay, State, spent
+from regdial.relay.state import LAST_READER, Relay, State, unneeded_files
 from regdial.relay.stores import Blob
 from regdial.runs.folder import Run
 
@@ -26,7 +26,7 @@ class Damaged(UserError):
 
 
 @contextmanager
-def bundled(
+def temporary_bundle(
     run: str, label: str, root: Path, files: Iterable[Path], salt: str, near: Path | None = None
 ) -> Iterator[tuple[Blob, Path]]:
     """A temporary zip of `files`, named from `root`, and its address. The same files and salt give the same bytes."""
@@ -38,26 +38,30 @@ def bundled(
                 entry = zipfile.ZipInfo(file.relative_to(root).as_posix())
                 with file.open("rb") as source, archive.open(entry, "w", force_zip64=True) as target:
                     shutil.copyfileobj(source, target, 1 << 20)
-        digest, stem = sha256(zipped), re.sub(r"\W", "_", label)
+        digest = sha256(zipped)
+        stem = re.sub(r"\W", "_", label)
         yield Blob(path=f"relay/{run}/{stem}-{digest[:16]}.zip", sha256=digest, bytes=zipped.stat().st_size), zipped
 
 
-def grouped(units: Iterable[list[Path]]) -> Iterator[list[Path]]:
-    """Lists of files, joined until each fills a bundle."""
-    files, size = list[Path](), 0
+def group_into_bundles(units: Iterable[list[Path]]) -> Iterator[list[Path]]:
+    """Join lists of files until each fills a bundle. The files of one list stay together."""
+    files: list[Path] = []
+    size = 0
     for unit in units:
-        files, size = files + unit, size + sum(file.stat().st_size for file in unit)
+        files.extend(unit)
+        size += sum(file.stat().st_size for file in unit)
         if size >= BUNDLE_BYTES:
             yield files
-            files, size = [], 0
+            files = []
+            size = 0
     if files:
         yield files
 
 
 def send(relay: Relay, run: str, label: str, root: Path, files: Iterable[Path], salt: str) -> Blob:
     """Upload a bundle, ready for the commit that names it."""
-    with bundled(run, label, root, files, salt) as (blob, zipped):
-        relay.patiently(lambda: relay.store.upload(blob["path"], zipped))
+    with temporary_bundle(run, label, root, files, salt) as (blob, zipped):
+        relay.with_retries(lambda: relay.store.upload(blob["path"], zipped))
     return blob
 
 
@@ -68,7 +72,7 @@ def receive(relay: Relay, blob: Blob, root: Path) -> None:
     with tempfile.TemporaryDirectory(dir=root, prefix=".") as scratch:
         zipped = Path(scratch, "bundle.zip")
         try:
-            relay.patiently(lambda: relay.store.download(blob["path"], zipped))
+            relay.with_retries(lambda: relay.store.download(blob["path"], zipped))
         except FileNotFoundError:
             raise damaged from None
         if sha256(zipped) != blob["sha256"]:
@@ -81,35 +85,50 @@ def receive(relay: Relay, blob: Blob, root: Path) -> None:
                     shutil.copyfileobj(source, sink, 1 << 20)
 
 
-def send_outputs(relay: Relay, state: State, run: Run, stages: Sequence[str]) -> dict[str, Blob]:
-    """Upload what these notebooks left, by name. Each shard goes alone, to be fetched when training needs it."""
-    bundles: dict[str, list[Path]] = {}
-    for path in (path for stage in stages for path in run.stages[stage].writes):
-        if LAST_READER.get(path) in stages:
-            continue
-        if path in INTERMEDIATE:
-            groups = grouped([file] for file in files_under(run / path))
-            bundles |= {f"{path}/{number}": files for number, files in enumerate(groups)}
-        elif path == "shards":
-            bundles |= {file.relative_to(run.folder).as_posix(): [file] for file in files_under(run / path)}
-        else:
-            bundles[path] = files_under(run / path)
+def _bundles_of_output(run: Run, path: str) -> dict[str, list[Path]]:
+    """The files of one output, by the name of their bundle. Each shard goes alone, to be fetched when it is needed."""
+    files = files_under(run / path)
+    if path in LAST_READER:
+        groups = group_into_bundles([file] for file in files)
+        return {f"{path}/{number}": group for number, group in enumerate(groups)}
+    if path == "shards":
+        return {file.relative_to(run.folder).as_posix(): [file] for file in files}
+    return {path: files}
+
+
+def _records_of(run: Run, stages: Sequence[str]) -> list[Path]:
+    """The stamps, executed notebooks, results and figures that `stages` left."""
     stamps = [run / f"stamps/{stage}.json" for stage in stages]
-    stamped = max(stamp.stat().st_mtime for stamp in stamps)  # anything later is of a training outside the relay
-    records = [file for name in ("results", "figures") for file in files_under(run / name)]
-    executed = [file for file in files_under(run / "notebooks") if file.name[:2] in stages]
-    bundles[f"records/{stages[-1]}"] = [*stamps, *executed, *(f for f in records if f.stat().st_mtime <= stamped)]
+    notebooks = [file for file in files_under(run / "notebooks") if file.name[:2] in stages]
+    stamped_at = max(stamp.stat().st_mtime for stamp in stamps)  # anything later is of a training outside the relay
+    reports = files_under(run / "results") + files_under(run / "figures")
+    return stamps + notebooks + [file for file in reports if file.stat().st_mtime <= stamped_at]
+
+
+def send_outputs(relay: Relay, state: State, run: Run, stages: Sequence[str]) -> dict[str, Blob]:
+    """Upload what `stages` left and later ones will read, and return each bundle by its name."""
+    bundles: dict[str, list[Path]] = {}
+    for stage in stages:
+        for path in run.stages[stage].writes:
+            if LAST_READER.get(path) not in stages:
+                bundles |= _bundles_of_output(run, path)
+    bundles[f"records/{stages[-1]}"] = _records_of(run, stages)
     salt = f"ending {len(state['endings'])}"  # steady, so that a second try sends nothing twice
     return {name: send(relay, state["run"], name, run.folder, files, salt) for name, files in bundles.items()}
+
+
+def is_occupied(folder: Path) -> bool:
+    """Whether `folder` is a file or holds anything, so that unpacking a run there might replace the user's own."""
+    return folder.is_file() or any(folder.glob("*"))
 
 
 def restore(relay: Relay, state: State, folder: Path, shards: bool = False) -> Run:
     """Rebuild the run's folder from the store, by default without the token shards."""
     write_json(folder / "run.json", state["request"])
-    unread = set(spent(state))
+    unneeded = set(unneeded_files(state))
     for name, blob in state["files"].items():
-        lazy = name.startswith("shards/") and not name.endswith(".json") and not shards
-        if lazy or name in unread or name.startswith("sent/"):
+        is_shard = name.startswith("shards/") and not name.endswith(".json")
+        if (is_shard and not shards) or name in unneeded or name.startswith("sent/"):
             continue
         try:
             receive(relay, blob, folder)

@@ -10,7 +10,7 @@ from concurrent.futures import Future
 from contextlib import redirect_stdout, suppress
 from datetime import UTC
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from regdial.errors import UserError, notice
 from regdial.files import write_text
@@ -23,14 +23,24 @@ from regdial.relay.stores import Unavailable
 METADATA_FILE = "kernel-metadata.json"
 METADATA_OPENING = rb'\{\s*"id": "[^"/]+/regdial-'
 _TIMEOUT_SECONDS = 120
-_MACHINES = {  # machine shape, device, hours in a session, hours in a week
-    "kaggle-gpu": ("NvidiaTeslaT4", "cuda", 12, 30.0),
-    "kaggle-tpu": ("TpuV5E8", "xla", 9, 20.0),
-    "kaggle-cpu": (None, "cpu", 12, math.inf),
+
+
+class _Machine(NamedTuple):
+    accelerator: str | None  # by Kaggle's name for it
+    device: str
+    session_hours: int
+    weekly_hours: float
+
+
+_MACHINES = {
+    "kaggle-gpu": _Machine("NvidiaTeslaT4", "cuda", session_hours=12, weekly_hours=30.0),
+    "kaggle-tpu": _Machine("TpuV5E8", "xla", session_hours=9, weekly_hours=20.0),
+    "kaggle-cpu": _Machine(None, "cpu", session_hours=12, weekly_hours=math.inf),
 }
 
 
 def _client() -> Any:
+    """Kaggle's client, signed in."""
     try:
         import kaggle  # authenticates at once, and hides a failure
     except ImportError as error:  # the client imports six without declaring it
@@ -43,11 +53,11 @@ def _client() -> Any:
     return kaggle.api
 
 
-def _ask(call: Callable[[Any], Any]) -> Any:
+def _call_client(call: Callable[[Any], Any]) -> Any:
     """Call the client, which has no timeout of its own and prints as it goes."""
     answer: Future = Future()
 
-    def ask() -> None:
+    def call_in_thread() -> None:
         try:
             answer.set_result(call(_client()))
         except Exception as error:
@@ -55,7 +65,7 @@ def _ask(call: Callable[[Any], Any]) -> Any:
 
     try:
         with redirect_stdout(io.StringIO()):
-            threading.Thread(target=ask, daemon=True).start()
+            threading.Thread(target=call_in_thread, daemon=True).start()
             return answer.result(_TIMEOUT_SECONDS)
     except OSError as error:  # requests' errors, and the timeout
         status = getattr(getattr(error, "response", None), "status_code", None)
@@ -67,30 +77,38 @@ def _ask(call: Callable[[Any], Any]) -> Any:
 
 
 def _address(kind: str, state: State) -> str:
-    return f"{_ask(lambda api: api.config_values['username'])}/regdial-{state['run']}-{kind}"
+    """The OWNER/NAME of one of this run's kernels or datasets."""
+    owner = _call_client(lambda api: api.config_values["username"])
+    return f"{owner}/regdial-{state['run']}-{kind}"
 
 
 def _dataset_status(dataset: str) -> str | None:
-    """`None` for one that Kaggle does not know, as a new one is for a moment."""
+    """A dataset's status; `None` for one that Kaggle does not know, as a new one is for a moment."""
     with suppress(Refused):
-        return _ask(lambda api: api.dataset_status(dataset))
+        return _call_client(lambda api: api.dataset_status(dataset))
     return None
 
 
 class Kaggle(Platform):
+    """One of Kaggle's three kinds of machine."""
+
     packed = True
 
     def __init__(self, name: str) -> None:
-        self.name, self._kind = name, name.removeprefix("kaggle-")
-        self._shape, self.device, hours, self.weekly_hours = _MACHINES[name]
-        self.limit_seconds = hours * 3600 - 600  # a push's timeout must be below the cap
+        machine = _MACHINES[name]
+        self.name = name
+        self._kind = name.removeprefix("kaggle-")
+        self._accelerator = machine.accelerator
+        self.device = machine.device
+        self.weekly_hours = machine.weekly_hours
+        self.limit_seconds = machine.session_hours * 3600 - 600  # a push's timeout must be below the cap
         if self._kind == "cpu":
             self.jobs = ("prepare", "export")
         if self._kind == "tpu":
             self.caution = "The TPU path has run on torch_xla's CPU device only, never on a TPU. It uses one chip."
 
-    def _quota(self) -> Quota | None:
-        view = _ask(lambda api: api.quota_view())
+    def _read_quota(self) -> Quota | None:
+        view = _call_client(lambda api: api.quota_view())
         counts = getattr(view, f"{self._kind}_quota", None)
         if counts is None or view.quota_refresh_time is None:
             return None
@@ -100,17 +118,18 @@ class Kaggle(Platform):
 
     def quota(self) -> Quota | None:
         with suppress(Unavailable):
-            return self._quota() if self._shape else None
+            return self._read_quota() if self._accelerator else None
         return None
 
     def check(self) -> None:
         token_to_copy()
-        if (quota := self._quota()) and not quota.allowed:
+        quota = self._read_quota()
+        if quota and not quota.allowed:
             raise UserError(f"your account has no {self.name} hours; verify your phone at kaggle.com/settings.")
 
     def set_up(self, relay: Relay, state: State) -> None:
         """A push carries no secrets, so the Hub token goes in a private dataset. The CPU platform makes it for all."""
-        if self._shape:
+        if self._accelerator:
             return
         dataset = _address("token", state)
         with tempfile.TemporaryDirectory() as folder:
@@ -118,9 +137,11 @@ class Kaggle(Platform):
             write_text(Path(folder, "dataset-metadata.json"), json.dumps(about))
             write_text(Path(folder, TOKEN_FILE), token_to_copy())
             if _dataset_status(dataset):
-                reply = _ask(lambda api: api.dataset_create_version(folder, "token", True, delete_old_versions=True))
+                reply = _call_client(
+                    lambda api: api.dataset_create_version(folder, "token", True, delete_old_versions=True)
+                )
             else:
-                reply = _ask(lambda api: api.dataset_create_new(folder, public=False, quiet=True))
+                reply = _call_client(lambda api: api.dataset_create_new(folder, public=False, quiet=True))
         if reply.error:
             raise UserError(f"Kaggle would not make the dataset {dataset}: {reply.error}")
         notice(f"Your Hub token is now in the private Kaggle dataset {dataset}. Keep it private; delete it afterwards.")
@@ -143,7 +164,7 @@ class Kaggle(Platform):
             "enable_internet": True,
             "enable_gpu": self._kind == "gpu",
             "enable_tpu": self._kind == "tpu",
-            "machine_shape": self._shape,
+            "machine_shape": self._accelerator,
             "dataset_sources": [_address("token", state)],
         }
         write_text(notebook.with_name(METADATA_FILE), json.dumps(metadata, indent=1))
@@ -152,7 +173,7 @@ class Kaggle(Platform):
         with tempfile.TemporaryDirectory() as folder:
             write_text(Path(folder, SESSION_NOTEBOOK), pack_session(store, self.name, session, seconds))
             self.write_metadata(Path(folder, SESSION_NOTEBOOK), state, self._kind)
-            reply = _ask(lambda api: api.kernels_push(folder, timeout=str(int(seconds) + 300)))
+            reply = _call_client(lambda api: api.kernels_push(folder, timeout=str(int(seconds) + 300)))
         if reply.error:  # a full queue or a spent quota comes as a success with only this text, which each tick shows
             raise Busy(reply.error)
         if not reply.version_number:
@@ -163,7 +184,7 @@ class Kaggle(Platform):
     def ended(self, state: State, session: str) -> str | None:
         try:
             kernel = _address(self._kind, state)
-            reply = _ask(lambda api: api.kernels_status(kernel))
+            reply = _call_client(lambda api: api.kernels_status(kernel))
         except UserError:
             return None
         except ValueError:

@@ -14,11 +14,11 @@ class Refused(UserError):
 
 
 class Busy(Refused):
-    """It is out of quota or slots for now."""
+    """The platform is out of quota or slots for now."""
 
 
 class Platform:
-    """Building one contacts nothing."""
+    """A place where sessions run. Making this object contacts nothing."""
 
     name: str
     jobs: Sequence[Job] = ("train",)
@@ -36,6 +36,7 @@ class Platform:
         """Put in place whatever its sessions need beyond their notebook."""
 
     def quota(self) -> Quota | None:
+        """The platform's own count of this week's hours, if it gives one."""
         return None
 
     def obstacle(self) -> str | None:

@@ -12,6 +12,7 @@ from regdial.relay.state import (
     Checkpoint,
     Job,
     Relay,
+    Session,
     State,
     commit_stages,
     current_step,
@@ -30,11 +31,26 @@ class LeaseRefused(UserError):
     """The lease is another session's, or the run has nothing for this one to do."""
 
 
+def _ledger_line(state: State, session: str) -> Session:
+    return next(line for line in reversed(state["sessions"]) if line["id"] == session)
+
+
 def end_lease(state: State, outcome: str) -> None:
     """Take the lease from its holder, which from this commit on can publish nothing."""
     if state["lease"]:
-        next(s for s in reversed(state["sessions"]) if s["id"] == state["lease"]["session"])["outcome"] = outcome
-    state["lease"] = state["uploading"] = None
+        _ledger_line(state, state["lease"]["session"])["outcome"] = outcome
+    state["lease"] = None
+    state["uploading"] = None
+
+
+def _record_loss(state: State, checkpoint: Checkpoint) -> None:
+    """Add a point to the loss curve. A rollback drops the later points, and a long curve is thinned."""
+    losses = [(step, loss) for step, loss in state["losses"] if step < checkpoint["step"]]
+    if len(losses) >= _LOSSES_KEPT:
+        losses = losses[::2]
+    if checkpoint["loss"] is not None:
+        losses.append((checkpoint["step"], checkpoint["loss"]))
+    state["losses"] = losses
 
 
 class Lease:
@@ -43,13 +59,16 @@ class Lease:
     squash_commits = 500  # the Hub slows down after a few thousand
 
     def __init__(self, relay: Relay, seconds: float, platform: str, session: str = "") -> None:
-        self.relay, self.seconds, self.platform = relay, seconds, platform
+        self.relay = relay
+        self.seconds = seconds
+        self.platform = platform
         self.session = session or relay.nonce()
         self._purged: set[str] = set()
 
     def claim(self, jobs: Sequence[Job], process: str = "", dead: Callable[[str], bool] = lambda _: False) -> State:
         """Take the lease if it is free, has expired, or belongs to a process that `dead` vouches for."""
-        ticket, own = self.session, f"{self.session}-{self.relay.nonce()[:6]}"  # one dispatch may be run twice
+        dispatch = self.session
+        own = f"{dispatch}-{self.relay.nonce()[:6]}"  # one dispatch may be run twice
 
         def edit(state: State) -> None:
             now = self.relay.now()
@@ -60,10 +79,12 @@ class Lease:
             if state["lease"] and live_holder(state, now) and not dead(state["lease"]["process"]):
                 raise LeaseRefused(f"Session {state['lease']['session']} holds the lease, so this one stops.")
             end_lease(state, "lost")
-            line = next((s for s in state["sessions"] if s["id"] == ticket), None)
-            fresh = new_session(own, self.platform, line["dispatched"] if line else now, state)
-            fresh["started"] = fresh["seen"] = now
-            state["sessions"] = [*(s for s in state["sessions"] if s is not line), fresh]
+            line = new_session(own, self.platform, now, state)
+            line.update({"started": now, "seen": now})
+            if queued := next((other for other in state["sessions"] if other["id"] == dispatch), None):
+                line["dispatched"] = queued["dispatched"]
+                state["sessions"].remove(queued)
+            state["sessions"].append(line)
             state["lease"] = {"session": own, "expires": now + self.seconds, "process": process}
 
         state = self.relay.update(edit)
@@ -75,12 +96,16 @@ class Lease:
             raise LeaseRefused("The lease has passed on, so this session stops and publishes nothing more.")
 
     def _write(self, edit: Callable[[State], object], add: Sequence[Blob] = (), outcome: str | None = None) -> State:
+        """Commit `edit` if this session still holds the lease, and extend it. An `outcome` ends it."""
+
         def fenced(state: State) -> None:
             self._fence(state)
             edit(state)
             now = self.relay.now()
-            line = next(s for s in reversed(state["sessions"]) if s["id"] == self.session)
-            line.update({"seen": now, "last_step": current_step(state), "stages": len(state["stages"])})
+            line = _ledger_line(state, self.session)
+            line["seen"] = now
+            line["last_step"] = current_step(state)
+            line["stages"] = len(state["stages"])
             line["parts"] = parts_stored(state)
             if state["lease"]:
                 state["lease"]["expires"] = now + self.seconds
@@ -90,52 +115,63 @@ class Lease:
         return self.relay.update(fenced, add)
 
     def renew(self) -> State:
-        """The heartbeat."""
+        """Extend the lease: the heartbeat."""
         return self._write(lambda state: None)
 
     def release(self, outcome: str, halt: str | None = None) -> State:
+        """Give up the lease. With a reason to `halt`, no session follows until the user resumes the run."""
         return self._write(lambda state: state.update({"halted": halt or state["halted"]}), outcome=outcome)
 
     def _upload(self, blob: Blob, file: Path) -> None:
+        """Announce a file, and then send it. If the store is full, free what is retired and try once more."""
         state = self._write(lambda state: state.update({"uploading": blob}))
         try:
-            self.relay.patiently(lambda: self.relay.store.upload(blob["path"], file))
+            self.relay.with_retries(lambda: self.relay.store.upload(blob["path"], file))
         except StoreFull:
             self.relay.prune(state)
-            self.relay.patiently(lambda: self.relay.store.upload(blob["path"], file))
+            self.relay.with_retries(lambda: self.relay.store.upload(blob["path"], file))
 
-    def keep(self, name: str, blob: Blob, file: Path) -> State:
+    def store_parts(self, name: str, blob: Blob, file: Path) -> State:
         """Upload finished parts of a stage, for a successor to go on from."""
         self._upload(blob, file)
-        return self._write(
-            lambda state: state.update({"uploading": None, "files": state["files"] | {name: blob}}), [blob]
-        )
-
-    def publish(self, checkpoint: Checkpoint, file: Path, plateau: bool = False) -> State:
-        """Upload a checkpoint, and make it current in a commit that also proves the lease."""
-        self._upload(blob := checkpoint["blob"], file)
 
         def edit(state: State) -> None:
             state["uploading"] = None
-            state["checkpoints"] = [checkpoint, *[c for c in state["checkpoints"] if c["blob"] != blob][:1]]
+            state["files"][name] = blob
+
+        return self._write(edit, [blob])
+
+    def publish(self, checkpoint: Checkpoint, file: Path, plateau: bool = False) -> State:
+        """Upload a checkpoint, and make it current in a commit that also proves the lease."""
+        blob = checkpoint["blob"]
+        self._upload(blob, file)
+
+        def edit(state: State) -> None:
+            state["uploading"] = None
+            earlier = [other for other in state["checkpoints"] if other["blob"] != blob]
+            state["checkpoints"] = [checkpoint, *earlier[:1]]
             if plateau:
                 state["plateau"] = checkpoint
-            losses = [point for point in state["losses"] if point[0] < checkpoint["step"]]
-            state["losses"] = losses[::2] if len(losses) >= _LOSSES_KEPT else losses
-            if checkpoint["loss"] is not None:
-                state["losses"].append((checkpoint["step"], checkpoint["loss"]))
-            old, recent = state["retired"][:-_RETIRED_KEPT], state["retired"][-_RETIRED_KEPT:]
-            state["retired"] = [blob for blob in old if blob["path"] not in self._purged] + recent
+            _record_loss(state, checkpoint)
+            self._forget_purged(state)
 
-        return self._tidy(self._write(edit, [blob]), [blob])
+        state = self._write(edit, [blob])
+        return self._tidy(state, [blob])
+
+    def _forget_purged(self, state: State) -> None:
+        """Drop from the retired blobs those that this session has purged, except for the latest few."""
+        old = state["retired"][:-_RETIRED_KEPT]
+        recent = state["retired"][-_RETIRED_KEPT:]
+        state["retired"] = [blob for blob in old if blob["path"] not in self._purged] + recent
 
     def hand_in(self, stages: Sequence[str], files: dict[str, Blob]) -> State:
         """Record finished notebooks with their uploaded files."""
-        return self._tidy(commit_stages(self._write, stages, files), list(files.values()))
+        state = commit_stages(self._write, stages, files)
+        return self._tidy(state, list(files.values()))
 
     def _tidy(self, state: State, added: Sequence[Blob]) -> State:
         """See that the push arrived, then prune and squash; what fails of those two is made up next time."""
-        paths = self.relay.patiently(self.relay.store.read).paths
+        paths = self.relay.with_retries(self.relay.store.read).paths
         if any(blob["path"] not in paths for blob in added):
             self.renew()  # a successor may have replaced it already
             raise UserError(f"{self.relay.store.name} dropped a file from a commit; check the repo's settings.")

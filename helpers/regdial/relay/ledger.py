@@ -1,9 +1,18 @@
 """What the ledger says: hours spent and left on each platform, stalls, and the run at a glance."""
 
-import math
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from regdial.relay.state import Session, State, current_step, live_holder, next_job, parts_stored
+from regdial.relay.state import (
+    Checkpoint,
+    Session,
+    State,
+    current_checkpoint,
+    current_step,
+    live_holder,
+    next_job,
+    parts_stored,
+)
 
 _WEEK_SECONDS = 7 * 24 * 3600
 _STALLED_SESSIONS = 3
@@ -17,6 +26,10 @@ class Quota(NamedTuple):
     allowed: float
     refresh: float  # seconds since 1970
 
+    @property
+    def left(self) -> float:
+        return max(0.0, self.allowed - self.used - self.reserved)
+
 
 class Account(NamedTuple):
     """A platform's week, in hours."""
@@ -27,60 +40,77 @@ class Account(NamedTuple):
 
 
 def hours_spent(state: State, platform: str, since: float = 0) -> float:
-    """From each claim to that session's last commit."""
-    sessions = (s for s in state["sessions"] if s["platform"] == platform)
-    return sum(max(0, s["seen"] - max(s["started"], since)) for s in sessions if s["started"] and s["seen"]) / 3600
+    """The hours on `platform` after the time `since`, from each session's claim to its last commit."""
+    seconds = 0.0
+    for line in state["sessions"]:
+        if line["platform"] == platform and line["started"] and line["seen"]:
+            start = max(line["started"], since)
+            seconds += max(0, line["seen"] - start)
+    return seconds / 3600
 
 
 def reconcile(state: State, platform: str, weekly_hours: float, quota: Quota | None, now: float) -> Account:
     """The platform's count rules where it gives one, else the ledger against `weekly_hours`. A cap binds both."""
-    spent = hours_spent(state, platform, (quota.refresh if quota else now) - _WEEK_SECONDS)
+    week_end = quota.refresh if quota else now
+    spent = hours_spent(state, platform, since=week_end - _WEEK_SECONDS)
     cap = state["platforms"].get(platform)
     if quota is None:
-        return Account(spent, None, max(0.0, (weekly_hours if cap is None else cap) - spent))
-    left = min(quota.allowed - quota.used - quota.reserved, math.inf if cap is None else cap - spent)
+        allowed = weekly_hours if cap is None else cap
+        return Account(spent, None, max(0.0, allowed - spent))
+    left = quota.left if cap is None else min(quota.left, cap - spent)
     return Account(spent, max(0.0, quota.used - spent), max(0.0, left))
 
 
-def queued(state: State) -> list[Session]:
+def queued_sessions(state: State) -> list[Session]:
     """Dispatched sessions that have neither claimed the lease nor been given up."""
-    return [s for s in state["sessions"] if s["started"] is None and s["outcome"] is None]
+    return [line for line in state["sessions"] if line["started"] is None and line["outcome"] is None]
 
 
-def stall(state: State) -> str | None:
+def stall_reason(state: State) -> str | None:
     """Why the run should halt, if its last three sessions all ended where it stands now."""
-    last = state["sessions"][state["resumed_at"] :][-_STALLED_SESSIONS:]
-    here = (current_step(state), len(state["stages"]), parts_stored(state))
-    ended = [(s["last_step"], s["stages"], s.get("parts", 0)) for s in last if s["outcome"] is not None]
-    if ended.count(here) < _STALLED_SESSIONS:
+    since_resumed = state["sessions"][state["resumed_at"] :]
+    ended = [line for line in since_resumed[-_STALLED_SESSIONS:] if line["outcome"] is not None]
+    positions = [(line["last_step"], line["stages"], line.get("parts", 0)) for line in ended]
+    step = current_step(state)
+    if positions.count((step, len(state["stages"]), parts_stored(state))) < _STALLED_SESSIONS:
         return None
-    final = last[-1]
-    return f"three sessions in a row ended at step {here[0]} (the last, on {final['platform']}: {final['outcome']})."
+    last = ended[-1]
+    return f"three sessions in a row ended at step {step} (the last, on {last['platform']}: {last['outcome']})."
+
+
+def _phase(state: State, now: float) -> str:
+    job = next_job(state)
+    if job in ("export", None):
+        return "finished"
+    if state["halted"]:
+        return "halted"
+    if live_holder(state, now):
+        return "training" if job == "train" else "preparing"
+    return "queued" if queued_sessions(state) else "waiting"
+
+
+def _hours_left(checkpoint: Checkpoint | None) -> float | None:
+    """The hours of training that remain after `checkpoint`, at the speed that it measured."""
+    if not (checkpoint and checkpoint["step"] and checkpoint.get("tokens_per_second")):
+        return None
+    steps_left = checkpoint["total_steps"] - checkpoint["step"]
+    tokens_left = steps_left * checkpoint["tokens_seen"] / checkpoint["step"]
+    return tokens_left / checkpoint["tokens_per_second"] / 3600
 
 
 def summary(state: State, now: float) -> dict[str, Any]:
     """The run at a glance, as `status --json` prints it."""
-    job, holder = next_job(state), live_holder(state, now)
-    if job in ("export", None):
-        phase = "finished"
-    elif state["halted"]:
-        phase = "halted"
-    elif holder:
-        phase = "training" if job == "train" else "preparing"
-    else:
-        phase = "queued" if queued(state) else "waiting"
-    current: Any = state["checkpoints"][0] if state["checkpoints"] else {}
-    speed, step = current.get("tokens_per_second"), current_step(state)
-    tokens_left = (current["total_steps"] - step) * current["tokens_seen"] / step if step else 0
+    checkpoint = current_checkpoint(state)
+    facts: Mapping[str, Any] = checkpoint or {}
+    platforms = sorted({line["platform"] for line in state["sessions"]})
     return {
-        "state": phase,
-        "step": step,
-        "holder": holder,
-        "weights_sha256": current.get("weights_sha256"),
-        **{key: current.get(key) for key in ("total_steps", "tokens_seen", "loss", "decay_start")},
-        "hours_left": tokens_left / speed / 3600 if speed and step else None,
-        "exported": job is None,
+        "state": _phase(state, now),
+        "step": current_step(state),
+        "holder": live_holder(state, now),
+        **{key: facts.get(key) for key in ("weights_sha256", "total_steps", "tokens_seen", "loss", "decay_start")},
+        "hours_left": _hours_left(checkpoint),
+        "exported": next_job(state) is None,
         "halted": state["halted"],
         "sessions": len(state["sessions"]),
-        "hours": {name: hours_spent(state, name) for name in sorted({s["platform"] for s in state["sessions"]})},
+        "hours": {name: hours_spent(state, name) for name in platforms},
     }

@@ -1,12 +1,14 @@
 """A notebook as one file that runs where the project is not installed.
 
-A push carries neither modules nor parameters, so both are written into cells. The package's few large data files would
-not fit; they come from the store. No token is ever packed.
+A push carries neither modules nor parameters, so both are written into cells. The package's data files and notebooks
+would not fit, so they come from the store. No token is ever packed.
 """
 
 import base64
+import bz2
 import io
 import json
+import shutil
 import tempfile
 import tomllib
 import zipfile
@@ -20,6 +22,7 @@ from regdial.files import digest, files_under, sha256, write_text
 from regdial.places import notebook_path, shipped_folder
 from regdial.relay.bundles import send
 from regdial.relay.state import Relay, State
+from regdial.relay.stores import Blob
 from regdial.settings.tracks import STAGES
 
 SESSION_NOTEBOOK = "session.ipynb"
@@ -27,43 +30,51 @@ TOKEN_FILE = "regdial-hub-token.txt"
 NOTEBOOK_OPENING = rb'\{"cells": \[\{"cell_type": "code", "source": "import base64.{,200}regdial-code-'
 PACKAGE = Path(__file__).parents[1]
 _LIMIT_BYTES = 900_000  # Kaggle refuses a source of 1 MB
-_LARGE_BYTES = 50_000  # a larger data file goes by the store, so importing a module must not need it
+_CODE_SUFFIXES = (".py", ".toml")  # any other file goes by the store, so importing `remote` must not need it
 
 
 def _notebooks() -> list[Path]:
     return sorted(notebook_path("any").parent.glob("*.ipynb"))
 
 
-def package_files(large: bool) -> dict[Path, Path]:
-    """The package's large data files, or all its others, with their packed names. The shipped models stay behind."""
-    files = [file for file in files_under(PACKAGE) if file.suffix not in (".pyc", ".ipynb")]
-    files = [file for file in files if shipped_folder() not in file.parents]
-    files = [file for file in files if large == (file.suffix != ".py" and file.stat().st_size > _LARGE_BYTES)]
-    notebooks = {} if large else {file: Path("regdial/notebooks", file.name) for file in _notebooks()}
-    return {file: file.relative_to(PACKAGE.parent) for file in files} | notebooks
+def package_files() -> dict[Path, Path]:
+    """Every file of the package and every notebook, with its packed name. The shipped models stay behind."""
+    models = shipped_folder()
+    names = {}
+    for file in files_under(PACKAGE):
+        if file.suffix not in (".pyc", ".ipynb") and models not in file.parents:
+            names[file] = file.relative_to(PACKAGE.parent)
+    for file in _notebooks():
+        names[file] = Path("regdial/notebooks", file.name)
+    return names
+
+
+def _data_files() -> dict[Path, Path]:
+    return {file: name for file, name in package_files().items() if file.suffix not in _CODE_SUFFIXES}
 
 
 @cache
 def _code() -> str:
-    """A zip within a zip, since files that are compressed together take far less room."""
-    inner, outer = io.BytesIO(), io.BytesIO()
-    with zipfile.ZipFile(inner, "w") as archive:
-        for file, name in package_files(large=False).items():
-            archive.writestr(zipfile.ZipInfo(name.as_posix()), file.read_bytes())  # undated, so that packs compare
-    with zipfile.ZipFile(outer, "w") as archive:
-        archive.writestr(zipfile.ZipInfo("package.zip"), inner.getvalue(), zipfile.ZIP_BZIP2)
-    return base64.b85encode(outer.getvalue()).decode()
+    """The package's code as text. The zip is compressed as a whole, which takes far less room than file by file."""
+    zipped = io.BytesIO()
+    with zipfile.ZipFile(zipped, "w") as archive:
+        for file, name in package_files().items():
+            if file.suffix in _CODE_SUFFIXES:
+                archive.writestr(zipfile.ZipInfo(name.as_posix()), file.read_bytes())  # undated, so that packs compare
+    return base64.b85encode(bz2.compress(zipped.getvalue())).decode()
 
 
 def data_digest() -> str:
-    """Changes with the package's large data files, which a packed notebook takes from the store."""
-    return digest(sorted(map(sha256, package_files(large=True))))[:12]
+    """A digest of the files that a packed notebook takes from the store."""
+    return digest(sorted(map(sha256, _data_files())))[:12]
 
 
 def requirements() -> list[str]:
+    """The packages that regdial depends on, without its extras."""
     if PACKAGE in notebook_path("any").parents:  # an installed package; a checkout has its notebooks beside it
         return [line for line in metadata.requires("regdial") or [] if "extra ==" not in line]
-    return tomllib.loads((PACKAGE.parents[1] / "pyproject.toml").read_text(encoding="utf-8"))["project"]["dependencies"]
+    pyproject = (PACKAGE.parents[1] / "pyproject.toml").read_text(encoding="utf-8")
+    return tomllib.loads(pyproject)["project"]["dependencies"]
 
 
 def code_cell(source: str, *tags: str) -> dict[str, Any]:
@@ -71,12 +82,14 @@ def code_cell(source: str, *tags: str) -> dict[str, Any]:
 
 
 def notebook_text(cells: list[dict[str, Any]]) -> str:
+    """The JSON of a notebook with these cells."""
     kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}  # a `kaggle` block costs the TPU
     numbered = [cell | {"id": f"cell-{number}"} for number, cell in enumerate(cells)]
     return json.dumps({"cells": numbered, "metadata": {"kernelspec": kernel}, "nbformat": 4, "nbformat_minor": 5})
 
 
 def _assemble(store: str, cells: list[dict[str, Any]]) -> str:
+    """A notebook of `cells`, after a first one that unpacks the code and opens `store`."""
     unpack = Path(__file__).with_name("first_cell.txt").read_text(encoding="utf-8")
     first = unpack.format(code=_code(), store=store, requirements=requirements(), data_digest=data_digest())
     text = notebook_text([code_cell(first), *cells])
@@ -96,7 +109,8 @@ def pack_notebook(store: str, number: str) -> tuple[str, str]:
     number = number.split("_")[0].zfill(2)
     source = next((file for file in _notebooks() if file.name.startswith(f"{number}_")), None)
     if source is None:
-        raise UserError(f"there is no notebook {number}; choose from {', '.join(f.name[:2] for f in _notebooks())}.")
+        numbers = ", ".join(file.name[:2] for file in _notebooks())
+        raise UserError(f"there is no notebook {number}; choose from {numbers}.")
     cells = []
     for cell in json.loads(source.read_bytes())["cells"]:
         if cell["cell_type"] == "code":
@@ -108,22 +122,33 @@ def pack_notebook(store: str, number: str) -> tuple[str, str]:
 
 
 def _data_label() -> str:
-    """Names the version of the package that a store holds."""
-    return f"data_{digest([_code(), *map(sha256, package_files(large=True))])[:12]}"
+    """A name for this version of the package, code included, by which a store's copy is known."""
+    return f"data_{digest([_code(), data_digest()])[:12]}"
 
 
-def share_package(relay: Relay, state: State) -> State:
-    """Put the package's large files in the store, with a session notebook for platforms that cannot be sent one."""
-    large = package_files(large=True)
-    assets = {"data": send(relay, state["run"], _data_label(), PACKAGE.parent, large, relay.nonce())}
+def _send_data(relay: Relay, run: str) -> Blob:
+    with tempfile.TemporaryDirectory() as scratch:
+        root = Path(scratch)
+        for file, name in _data_files().items():  # copied, since a checkout's notebooks lie outside the package
+            (root / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, root / name)
+        return send(relay, run, _data_label(), root, files_under(root), relay.nonce())
+
+
+def _send_session_notebook(relay: Relay, run: str) -> Blob:
     with tempfile.TemporaryDirectory() as scratch:
         notebook = Path(scratch, SESSION_NOTEBOOK)
         write_text(notebook, pack_session(relay.store.name, "local"))
-        assets[SESSION_NOTEBOOK] = send(relay, state["run"], "session", notebook.parent, [notebook], relay.nonce())
+        return send(relay, run, "session", notebook.parent, [notebook], relay.nonce())
+
+
+def share_package(relay: Relay, state: State) -> State:
+    """Put the package's data files in the store, with a session notebook for platforms that cannot be sent one."""
+    assets = {"data": _send_data(relay, state["run"]), SESSION_NOTEBOOK: _send_session_notebook(relay, state["run"])}
     return relay.update(lambda state: state.update({"assets": assets}), list(assets.values()))
 
 
 def keep_package_current(relay: Relay, state: State) -> State:
     """Share the package, unless the store holds this very version of it."""
-    current = "data" in state["assets"] and _data_label() in state["assets"]["data"]["path"]
-    return state if current else share_package(relay, state)
+    is_current = "data" in state["assets"] and _data_label() in state["assets"]["data"]["path"]
+    return state if is_current else share_package(relay, state)

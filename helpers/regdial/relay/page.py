@@ -15,42 +15,75 @@ PAGE_OPENING = rb"<!doctype html>\s<html .*\s<title>regdial relay: "
 _SESSIONS_SHOWN = 50
 
 
-def _when(seconds: float) -> str:
+def _format_time(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%d %H:%M UTC")
 
 
-def _shown(value: object) -> str:
+def _format_cell(value: object) -> str:
+    if value is None:
+        return "-"
+    if value == math.inf:
+        return "no limit"
     if isinstance(value, float):
-        return "no limit" if value == math.inf else f"{value:,.2f}"
-    return "-" if value is None else f"{value:,}" if isinstance(value, int) else escape(str(value))
+        return f"{value:,.2f}"
+    if isinstance(value, int):
+        return f"{value:,}"
+    return escape(str(value))
 
 
-def _rows(rows: Iterable[Sequence[object]]) -> str:
-    return "\n".join("<tr>" + "".join(f"<td>{_shown(value)}</td>" for value in row) + "</tr>" for row in rows)
+def _format_rows(rows: Iterable[Sequence[object]]) -> str:
+    lines = []
+    for row in rows:
+        cells = "".join(f"<td>{_format_cell(value)}</td>" for value in row)
+        lines.append(f"<tr>{cells}</tr>")
+    return "\n".join(lines)
 
 
 def _session_row(line: Session) -> Sequence[object]:
     hours = ((line["seen"] or 0) - (line["started"] or 0)) / 3600
-    outcome = line["outcome"] or ("at work" if line["started"] else "queued")
-    return _when(line["dispatched"]), line["platform"], line["first_step"], line["last_step"], hours, outcome
+    outcome = line["outcome"]
+    if not outcome:
+        outcome = "at work" if line["started"] else "queued"
+    return _format_time(line["dispatched"]), line["platform"], line["first_step"], line["last_step"], hours, outcome
+
+
+def _loss_curve(losses: Sequence[tuple[int, float]]) -> dict[str, str]:
+    """The template's fields for the loss curve, which is drawn in a box of 640 by 170 pixels."""
+    points = losses or [(1, 0.0)]
+    last_step = points[-1][0] or 1
+    low = min(loss for _, loss in points)
+    high = max(loss for _, loss in points)
+    pixels = []
+    for step, loss in points:
+        x = 50 + 640 * step / last_step
+        y = 180 - 170 * (loss - low) / (high - low or 1)
+        pixels.append(f"{x:.0f},{y:.0f}")
+    has_curve = len(points) > 1
+    return {
+        "note_hidden": "hidden" if has_curve else "",
+        "curve_hidden": "" if has_curve else "hidden",
+        "line": " ".join(pixels),
+        "high": f"{high:.3f}",
+        "low": f"{low:.3f}",
+        "last": f"{last_step:,}",
+    }
 
 
 def status_page(store: str, report: Report, now: float) -> str:
-    glance, points = summary(report.state, now), report.state["losses"] or [(1, 0.0)]
-    last, low, high = points[-1][0] or 1, min(y for _, y in points), max(y for _, y in points)
-    return Template(Path(__file__).with_name("page.html").read_text(encoding="utf-8")).substitute(
+    """The HTML that shows a tick's `report` on the run in `store`."""
+    status = summary(report.state, now)
+    progress = [status[key] for key in ("step", "total_steps", "tokens_seen", "loss", "hours_left")]
+    share_done = status["step"] / (status["total_steps"] or 1)
+    newest_sessions = reversed(report.state["sessions"][-_SESSIONS_SHOWN:])
+    template = Template(Path(__file__).with_name("page.html").read_text(encoding="utf-8"))
+    return template.substitute(
         store=escape(store),
-        state=glance["state"],
-        now=_when(now),
+        state=status["state"],
+        now=_format_time(now),
         message=escape(report.message),
-        share=f"{glance['step'] / (glance['total_steps'] or 1):.3f}",
-        progress=_rows([[glance[key] for key in ("step", "total_steps", "tokens_seen", "loss", "hours_left")]]),
-        note_hidden="hidden" if len(points) > 1 else "",
-        curve_hidden="" if len(points) > 1 else "hidden",
-        line=" ".join(f"{50 + 640 * x / last:.0f},{180 - 170 * (y - low) / (high - low or 1):.0f}" for x, y in points),
-        high=f"{high:.3f}",
-        low=f"{low:.3f}",
-        last=f"{last:,}",
-        accounts=_rows((name, *account) for name, account in report.accounts.items()),
-        sessions=_rows(map(_session_row, reversed(report.state["sessions"][-_SESSIONS_SHOWN:]))),
+        share=f"{share_done:.3f}",
+        progress=_format_rows([progress]),
+        accounts=_format_rows((name, *account) for name, account in report.accounts.items()),
+        sessions=_format_rows(map(_session_row, newest_sessions)),
+        **_loss_curve(report.state["losses"]),
     )

@@ -8,7 +8,6 @@ import subprocess
 import sys
 import tempfile
 import threading
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +24,13 @@ _NEEDS_WATCH = "its sessions end with the tick that starts them; use `regdial re
 
 
 class _Local(Platform):
-    name, jobs, device, limit_seconds, grace_seconds = "local", ("prepare", "train"), "auto", math.inf, 60.0
+    """This machine, on which a session is a child process of the tick."""
+
+    name = "local"
+    jobs = ("prepare", "train")
+    device = "auto"
+    limit_seconds = math.inf
+    grace_seconds = 60.0
 
     def __init__(self, watching: bool) -> None:
         self._watching = watching
@@ -50,7 +55,10 @@ class _Local(Platform):
 class _Colab(Platform):
     """Driven through the `colab` command, which stays attached for the whole session."""
 
-    name, limit_seconds, weekly_hours, packed = "colab", 4 * 3600.0, 8.0, True
+    name = "colab"
+    limit_seconds = 4 * 3600.0
+    weekly_hours = 8.0
+    packed = True
     caution = (
         "Colab's free tier bars remote control and distributed workers, and no tier allows extra accounts; "
         "use it only on a plan whose terms allow this. The Hub token is copied to each Colab machine."
@@ -68,30 +76,34 @@ class _Colab(Platform):
     def obstacle(self) -> str | None:
         return None if self._watching else _NEEDS_WATCH
 
-    def _call(self, verb: str, session: str, *args: str, timeout: float = 600) -> int:
-        with suppress(subprocess.TimeoutExpired):
-            command = ["colab", "--auth=adc", verb, "-s", f"regdial-{session}", *args]
-            return subprocess.run(command, stdin=subprocess.DEVNULL, timeout=timeout).returncode
-        return -1
+    def _call(self, verb: str, session: str, *args: str, timeout: float = 600) -> bool:
+        """Run one `colab` command, and return whether it succeeded in time."""
+        command = ["colab", "--auth=adc", verb, "-s", f"regdial-{session}", *args]
+        try:
+            return subprocess.run(command, stdin=subprocess.DEVNULL, timeout=timeout).returncode == 0
+        except subprocess.TimeoutExpired:
+            return False
+
+    def _attend(self, store: str, session: str, seconds: float) -> None:
+        """Give the new machine the token, run the session on it, and stop it whatever happens."""
+        try:
+            with tempfile.TemporaryDirectory() as scratch:
+                token = Path(scratch, TOKEN_FILE)
+                notebook = Path(scratch, SESSION_NOTEBOOK)
+                write_text(token, token_to_copy())  # as a file: `--env` would put it in the client's history
+                write_text(notebook, pack_session(store, self.name, session, seconds))
+                if self._call("upload", session, str(token), f"/content/{TOKEN_FILE}"):
+                    limit = seconds + 600  # the default is 30 s
+                    self._call("exec", session, "-f", str(notebook), "--timeout", f"{limit:.0f}", timeout=limit)
+        finally:
+            if not self._call("stop", session):
+                notice(f"Stop the Colab machine by hand: colab stop -s regdial-{session}")
 
     def launch(self, store: str, state: State, session: str, seconds: float) -> None:
-        def attend() -> None:
-            try:
-                with tempfile.TemporaryDirectory() as scratch:
-                    token, notebook = Path(scratch, TOKEN_FILE), Path(scratch, SESSION_NOTEBOOK)
-                    write_text(token, token_to_copy())  # as a file: `--env` would put it in the client's history
-                    write_text(notebook, pack_session(store, self.name, session, seconds))
-                    if self._call("upload", session, str(token), f"/content/{TOKEN_FILE}") == 0:
-                        limit = seconds + 600  # the default is 30 s
-                        self._call("exec", session, "-f", str(notebook), "--timeout", f"{limit:.0f}", timeout=limit)
-            finally:
-                if self._call("stop", session):
-                    notice(f"Stop the Colab machine by hand: colab stop -s regdial-{session}")
-
         self.check()
-        if self._call("new", session, "--gpu", "T4"):
+        if not self._call("new", session, "--gpu", "T4"):
             raise Busy("Colab gave no T4")
-        self._threads[session] = threading.Thread(target=attend)
+        self._threads[session] = threading.Thread(target=self._attend, args=(store, session, seconds))
         self._threads[session].start()
 
     def ended(self, state: State, session: str) -> str | None:
@@ -102,7 +114,10 @@ class _Colab(Platform):
 class _Lightning(Platform):
     """A job takes only a shell command, so it fetches the packed session from the store."""
 
-    name, limit_seconds, weekly_hours, packed = "lightning", 4 * 3600.0, 6.0, True
+    name = "lightning"
+    limit_seconds = 4 * 3600.0
+    weekly_hours = 6.0
+    packed = True
     caution = "Lightning jobs spend credits, and get the Hub token in their environment."
     _IMAGE = "pytorch/pytorch:2.8.0-cuda12.6-cudnn9-runtime"
     _FETCH = (
@@ -126,15 +141,15 @@ class _Lightning(Platform):
         self._sdk()
 
     def launch(self, store: str, state: State, session: str, seconds: float) -> None:
-        sdk, packed = self._sdk(), state["assets"][SESSION_NOTEBOOK]
+        sdk = self._sdk()
+        packed = state["assets"][SESSION_NOTEBOOK]
         token = token_to_copy()
         parameters = ["-r", "PLATFORM", self.name, "-r", "SESSION", session, "-p", "SECONDS", f"{seconds:.0f}"]
-        steps = (
-            ["python", "-m", "pip", "install", "--quiet", "huggingface_hub", "papermill", "ipykernel"],
-            ["python", "-c", self._FETCH, store.removeprefix("hf:"), packed["path"], packed["sha256"]],
-            ["timeout", f"{seconds + 600:.0f}", "python", "-m", "papermill", "--log-output", *parameters]
-            + [SESSION_NOTEBOOK, "executed.ipynb"],  # the job's own max_runtime is a reservation, not a limit
-        )
+        install = ["python", "-m", "pip", "install", "--quiet", "huggingface_hub", "papermill", "ipykernel"]
+        fetch = ["python", "-c", self._FETCH, store.removeprefix("hf:"), packed["path"], packed["sha256"]]
+        papermill = ["python", "-m", "papermill", "--log-output", *parameters, SESSION_NOTEBOOK, "executed.ipynb"]
+        time_limit = ["timeout", f"{seconds + 600:.0f}"]  # the job's own max_runtime is a reservation, not a limit
+        steps = (install, fetch, time_limit + papermill)
         try:
             sdk.Job.run(
                 name=f"regdial-{session}",
@@ -160,11 +175,13 @@ class _Lightning(Platform):
 
 
 def open_platform(name: str, watching: bool = False) -> Platform:
-    """`watching` says that this process stays, so that sessions may run attached to it."""
+    """The platform called `name`. `watching` says that this process stays, so that sessions may run attached to it."""
     if name not in PLATFORMS:
         raise UserError(f"'{name}' is not a platform; choose from {', '.join(PLATFORMS)}.")
     if name.startswith("kaggle-"):
         return Kaggle(name)
     if name == "lightning":
         return _Lightning()
-    return _Colab(watching) if name == "colab" else _Local(watching)
+    if name == "colab":
+        return _Colab(watching)
+    return _Local(watching)

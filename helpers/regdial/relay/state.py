@@ -19,20 +19,19 @@ from regdial.relay.stores import STATE_FILE, Blob, Store, StoredState, Unavailab
 from regdial.settings import Settings, requested_settings
 
 Job = Literal["prepare", "train", "export"]
-LAST_READER = {
-    "corpus": "03",
-    "corpus-hinglish": "01",
-    "lexicon": "03",
-    "annotated": "04",
-}  # which then leave the store
-INTERMEDIATE = tuple(LAST_READER)
+# An intermediate output leaves the store once the last stage that reads it is done.
+LAST_READER = {"corpus": "03", "corpus-hinglish": "01", "lexicon": "03", "annotated": "04"}
+PREPARATION_STAGES = ("01", "02", "03", "04")
 COMMIT_FILES = 45  # added, and again deleted, in one commit; the Hub advises under 100 in all
 _T = TypeVar("_T")
 _ATTEMPTS = 7
+_LONGEST_PAUSE_SECONDS = 300
 _NONCES_KEPT = 32
 
 
 class Checkpoint(TypedDict):
+    """A published checkpoint, with what the status shows of it."""
+
     blob: Blob
     step: int
     tokens_seen: int
@@ -60,6 +59,8 @@ class Session(TypedDict):
 
 
 class Holder(TypedDict):
+    """The session that holds the lease."""
+
     session: str
     expires: float
     process: str  # "machine:pid" of a local session, whose death a neighbour can see at once
@@ -73,6 +74,8 @@ class Ending(TypedDict):
 
 
 class State(TypedDict):
+    """All that RUN_STATE.json holds."""
+
     format: int
     run: str  # the run's files lie under relay/<run>/
     request: dict[str, Any]  # the run.json of every session
@@ -97,59 +100,101 @@ class State(TypedDict):
 
 
 def new_state(run: str, request: dict[str, Any]) -> State:
+    """The state of a run in which nothing has happened yet."""
     return State(
-        format=FORMAT, run=run, request=request, platforms={}, prepare_here=True, lease=None, sessions=[],
-        resumed_at=0, halted=None, decay=False, stages=[], files={}, assets={}, checkpoints=[], plateau=None,
-        endings=[], losses=[], uploading=None, retired=[], commits=0, nonces=[],
-    )  # fmt: skip
+        format=FORMAT,
+        run=run,
+        request=request,
+        platforms={},
+        prepare_here=True,
+        lease=None,
+        sessions=[],
+        resumed_at=0,
+        halted=None,
+        decay=False,
+        stages=[],
+        files={},
+        assets={},
+        checkpoints=[],
+        plateau=None,
+        endings=[],
+        losses=[],
+        uploading=None,
+        retired=[],
+        commits=0,
+        nonces=[],
+    )
 
 
 def new_session(name: str, platform: str, now: float, state: State) -> Session:
-    step, stages = current_step(state), len(state["stages"])
+    """The ledger's line for a session that is dispatched `now`."""
     return Session(
-        id=name, platform=platform, dispatched=now, started=None, seen=None, outcome=None, first_step=step,
-        last_step=step, stages=stages, parts=parts_stored(state),
-    )  # fmt: skip
+        id=name,
+        platform=platform,
+        dispatched=now,
+        started=None,
+        seen=None,
+        outcome=None,
+        first_step=current_step(state),
+        last_step=current_step(state),
+        stages=len(state["stages"]),
+        parts=parts_stored(state),
+    )
 
 
 def settings_of(state: State) -> Settings:
     return requested_settings(state["request"])
 
 
+def current_checkpoint(state: State) -> Checkpoint | None:
+    return state["checkpoints"][0] if state["checkpoints"] else None
+
+
 def current_step(state: State) -> int:
-    return state["checkpoints"][0]["step"] if state["checkpoints"] else 0
+    checkpoint = current_checkpoint(state)
+    return checkpoint["step"] if checkpoint else 0
 
 
 def parts_stored(state: State) -> int:
-    return sum(name.startswith("work/") for name in state["files"])
+    """How many bundles of an unfinished stage's parts the store holds."""
+    return len([name for name in state["files"] if name.startswith("work/")])
 
 
 def next_job(state: State) -> Job | None:
     """What the run needs now; `None` once it is exported, or trained if its track has no export."""
-    stages = state["stages"]
-    if "06" in stages:
-        return None if "08" in stages or "08" not in settings_of(state).track.stages else "export"
-    return "train" if "04" in stages else "prepare"
+    done = state["stages"]
+    if "06" not in done:
+        return "train" if "04" in done else "prepare"
+    if "08" in done or "08" not in settings_of(state).track.stages:
+        return None
+    return "export"
 
 
 def live_holder(state: State, now: float) -> str | None:
-    return state["lease"]["session"] if state["lease"] and state["lease"]["expires"] > now else None
+    """The session whose lease has not expired, if there is one."""
+    lease = state["lease"]
+    return lease["session"] if lease and lease["expires"] > now else None
 
 
-def spent(state: State) -> list[str]:
+def _last_reader(name: str) -> str | None:
+    """The last stage that reads the stored file `name`; `None` for one that is kept to the end."""
+    folder, *below = name.split("/")
+    if folder == "work":  # work/<stage>/…
+        return below[0]
+    return LAST_READER.get(folder)
+
+
+def unneeded_files(state: State) -> list[str]:
     """The stored files that no stage will read again."""
-
-    def last_reader(top: str, below: str = "", *_: str) -> str | None:
-        return below if top == "work" else LAST_READER.get(top)
-
-    return [name for name in state["files"] if last_reader(*name.split("/")) in state["stages"]]
+    return [name for name in state["files"] if _last_reader(name) in state["stages"]]
 
 
-def record_stages(state: State, stages: Sequence[str], files: dict[str, Blob]) -> None:
-    """Also drops as many spent files as one commit may."""
+def _record_stages(state: State, stages: Sequence[str], files: dict[str, Blob]) -> None:
+    """Add finished `stages` with their `files`, and drop as many unneeded files as one commit may."""
     kept = {name: blob for name, blob in state["files"].items() if not name.startswith("sent/")}
-    state["stages"], state["files"] = sorted({*state["stages"], *stages}), kept | files
-    for name in spent(state)[:COMMIT_FILES]:
+    state["stages"] = sorted({*state["stages"], *stages})
+    state["files"] = kept | files
+    for name in unneeded_files(state)[:COMMIT_FILES]:
         del state["files"][name]
 
 
@@ -161,16 +206,16 @@ def commit_stages(
     The files are held under sent/ until one commit names them all, so a stage is never there in part.
     """
     names = list(files)
-    *ahead, last = (names[start : start + COMMIT_FILES] for start in range(0, len(names), COMMIT_FILES))
+    batches = [names[start : start + COMMIT_FILES] for start in range(0, len(names), COMMIT_FILES)]
 
-    def hold(batch: list[str], state: State) -> None:
+    def record_as_sent(batch: list[str], state: State) -> None:
         state["files"] |= {f"sent/{name}": files[name] for name in batch}
 
-    for batch in ahead:
-        write(partial(hold, batch), [files[name] for name in batch])
-    state = write(partial(record_stages, stages=stages, files=files), [files[name] for name in last])
-    while spent(state):
-        state = write(partial(record_stages, stages=[], files={}), [])
+    for batch in batches[:-1]:
+        write(partial(record_as_sent, batch), [files[name] for name in batch])
+    state = write(partial(_record_stages, stages=stages, files=files), [files[name] for name in batches[-1]])
+    while unneeded_files(state):
+        state = write(partial(_record_stages, stages=[], files={}), [])
     return state
 
 
@@ -184,38 +229,44 @@ def named_blobs(state: State) -> Iterator[Blob]:
 
 
 def parse_state(text: str, store_name: str) -> State:
+    """The state in `text`. A damaged one, or one from a later release, is refused."""
+    damaged = UserError(f"{STATE_FILE} in {store_name} is damaged; restore it from the repo's history or a backup.")
     try:
         state = json.loads(text)
-        later = state["format"] > FORMAT
-        whole = state.keys() >= State.__required_keys__ and re.fullmatch(r"[0-9a-f]+", state["run"])
+        is_later = state["format"] > FORMAT
+        is_whole = state.keys() >= State.__required_keys__ and re.fullmatch(r"[0-9a-f]+", state["run"])
     except (ValueError, KeyError, TypeError):
-        later = whole = False
-    if later:
+        raise damaged from None
+    if is_later:
         raise NewerFormat(f"{STATE_FILE} in {store_name} is from a later release; upgrade regdial.")
-    if not whole:
-        raise UserError(f"{STATE_FILE} in {store_name} is damaged; restore it from the repo's history or a backup.")
+    if not is_whole:
+        raise damaged
     return state
 
 
 @dataclass
 class Relay:
-    """A store, with the clock, the sleep and the dice that everything here is handed."""
+    """A store, with a clock and a random generator that a simulation can replace."""
 
     store: Store
     now: Callable[[], float] = time.time
     sleep: Callable[[float], object] = time.sleep
-    dice: random.Random = field(default_factory=random.Random)
+    rng: random.Random = field(default_factory=random.Random)
 
     def nonce(self) -> str:
-        return f"{self.dice.getrandbits(48):012x}"
+        """Twelve random hexadecimal digits."""
+        return f"{self.rng.getrandbits(48):012x}"
 
-    def patiently(self, call: Callable[[], _T]) -> _T:
+    def with_retries(self, call: Callable[[], _T]) -> _T:
         """Make a store call, and again with growing pauses while the store is unavailable: about half a minute."""
         for attempt in range(_ATTEMPTS - 1):
             try:
                 return call()
             except Unavailable as error:
-                self.sleep(min(error.wait_seconds, 300) or 0.1 * 3**attempt * self.dice.uniform(0.5, 1))
+                if error.wait_seconds:
+                    self.sleep(min(error.wait_seconds, _LONGEST_PAUSE_SECONDS))
+                else:
+                    self.sleep(0.1 * 3**attempt * self.rng.uniform(0.5, 1))
         return call()
 
     def _parse(self, snapshot: StoredState) -> State:
@@ -224,7 +275,8 @@ class Relay:
         return parse_state(snapshot.text, self.store.name)
 
     def read(self) -> State:
-        return self._parse(self.patiently(self.store.read))
+        """The newest state in the store."""
+        return self._parse(self.with_retries(self.store.read))
 
     def update(self, edit: Callable[[State], object], add: Sequence[Blob] = (), first: State | None = None) -> State:
         """Apply `edit` to the newest state and commit it with the uploaded blobs in `add`; `first` fills a new store.
@@ -235,23 +287,27 @@ class Relay:
 
         def attempt() -> State:
             snapshot = self.store.read()
-            state = self._parse(snapshot._replace(text=json.dumps(first)) if first and not snapshot.text else snapshot)
+            if first and not snapshot.text:
+                snapshot = snapshot._replace(text=json.dumps(first))
+            state = self._parse(snapshot)
             if nonce in state["nonces"]:
                 return state
             before = list(named_blobs(state))
             edit(state)
-            needed, own = {blob["path"] for blob in named_blobs(state)}, f"relay/{state['run']}/"
-            state["retired"] += {blob["path"]: blob for blob in before if blob["path"] not in needed}.values()
+            needed = {blob["path"] for blob in named_blobs(state)}
+            dropped = {blob["path"]: blob for blob in before if blob["path"] not in needed}
+            state["retired"].extend(dropped.values())
             state["nonces"] = [*state["nonces"][1 - _NONCES_KEPT :], nonce]
             state["commits"] += 1
-            delete = [path for path in snapshot.paths if path.startswith(own) and path not in needed]
+            own_folder = f"relay/{state['run']}/"
+            delete = [path for path in snapshot.paths if path.startswith(own_folder) and path not in needed]
             self.store.commit(snapshot.head, json.dumps(state) + "\n", [blob["path"] for blob in add], delete)
             return state
 
-        return self.patiently(attempt)
+        return self.with_retries(attempt)
 
     def prune(self, state: State) -> None:
         """Free the storage of what `state` has retired, within this run's own folder."""
         own = re.compile(rf"relay/{state['run']}/\w[\w.-]*\.zip")
         if blobs := [blob for blob in state["retired"] if own.fullmatch(blob["path"])]:
-            self.patiently(lambda: self.store.purge(blobs))
+            self.with_retries(lambda: self.store.purge(blobs))

@@ -50,14 +50,18 @@ class NoStore(UserError):
 
 
 class Store(Protocol):
+    """What a relay needs of the place that keeps its run."""
+
     name: str  # what `--store` takes to open it again
 
     def create(self) -> None:
         """Make the store if it is missing, and check that it is fit for a run."""
 
-    def free_bytes(self) -> int: ...
+    def free_bytes(self) -> int:
+        """How much more the store can take."""
 
-    def read(self) -> StoredState: ...
+    def read(self) -> StoredState:
+        """The state file and the paths, as of the newest commit."""
 
     def upload(self, path: str, file: Path) -> None:
         """Send the bytes ahead of the commit that adds `path`. The file may be deleted afterwards."""
@@ -92,9 +96,11 @@ class FolderStore:
         self._folder.mkdir(parents=True, exist_ok=True)
 
     def free_bytes(self) -> int:
-        return shutil.disk_usage(next(path for path in (self._folder, *self._folder.parents) if path.exists())).free
+        nearest = next(path for path in (self._folder, *self._folder.parents) if path.exists())
+        return shutil.disk_usage(nearest).free
 
-    def _state(self) -> tuple[str, str | None]:
+    def _read_state_file(self) -> tuple[str, str | None]:
+        """The file's SHA-256, which serves as the head, and its text."""
         try:
             data = (self._folder / STATE_FILE).read_bytes()
         except FileNotFoundError:
@@ -103,7 +109,8 @@ class FolderStore:
 
     def read(self) -> StoredState:
         paths = {file.relative_to(self._folder).as_posix() for file in files_under(self._folder / "relay")}
-        return StoredState(*self._state(), paths)
+        head, text = self._read_state_file()
+        return StoredState(head, text, paths)
 
     def upload(self, path: str, file: Path) -> None:
         target = self._folder / path
@@ -118,7 +125,8 @@ class FolderStore:
     def commit(self, parent: str, text: str, add: Sequence[str], delete: Sequence[str]) -> None:
         try:
             with FileLock(self._folder / ".relay.lock", timeout=10):
-                if self._state()[0] != parent:
+                head, _ = self._read_state_file()
+                if head != parent:
                     raise Unavailable(f"{self.name} keeps changing under other writers; try again.")
                 write_text(self._folder / STATE_FILE, text)  # the files named in `delete` go at the next purge
         except (Timeout, PermissionError) as error:  # Windows refuses to replace a file that is being read

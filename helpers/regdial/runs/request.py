@@ -28,7 +28,7 @@ class LocalInput(NamedTuple):
 
 
 def outside_input(name: str, folder: Path) -> dict[str, str]:
-    """A user's file or folder by content; a Hub dataset (`hf:owner/name`) by name."""
+    """The request's entry for a user's file or folder, by its content, or for a Hub dataset (`hf:…`), by its name."""
     if name.startswith("hf:"):
         return {"path": name, "digest": name}
     path = Path(os.path.expanduser(name))
@@ -41,7 +41,9 @@ def outside_input(name: str, folder: Path) -> dict[str, str]:
 
 def _dial_input(name: str, folder: Path) -> dict[str, str]:
     """A shipped dial by its name, which is one word; a dial file by content."""
-    return {"path": name, "digest": name} if re.fullmatch(r"[\w-]+", name) else outside_input(name, folder)
+    if re.fullmatch(r"[\w-]+", name):
+        return {"path": name, "digest": name}
+    return outside_input(name, folder)
 
 
 def _base_input(name: str, run: Path) -> dict[str, str]:
@@ -57,7 +59,7 @@ def _base_input(name: str, run: Path) -> dict[str, str]:
 
 
 def stored_request(folder: Path) -> dict[str, Any]:
-    """Empty for a folder that can become a run's. One with other files is refused, as a run might replace them."""
+    """The request in `folder`; empty if it can become a run's. One with other files is refused, to keep them safe."""
     if folder.is_file():
         raise UserError(f"{folder} is a file; give a folder for the run.")
     if (folder / "run.json").exists():

@@ -1,4 +1,4 @@
-"""Work that outlives a kill. A long stage makes its output in parts, and vouches for each one that it finishes.
+"""Work that outlives a kill. A long stage makes its output in parts, and marks each one that it finishes.
 
 The parts of the output NAME are folders in `.NAME-work/`, each named by a digest of all that decides its content.
 A finished part never changes, so a relay can carry it to another machine while the stage goes on.
@@ -15,6 +15,7 @@ _RECEIPT = "finished.json"
 
 
 def work_folder(output: Path) -> Path:
+    """Where the parts of `output` are made."""
     return output.resolve().with_name(f".{output.name}-work")
 
 
@@ -25,8 +26,8 @@ def part_folders(output: Path, recipes: Sequence[Any]) -> list[Path]:
         remove(stale)
     for folder in folders:
         folder.mkdir(parents=True, exist_ok=True)
-    if done := sum(read_receipt(folder) is not None for folder in folders):
-        notice(f"Resuming: {done} of the {len(folders)} parts of {output.name}/ were finished earlier.")
+    if finished := [folder for folder in folders if read_receipt(folder)]:
+        notice(f"Resuming: {len(finished)} of the {len(folders)} parts of {output.name}/ were finished earlier.")
     return folders
 
 
@@ -39,12 +40,17 @@ def read_receipt(folder: Path) -> dict[str, Any] | None:
     """The `bytes` of each file of a part, and its other facts; `None` unless it is finished and whole."""
     try:
         facts = read_json(folder / _RECEIPT)
-        return facts if all((folder / name).stat().st_size == size for name, size in facts["bytes"].items()) else None
+        sizes = {name: (folder / name).stat().st_size for name in facts["bytes"]}
     except (UserError, FileNotFoundError):
         return None
+    return facts if sizes == facts["bytes"] else None
 
 
 def finished_parts(run_folder: Path) -> dict[Path, list[Path]]:
     """The files of each finished part in a run's folder, by the part's folder."""
-    receipts = {file: read_receipt(file.parent) for file in sorted(run_folder.glob(f".*-work/*/{_RECEIPT}"))}
-    return {file.parent: [*map(file.with_name, facts["bytes"]), file] for file, facts in receipts.items() if facts}
+    parts = {}
+    for receipt in sorted(run_folder.glob(f".*-work/*/{_RECEIPT}")):
+        folder = receipt.parent
+        if facts := read_receipt(folder):
+            parts[folder] = [folder / name for name in facts["bytes"]] + [receipt]
+    return parts

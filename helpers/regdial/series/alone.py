@@ -7,27 +7,18 @@ from pathlib import Path
 from typing import Any, cast
 
 from regdial.errors import UserError, notice
-from regdial.files import files_under, read_json
+from regdial.files import read_json
 from regdial.places import run_folder
 from regdial.runs.folder import Run
 from regdial.runs.request import stored_request
-from regdial.series.attached import Attached, copy_file, file_names, folders_holding, reading
+from regdial.series.attached import Attached, copy_file, file_names, folders_holding, reporting_damage
+from regdial.series.forecast import SESSION_SECONDS, in_round_words, stage_seconds
 from regdial.settings import PROFILES
 from regdial.status import STATUS_FILE
-from regdial.tracks import shape_of
-
-# Rough rates, for a forecast. The first of each pair is for two CPU cores, and the second for two T4s.
-_PARAMETER_TOKENS_A_SECOND = (2.4e6 * 3.7e6 / 540, 125.9e6 * 14_000)  # our `quick` run; a published 125M run
-_DOCUMENTS_A_SECOND = 4000  # in each of notebooks 01 and 04
-_DOCUMENT_BYTES = 100
-_BASE_PARAMETERS = 135e6  # of the usual base; asking for another's would mean a download
-_NOTEBOOK_SECONDS = 15
-_REQUEST_SECONDS = 0.5  # in notebook 07
-SESSION_SECONDS = 12 * 3600
 
 
-def _reach(folder: Attached) -> tuple[bool, int, str]:
-    """How far a run has got, in a form that sorts."""
+def _progress(folder: Attached) -> tuple[bool, int, str]:
+    """How far a run has got, in a form that sorts: its request, its stamps, and its newest checkpoint."""
     stamps = file_names(folder / "stamps")
     checkpoints = [name.parts[0] for name in file_names(folder / "checkpoints") if name.parts[0].startswith("step_")]
     return (folder / "run.json").is_file(), len(stamps), max(checkpoints, default="")
@@ -37,19 +28,42 @@ def _attached_runs(profile: str) -> list[tuple[Attached, str]]:
     """The folder and profile of each attached run of `profile`; with none named, of those of the main series."""
     runs = []
     for folder in folders_holding("run.json"):
-        with reading(folder), suppress(UserError):  # another program's file of that name
+        with reporting_damage(folder), suppress(UserError):  # another program's file of that name
             run = Run(Path(), read_json(cast(Path, folder / "run.json")))
-            known = run.request.get("profile") in list(PROFILES) and "overrides" in run.request
-            if known and (run.profile == profile if profile else "01" in run.stages):
+            is_ours = run.request.get("profile") in list(PROFILES) and "overrides" in run.request
+            if not is_ours:
+                continue
+            is_wanted = run.profile == profile if profile else run.track.has_main_series
+            if is_wanted:
                 runs.append((folder, run.profile))
     return runs
 
 
-def _copy(source: Attached, target: Path) -> None:
-    """The request goes first and the stamps last, so that a copy which is cut short is made again."""
-    for name in sorted(file_names(source), key=lambda name: {"run.json": 0, "stamps": 2}.get(name.parts[0], 1)):
+def _copy_run(source: Attached, target: Path) -> None:
+    """Copy the request first and the stamps last, so that a copy which is cut short is made again."""
+    order = {"run.json": 0, "stamps": 2}
+    for name in sorted(file_names(source), key=lambda name: order.get(name.parts[0], 1)):
         if name.parts[0] != "superseded" and not name.name.startswith("__"):
             copy_file(source, name, target)
+
+
+def _has_stamps(folder: Path) -> bool:
+    return any(folder.glob("stamps/*.json"))
+
+
+def _take_attached_run(profile: str, out: str | Path) -> str:
+    """Copy the furthest attached run, if it is further than the notebook's own. Return the profile to open."""
+    asked = profile or stored_request(run_folder(profile, out)).get("profile", "")
+    runs = _attached_runs(asked)
+    if not runs:
+        return profile
+    source, profile = max(runs, key=lambda run: _progress(run[0]))
+    folder = run_folder(profile, out)
+    stored_request(folder)  # refuses a folder of the user's own files
+    if not _has_stamps(folder) and _progress(source) > _progress(folder):
+        notice(f"Copying the attached {profile} run from {source} to {folder}.")
+        _copy_run(source, folder)
+    return profile
 
 
 def open_run(
@@ -60,61 +74,46 @@ def open_run(
     overrides: Mapping[str, Any] | None = None,
 ) -> Run:
     """`Run.open` for a notebook. A folder with no finished stage first gets a copy of the furthest attached run."""
-    folder = run_folder(profile, out)
-    if STATUS_FILE not in os.environ and not any(folder.glob("stamps/*.json")):  # `regdial run` has its own inputs
-        asked = profile or stored_request(folder).get("profile", "")
-        if runs := _attached_runs(asked):
-            source, profile = max(runs, key=lambda run: _reach(run[0]))
-            folder = run_folder(profile, out)
-            stored_request(folder)  # refuses a folder of the user's own files
-            if not any(folder.glob("stamps/*.json")) and _reach(source) > _reach(folder):
-                notice(f"Copying the attached {profile} run from {source} to {folder}.")
-                _copy(source, folder)
+    under_runner = STATUS_FILE in os.environ  # `regdial run` has its own inputs
+    if not under_runner and not _has_stamps(run_folder(profile, out)):
+        profile = _take_attached_run(profile, out)
     return Run.open(profile, out, data, column, overrides)
 
 
-def _lacking(run: Run, stage: str) -> set[str]:
+def _stages_needed(run: Run, stage: str) -> set[str]:
     """The stages to run before `stage`."""
-    writers = {run.track.writer_of(path) for path in run.stages[stage].reads if run.stamps.stage_needed_for(path)}
-    return writers.union(*(_lacking(run, writer) for writer in writers))
+    needed = set()
+    for path in run.stages[stage].reads:
+        if run.stamps.stage_needed_for(path):
+            writer = run.track.writer_of(path)
+            needed |= {writer} | _stages_needed(run, writer)
+    return needed
 
 
-def stage_seconds(run: Run, stage: str) -> list[float]:
-    """How long `stage` may take on two CPU cores, and with two T4s."""
-    settings = run.settings
-    if stage == "06":
-        parameters = _BASE_PARAMETERS if run.base else shape_of(settings).parameters
-        work = parameters * settings.steps * settings.step_tokens
-        return [_NOTEBOOK_SECONDS + work / rate for rate in _PARAMETER_TOKENS_A_SECOND]
-    own = sum(file.stat().st_size for name in run.data for file in files_under(Path(name))) / _DOCUMENT_BYTES
-    reading = min(own or settings.documents, settings.documents or own) / _DOCUMENTS_A_SECOND
-    more = {"01": reading, "04": reading, "07": settings.requests * _REQUEST_SECONDS}
-    return [_NOTEBOOK_SECONDS + more.get(stage, 0)] * 2
-
-
-def _roughly(seconds: float) -> str:
-    if seconds < 90:
-        return "a minute"
-    return f"{seconds / 60:.0f} minutes" if seconds < 5400 else f"{seconds / 3600:,.0f} hours"
+def _announce(run: Run, stage: str, needed: Sequence[str]) -> None:
+    """Say how long the `needed` stages may take, and refuse a training that would outlast a session."""
+    seconds = {number: stage_seconds(run, number) for number in needed}
+    on_cpu = in_round_words(sum(each.on_cpu for each in seconds.values()))
+    on_gpu = in_round_words(sum(each.on_gpu for each in seconds.values()))
+    if "06" in seconds and seconds["06"].on_gpu > SESSION_SECONDS:
+        raise UserError(
+            f"{run.folder} has no trained {run.profile} model, and making one takes roughly {on_gpu} on two T4s; "
+            "attach the output of a finished run, or train it with notebook 06 or `regdial relay`."
+        )
+    forecast = f"roughly {on_cpu} on two CPU cores"
+    if on_gpu != on_cpu:
+        forecast += f", or {on_gpu} with two T4s"
+    notice(f"{run.folder} lacks what notebook {stage} reads. Running {', '.join(needed)} first: {forecast}.")
 
 
 def catch_up(run: Run, stage: str) -> None:
     """Run the earlier notebooks whose output `stage` lacks, after saying how long that may take."""
     run.refresh_digests(stage, remade=[stage])
-    if stage not in run.stages or not (stages := sorted(_lacking(run, stage))):
-        return
-    seconds = {number: stage_seconds(run, number) for number in stages}
-    on_cpu, on_gpu = (_roughly(sum(column)) for column in zip(*seconds.values(), strict=True))
-    if "06" in seconds and seconds["06"][1] > SESSION_SECONDS:
-        raise UserError(
-            f"{run.folder} has no trained {run.profile} model, and making one takes roughly {on_gpu} on two T4s; "
-            "attach the output of a finished run, or train it with notebook 06 or `regdial relay`."
-        )
-    forecast = f"roughly {on_cpu} on two CPU cores" + f", or {on_gpu} with two T4s" * (on_gpu != on_cpu)
-    notice(f"{run.folder} lacks what notebook {stage} reads. Running {', '.join(stages)} first: {forecast}.")
+    if stage not in run.stages:
+        return  # `Run.begin` explains this
+    if needed := sorted(_stages_needed(run, stage)):
+        _announce(run, stage, needed)
 
-    from regdial.series.runner import run_series  # papermill is slow to import, and is seldom needed here
+        from regdial.series.runner import run_stages_before  # papermill is slow to import, and seldom needed here
 
-    for path in run.stages[stage].reads:
-        while first := run.stamps.stage_needed_for(path):
-            run_series(run, [first])
+        run_stages_before(run, stage)

@@ -16,7 +16,7 @@ _ZIPPED_OUTPUT = "_output_.zip"
 
 
 @contextmanager
-def reading(place: Attached) -> Iterator[None]:
+def reporting_damage(place: Attached) -> Iterator[None]:
     """Report a damaged zip. To pass over it would begin its run afresh."""
     try:
         yield
@@ -28,7 +28,7 @@ def folders_holding(name: str) -> list[Attached]:
     """Every attached folder that has a file called `name`."""
     folders: list[Attached] = [file.parent for file in sorted(ATTACHED.rglob(name))]
     for zipped in sorted(ATTACHED.rglob(_ZIPPED_OUTPUT)):
-        with reading(zipped), zipfile.ZipFile(zipped) as archive:
+        with reporting_damage(zipped), zipfile.ZipFile(zipped) as archive:
             members = [member for member in sorted(archive.namelist()) if PurePosixPath(member).name == name]
         folders += [zipfile.Path(zipped, member.removesuffix(name)) for member in members]
     return folders
@@ -36,8 +36,10 @@ def folders_holding(name: str) -> list[Attached]:
 
 def file_names(folder: Attached) -> list[PurePosixPath]:
     """The files below `folder`, named from it, without hidden ones."""
+    if not folder.is_dir():
+        return []
     names = []
-    for entry in folder.iterdir() if folder.is_dir() else ():
+    for entry in folder.iterdir():
         if entry.name.startswith("."):
             continue
         if entry.is_dir():
@@ -50,5 +52,10 @@ def file_names(folder: Attached) -> list[PurePosixPath]:
 def copy_file(folder: Attached, name: PurePosixPath, target: Path) -> None:
     """Copy one file to the same place under `target`. Only its bytes are taken, since an input is read-only."""
     file = folder / str(name)
-    with reading(file), atomic_write(target / name) as scratch, file.open("rb") as source, scratch.open("wb") as sink:
+    with (
+        reporting_damage(file),
+        atomic_write(target / name) as scratch,
+        file.open("rb") as source,
+        scratch.open("wb") as sink,
+    ):
         shutil.copyfileobj(source, sink, 1 << 20)

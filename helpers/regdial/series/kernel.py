@@ -50,17 +50,21 @@ class _Watcher(threading.Thread):
 
     def __init__(self, name: str, status: Path) -> None:
         super().__init__(name=name, daemon=True)
-        self._status, self._line = status, StatusLine()
-        self._over, self._drawing = threading.Event(), threading.Lock()
+        self._status = status
+        self._line = StatusLine()
+        self._over = threading.Event()
+        self._drawing = threading.Lock()
         status.touch()
         self.start()
 
     def run(self) -> None:
         started = time.monotonic()
         while not self._over.wait(1):
-            said = self._status.read_text(encoding="utf-8", errors="replace")
+            status = self._status.read_text(encoding="utf-8", errors="replace")
+            if not status:
+                status = f"{format_duration(time.monotonic() - started)} so far"
             with self._drawing:
-                self._line.show(f"{self.name}: {said or format_duration(time.monotonic() - started) + ' so far'}")
+                self._line.show(f"{self.name}: {status}")
 
     def write(self, text: str) -> None:
         with self._drawing:
@@ -76,11 +80,13 @@ class _Watcher(threading.Thread):
         self._line.close()
 
 
-def _tidy(executed: Any) -> None:
-    for part in (executed, *executed.cells):  # local paths, clock times and widget state, which GitHub cannot render
+def _strip_volatile(executed: Any) -> None:
+    """Take out local paths, clock times, and the state of widgets, which GitHub cannot render."""
+    for part in (executed, *executed.cells):
         for key in ("papermill", "execution", "widgets"):
             part.metadata.pop(key, None)
-    for output in (output for cell in executed.cells for output in cell.get("outputs", [])):
+    outputs = [output for cell in executed.cells for output in cell.get("outputs", [])]
+    for output in outputs:
         if "application/vnd.jupyter.widget-view+json" in output.get("data", {}):
             stand_in = "(An interactive view. It appears when you run this notebook in JupyterLab.)"
             output["data"] = {"text/plain": stand_in}
@@ -98,10 +104,11 @@ def execute(name: str, folder: Path, parameters: dict[str, Any]) -> None:
         logging.getLogger(chatty).setLevel(logging.CRITICAL)
     source = nbformat.read(notebook_path(name), as_version=4)
     with tempfile.TemporaryDirectory() as home, closing(_Watcher(name, Path(home, "status"))) as watcher:
+        scratch = Path(home, "executed.ipynb")
         try:
             executed = papermill.execute_notebook(
                 source,
-                scratch := Path(home, "executed.ipynb"),
+                scratch,
                 parameters,
                 cwd=folder,
                 progress_bar=False,
@@ -114,10 +121,9 @@ def execute(name: str, folder: Path, parameters: dict[str, Any]) -> None:
             traceback = _COLOUR.sub("", "\n".join(error.traceback))
             print(printable(redact(traceback)), file=watcher, flush=True)
             write_text(copy, redact(scratch.read_text(encoding="utf-8")))
-            raise UserError(
-                redact(f"{name} stopped: {error.ename}: {error.evalue} (see the traceback above)")
-            ) from None
+            message = f"{name} stopped: {error.ename}: {error.evalue} (see the traceback above)"
+            raise UserError(redact(message)) from None
         except DeadKernelError:
             raise UserError(f"the kernel of {name} died, perhaps out of memory; the same command resumes.") from None
-    _tidy(executed)
+    _strip_volatile(executed)
     write_text(copy, nbformat.writes(executed) + "\n")

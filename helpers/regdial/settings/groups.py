@@ -1,4 +1,4 @@
-"""Every setting, in groups. `tracks.py` says which of them each track reads, and `settings.py` puts them to use."""
+"""Every setting, in groups. `tracks.py` says which of them each track reads, and `Settings` puts them to use."""
 
 import math
 from dataclasses import dataclass, field
@@ -6,13 +6,13 @@ from typing import Any
 
 
 def _setting(default: Any, stage: str | None, about: str, low: float = 0, high: float = math.inf, **more: Any) -> Any:
-    """`stage` is the notebook whose output the setting changes; `None` if it changes only how the work is done.
+    """A setting's field. `stage` is the notebook whose output it changes; `None` if only how the work is done.
 
     A setting with `needs` counts only in a run where that one is set. A `private` one describes the user's own
-    machines, and is left out of all that a run records. A new one is `kw_only`, so that the older keep their places.
+    machines, and is left out of all that a run records.
     """
     rules = {"stage": stage, "about": about, "low": low, "high": high, **more}
-    return field(default=default, kw_only=more.get("kw_only", False), metadata=rules)
+    return field(default=default, metadata=rules)
 
 
 @dataclass(frozen=True)
@@ -30,8 +30,8 @@ class Corpus:
     profanity: bool = _setting(True, "01", "keep documents that merely swear")
     workers: int = _setting(0, None, "processes that prepare the corpus; 0 uses every core", private=True)
     dask: str = _setting("", None, "address of a Dask scheduler to prepare the corpus on", private=True)
-    format: str = _setting("", "01", "the format of --data, if its content misleads", needs="format", kw_only=True)
-    speaker: str = _setting("", "01", "read only this person's messages in --data", needs="speaker", kw_only=True)
+    format: str = _setting("", "01", "the format of --data, if its content misleads", needs="format")
+    speaker: str = _setting("", "01", "read only this person's messages in --data", needs="speaker")
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Annotation:
 
     terms: str = _setting("", "02", "your file of terms to add to the lexicon or remove from it")
     classic: bool = _setting(False, "03", "measure formality with the five equal weights")
-    dials: str = _setting("", "03", "dial names and files, with commas; empty is the five", needs="dials", kw_only=True)
+    dials: str = _setting("", "03", "dial names and files, with commas; empty is the five", needs="dials")
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ class Loop:
     warm_start: bool = _setting(True, "06", "begin the embeddings from counted pairs of tokens")
     learning_rate: float = _setting(3e-3, "06", "peak learning rate; the decay ends at a tenth of it", 1e-8, 1)
     scaled_rate: float = _setting(
-        0.0, "06", "Muon's peak rate at any width; 0 uses learning_rate", 0, 1, needs="scaled_rate", kw_only=True
+        0.0, "06", "Muon's peak rate at any width; 0 uses learning_rate", 0, 1, needs="scaled_rate"
     )
     half_weights: bool = _setting(False, "06", "store the finished model in fp16, at half the size")
 
@@ -94,7 +94,7 @@ class Machine:
     precision: str = _setting("auto", None, "type of the matrix products", choices=("auto", "fp32", "bf16", "fp16"))
     ranks: int = _setting(0, None, "training processes on this machine; 0 is one for each GPU")
     fsdp: str = _setting(
-        "auto", None, "divide the model among the ranks: auto if it must", choices=("auto", "on", "off"), kw_only=True
+        "auto", None, "divide the model among the ranks: auto if it must", choices=("auto", "on", "off")
     )
     compile: str = _setting("auto", None, "torch.compile: auto where it pays", choices=("auto", "on", "off"))
     recompute: bool = _setting(False, None, "activation checkpointing: less memory for a third more work")
@@ -121,15 +121,13 @@ class Gru:
 
     dialogue: bool = _setting(False, "04", "train the character-level GRU, as its profiles do", needs="dialogue")
     easy_first: bool = _setting(True, "04", "order the conversations easy to hard", needs="dialogue")
-    turn_dials: bool = _setting(
-        False, "04", "learn the dials, from copies with each turn's levels", needs="turn_dials", kw_only=True
-    )
+    turn_dials: bool = _setting(False, "04", "learn the dials, from copies with each turn's levels", needs="turn_dials")
     speaker_hints: float = _setting(
-        0.0, "06", "share of the first targets that ask who speaks next", 0, 0.5, needs="speaker_hints", kw_only=True
+        0.0, "06", "share of the first targets that ask who speaks next", 0, 0.5, needs="speaker_hints"
     )
-    unsmoothed: bool = _setting(False, "06", "train without label smoothing", needs="unsmoothed", kw_only=True)
+    unsmoothed: bool = _setting(False, "06", "train without label smoothing", needs="unsmoothed")
     from_release: bool = _setting(
-        False, "06", "start from the model of release 0.1.0: width 256, 3 layers", needs="from_release", kw_only=True
+        False, "06", "start from the model of release 0.1.0: width 256, 3 layers", needs="from_release"
     )
     accumulation: int = _setting(1, "06", "windows of each lane in an optimizer step", 1, needs="dialogue")
     carry: bool = _setting(True, "06", "start each window from the last one's state", needs="dialogue")
@@ -155,7 +153,7 @@ class Evaluation:
 class Rewriting:
     """The rewriter"""
 
-    rewriter: bool = _setting(False, "04", "train an adapter that rewrites", needs="rewriter", kw_only=True)
+    rewriter: bool = _setting(False, "04", "train an adapter that rewrites", needs="rewriter")
 
 
 @dataclass(frozen=True)

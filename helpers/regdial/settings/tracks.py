@@ -55,8 +55,6 @@ DIALOGUE_STAGES = {
 # Each of these prepares what it needs, and no other notebook reads its output.
 _STANDALONE_NAMES = "10_relay 11_pretrained 12_dialogue 13_vulkan 14_speed 15_rewriting 16_your_dial".split()
 STANDALONE = {name[:2]: name for name in _STANDALONE_NAMES}
-WRITER_OF = {path: number for number, stage in STAGES.items() for path in stage.writes}
-DIALOGUE_WARMUP = 0.02  # of the GRU's run, unless warmup_steps is set
 
 
 @dataclass(frozen=True)
@@ -79,7 +77,7 @@ class TrackSpec:
 
     @property
     def has_main_series(self) -> bool:
-        """If not, its first notebook does all the stages."""
+        """Whether notebooks 01 to 09 do the stages. If not, the track's first notebook does them all."""
         return self.stages is STAGES
 
     @property
@@ -92,39 +90,41 @@ class TrackSpec:
         return next(number for number, stage in self.stages.items() if path in stage.writes)
 
 
-def _names(*groups: Any) -> frozenset[str]:
+def _setting_names(*groups: Any) -> frozenset[str]:
     return frozenset(spec.name for group in groups for spec in fields(group))
 
 
-def _check_llama(s: AllGroups) -> None:
-    if s.context < 32:
-        raise UserError(f"context={s.context} is out of range; choose 32 or more.")
-    if s.backend == "vulkan":
+def _check_llama(settings: AllGroups) -> None:
+    if settings.context < 32:
+        raise UserError(f"context={settings.context} is out of range; choose 32 or more.")
+    if settings.backend == "vulkan":
         raise UserError("backend=vulkan trains only the GRU; use a dialogue profile.")
-    if s.width % (2 * s.heads):
-        raise UserError(f"width={s.width} does not split into {s.heads} heads of even size; change either.")
-    if s.heads % s.kv_heads:
-        raise UserError(f"heads={s.heads} is not a multiple of kv_heads={s.kv_heads}; change either.")
+    if settings.width % (2 * settings.heads):
+        raise UserError(
+            f"width={settings.width} does not split into {settings.heads} heads of even size; change either."
+        )
+    if settings.heads % settings.kv_heads:
+        raise UserError(f"heads={settings.heads} is not a multiple of kv_heads={settings.kv_heads}; change either.")
 
 
-def _check_gru(s: AllGroups) -> None:
-    if s.base or s.chats:
+def _check_gru(settings: AllGroups) -> None:
+    if settings.base or settings.chats:
         raise UserError("the dialogue GRU takes neither a base nor chats; give its conversations with --data.")
-    if s.from_release and (s.width, s.layers) != (256, 3):
+    if settings.from_release and (settings.width, settings.layers) != (256, 3):
         raise UserError("from_release=true needs width=256 and layers=3; set those, or from_release=false.")
-    if s.backend == "vulkan" and (s.int8 != "off" or s.precision == "bf16"):
+    if settings.backend == "vulkan" and (settings.int8 != "off" or settings.precision == "bf16"):
         raise UserError("backend=vulkan trains only the GRU, in fp32 or fp16; use a dialogue profile without int8.")
 
 
-def _check_rewriter(s: AllGroups) -> None:
-    if not s.base or s.chats or s.dialogue or s.dials:
+def _check_rewriter(settings: AllGroups) -> None:
+    if not settings.base or settings.chats or settings.dialogue or settings.dials:
         raise UserError("the rewriter needs a --base, and takes no chats or dials; give its parallel sets with --data.")
 
 
 LLAMA = TrackSpec(
     name="llama",
     chosen_by="",
-    settings=_names(Corpus, Annotation, Tokens, Size, Loop, Machine, Evaluation) | {"chats"},
+    settings=_setting_names(Corpus, Annotation, Tokens, Size, Loop, Machine, Evaluation) | {"chats"},
     check=_check_llama,
     stages=STAGES,
     hint="regdial say --model {folder} --emoji 2 --formal 0",
@@ -133,21 +133,23 @@ TUNING = replace(
     LLAMA,
     name="tuning",
     chosen_by="base",
-    settings=(LLAMA.settings | _names(Tuning)) - _names(Size) - {"vocab_size", "warm_start", "scaled_rate", "fsdp"},
+    settings=(LLAMA.settings | _setting_names(Tuning))
+    - _setting_names(Size)
+    - {"vocab_size", "warm_start", "scaled_rate", "fsdp"},
     notebooks=("11",),
     profile="chat",
 )
 GRU = TrackSpec(
     name="gru",
     chosen_by="dialogue",
-    settings=(_names(Gru, Corpus, Loop, Machine) | {"context", "seed", "width", "layers"})
+    settings=(_setting_names(Gru, Corpus, Loop, Machine) | {"context", "seed", "width", "layers"})
     - set("hinglish workers dask general_share optimizer warm_start scaled_rate ranks fsdp compile recompute".split()),
     check=_check_gru,
     stages=DIALOGUE_STAGES,
     hint="regdial chat --model {folder}",
     notebooks=("12", "13"),
     profile="dialogue",
-    warmup_share=DIALOGUE_WARMUP,
+    warmup_share=0.02,
     decay=lambda done: (1 + math.cos(math.pi * done)) / 2,
     shares_out=False,  # each lane carries its state from step to step
     devices=("cpu", "cuda"),
@@ -156,7 +158,7 @@ GRU = TrackSpec(
 REWRITER = TrackSpec(
     name="rewriter",
     chosen_by="rewriter",
-    settings=(_names(Rewriting, Loop, Machine) | {"base", "held_out", "context", "seed", "requests"})
+    settings=(_setting_names(Rewriting, Loop, Machine) | {"base", "held_out", "context", "seed", "requests"})
     - {"general_share", "scaled_rate", "warm_start", "half_weights", "ranks", "fsdp", "compile"},
     check=_check_rewriter,
     stages={"04": Stage("15_rewriting", (), ("shards",)), "06": Stage("15_rewriting", ("shards",), ("model",))},
