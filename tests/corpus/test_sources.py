@@ -7,14 +7,14 @@ import socket
 import threading
 import zipfile
 from collections import Counter
-from contextlib import closing
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from fake_datasets import DatasetHub, hub_list, parquet, point_clients_at, reddit
+from fake_datasets import hub_list, parquet, reddit
+from source_parts import loopback_hub, texts, write
 
 from regdial.corpus.sources import check, parts, sources_for
 from regdial.dials.annotator import Annotator
@@ -48,16 +48,6 @@ def server():
         state.url = f"http://127.0.0.1:{httpd.server_port}"
         yield state
         httpd.shutdown()
-
-
-def texts(run):
-    return [row.text for part in parts(run) for row in pickle.loads(pickle.dumps(part)).rows()]
-
-
-def write(path, content):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    return str(path)
 
 
 def test_the_sample_covers_every_level_of_every_dial_and_every_stage(tmp_path):
@@ -236,19 +226,7 @@ def test_the_reference_list_has_only_downloadable_files_and_nothing_barred(tmp_p
 
 @pytest.fixture
 def served(tmp_path, monkeypatch):
-    """A Hub on the loopback address, which is all that the real clients can reach. Nobody waits between tries."""
-    look_up = socket.getaddrinfo
-
-    def only_loopback(host, *args, **options):
-        assert host == "127.0.0.1"
-        return look_up(host, *args, **options)
-
-    monkeypatch.setattr(socket, "getaddrinfo", only_loopback)
-    monkeypatch.setattr("time.sleep", lambda seconds: None)
-    monkeypatch.setattr("datasets.config.STREAMING_READ_MAX_RETRIES", 1)  # as release 4.0.0 has for these errors
-    hub._stream.cache_clear()
-    with closing(DatasetHub()) as served:
-        point_clients_at(served.url, tmp_path / "hf", monkeypatch.setattr)
+    with loopback_hub(tmp_path, monkeypatch) as served:
         yield served
 
 

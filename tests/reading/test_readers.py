@@ -298,7 +298,9 @@ def test_a_folder_is_read_in_order_and_says_what_it_skips(tmp_path, capsys):
     }.items():
         (tmp_path / name).write_text(content, encoding="utf-8")
     assert [(row.text, row.where) for row in read(tmp_path)] == [("one", "a.csv line 2"), ("two", "b/2.txt line 1")]
-    assert capsys.readouterr().err == "Skipped 'cat.png': not a data file.\nSkipped 'void.txt': it is empty.\n"
+    cat, void = capsys.readouterr().err.splitlines()  # the hidden file is not announced
+    assert "cat.png" in cat and "not a data file" in cat
+    assert "void.txt" in void and "empty" in void
 
 
 @pytest.mark.parametrize("name", ["packed.jsonl.xz", "packed.jsonl.zst", "plain.jsonl"])

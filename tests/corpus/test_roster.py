@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 from exports import zipped
 from fake_datasets import parquet
-from test_sources import served, texts, write  # noqa: F401
+from source_parts import loopback_hub, texts, write
 
 from regdial.corpus import conversations, roster, sources
 from regdial.errors import UserError
@@ -30,6 +30,12 @@ HIDDEN = ["ask <|user|> about it", "<|user|> knows best"]
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def served(tmp_path, monkeypatch):
+    with loopback_hub(tmp_path, monkeypatch) as served:
+        yield served
 
 
 def slack_files(*days):
@@ -101,7 +107,7 @@ def test_a_name_is_hidden_however_long_before_its_owner_speaks(monkeypatch):
     assert texts(Run.open("smoke", "run", [data]))[0] == HIDDEN[0]
 
 
-def test_a_hub_datasets_authors_are_hidden_in_every_shard_and_one_can_be_chosen(served):  # noqa: F811
+def test_a_hub_datasets_authors_are_hidden_in_every_shard_and_one_can_be_chosen(served):
     shards = {
         "a.parquet": parquet({"author": ["Tobias Vance"], "text": ["ask Nora Quill about it"]}),
         "b.parquet": parquet({"author": ["Nora Quill"], "text": ["Tobias knows best"]}),
@@ -113,10 +119,10 @@ def test_a_hub_datasets_authors_are_hidden_in_every_shard_and_one_can_be_chosen(
     assert texts(run) == HIDDEN[1:]
 
 
-def test_the_authors_of_a_listed_hub_source_are_hidden(served, monkeypatch):  # noqa: F811
+def test_the_authors_of_a_listed_hub_source_are_hidden(served, monkeypatch):
     served.publish("me/chat", {"a.csv": (ASKS + ANSWERS.partition("\n")[2]).encode()})
-    entry = sources.table("sources")["reddit"] | {"datasets": ["hf:me/chat"], "column": "text"}
-    monkeypatch.setattr(sources, "table", lambda name: {"reddit": entry})
+    entry = sources.read_table("sources")["reddit"] | {"datasets": ["hf:me/chat"], "column": "text"}
+    monkeypatch.setattr(sources, "read_table", lambda name: {"reddit": entry})
     assert texts(Run.open("30m", "run")) == HIDDEN
 
 
