@@ -25,7 +25,7 @@ def changed(tmp_path, text, encoding="utf-8"):
 
 
 def test_the_shipped_lexicon_is_built_from_todays_word_lists():
-    listed = {term[:5] for source in lexicon_build._OUR_LISTS for term in lexicon_build.word_list(source)}
+    listed = {term[:5] for source in lexicon_build.CURATED_LISTS for term in lexicon_build.word_list(source)}
     shipped = {term[:5] for term in TERMS if term.source != "dumps"}
     assert shipped <= listed, "run `python -m regdial.dials.refresh`"
     assert {row[0].lower() for row in listed} == {row[0].lower() for row in shipped}
@@ -117,7 +117,7 @@ def test_damaged_data_is_an_error_and_not_a_reason_to_use_the_shipped_weights(tm
         refresh.fit_or_load_weights(TERMS)
 
 
-def test_the_released_way_to_refresh_says_what_it_lacks(monkeypatch):
+def test_refreshing_the_shipped_annotator_says_what_it_lacks(monkeypatch):
     monkeypatch.delenv("REGDIAL_MIRROR", raising=False)
     done = subprocess.run([sys.executable, "-m", "regdial.dials.refresh"], capture_output=True, encoding="utf-8")
     assert done.returncode == 1 and done.stderr.count("\n") == 1 and "REGDIAL_MIRROR" in done.stderr

@@ -10,7 +10,7 @@ import pandas as pd
 import polars as pl
 import pytest
 import requests
-from test_server import running
+from serving import running
 
 import regdial as package
 from regdial import Register

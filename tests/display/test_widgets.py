@@ -10,7 +10,7 @@ import pytest
 import tiny
 from playwright.sync_api import expect
 
-from regdial import Register
+from regdial import Register, load_dialogue
 from regdial.decoding.writer import Writer
 from regdial.dials.annotator import Annotator
 from regdial.dials.dial import Dial, Level
@@ -18,6 +18,7 @@ from regdial.dials.rulers import WordList
 from regdial.display import views
 from regdial.display.controls import Status, display_errors
 from regdial.display.rewrite_view import rewriting
+from regdial.display.talk_widget import talk
 from regdial.display.widgets import agreement, dials, rating, sample_html
 from regdial.files import read_json
 from regdial.places import notebook_path
@@ -105,6 +106,32 @@ def test_a_kill_loses_only_the_work_since_the_last_checkpoint():
     assert killed == pytest.approx((0, 2, 0, 100 / 60)) and successor[0] == 3 and last[3] == pytest.approx(30)
 
 
+@pytest.mark.parametrize(
+    ("make", "value", "before", "after"),
+    [
+        (lambda: views.annotator_view(Annotator.shipped()), "hello there", "slang 2", "slang 0"),
+        (lambda: views.schedule_view(PROFILES["125m"]), 100, "the cosine at 41%", "the cosine at 10%"),
+        (lambda: views.pairing_view(read_json(EVALUATION)["generation"]), "shuffled", "true pair", "shuffled pair"),
+        (views.relay_view, 12.25, "0 of 3 sessions killed", "no session is left to kill"),
+    ],
+)
+def test_a_view_is_drawn_again_when_its_control_moves(make, value, before, after):
+    control, *_, result, _ = make().children
+    assert before in result.value and after not in result.value
+    control.value = value
+    assert after in result.value
+
+
+def test_the_dialogue_model_answers_a_line_and_starts_again():
+    past, status, line, *_ = talk(load_dialogue(), seed=0).children
+    box, send, _, start_again = line.children
+    box.value = "how was the <soup>?"
+    send.click()
+    assert "how was the &lt;soup&gt;?" in past.value and not box.value and not status.value
+    start_again.click()
+    assert not past.value
+
+
 def cells_of(notebook):
     return nbformat.read(notebook_path(notebook), as_version=4).cells
 
@@ -168,6 +195,7 @@ def was_busy_and_is_done(view):
     expect(view.locator("[role=status], [role=alert]")).to_have_count(0)
 
 
+@pytest.mark.long
 def test_the_playground_by_mouse_and_by_keyboard(page):
     view = page.locator(".playground")
     assert not re.search(r"slang \d( ✓|, asked)", view.inner_text())
@@ -191,6 +219,7 @@ def test_the_playground_by_mouse_and_by_keyboard(page):
     was_busy_and_is_done(view)
 
 
+@pytest.mark.long
 def test_the_notebooks_ratings_are_stored_and_compared(page, home):
     view = page.locator(".rating")
     press(view, 1, "End")
@@ -203,6 +232,7 @@ def test_the_notebooks_ratings_are_stored_and_compared(page, home):
     assert read_json(home / "outputs/playground/ratings.json")["ratings"][0]["levels"] == {"emoji": 3}
 
 
+@pytest.mark.long
 def test_a_click_while_the_next_text_is_written_neither_rates_nor_skips_it(page, home):
     view, save = page.locator(".held"), page.locator(".held").get_by_role("button", name="Save, and next")
     lab.drag(view, 0, 1)
@@ -224,6 +254,7 @@ def test_a_click_while_the_next_text_is_written_neither_rates_nor_skips_it(page,
     expect(view.locator(".widget-readout")).to_have_text(["skip"] * 5)
 
 
+@pytest.mark.long
 def test_the_five_views_answer_the_keyboard(page):
     shown = annotator, prefix, schedule, pairing, relay = [page.locator(f".{name}") for name in VIEWS[2:7]]
     expect(annotator).to_contain_text("slang 2")
@@ -246,6 +277,7 @@ def test_the_five_views_answer_the_keyboard(page):
 
 
 @pytest.mark.parametrize("name", ["chat", "talk"])
+@pytest.mark.long
 def test_a_line_is_sent_whole_by_enter_and_not_by_tab_and_comes_back_if_it_fails(page, name):
     view, box = page.locator(f".{name}"), page.locator(f".{name}").get_by_label("you")
     box.fill("zq " * 7000)
@@ -263,6 +295,7 @@ def test_a_line_is_sent_whole_by_enter_and_not_by_tab_and_comes_back_if_it_fails
     was_busy_and_is_done(view)
 
 
+@pytest.mark.long
 def test_the_chats_next_reply_follows_a_slider(page):
     press(view := page.locator(".chat"), 0, "End")
     expect(view).to_contain_text("Deadass, that show")
@@ -272,6 +305,7 @@ def test_the_chats_next_reply_follows_a_slider(page):
     expect(view).to_contain_text(re.compile(r"the tea.*slang (4 ✓|\d, asked 4)", re.S))
 
 
+@pytest.mark.long
 def test_the_rewriter_answers_the_keyboard(page):
     view = page.locator(".rewriting")
     view.get_by_label("message").fill("cant come tmrw, ask @jo_b")
@@ -280,12 +314,14 @@ def test_the_rewriter_answers_the_keyboard(page):
     was_busy_and_is_done(view)
 
 
+@pytest.mark.long
 def test_each_dial_has_its_own_kind_of_line(page):
     look = "ones => ones.map(getComputedStyle).map(style => style.textDecorationLine + style.textDecorationStyle)"
     assert len(set(page.locator(".playground small").first.locator("b").evaluate_all(look))) == 6
 
 
 @pytest.mark.parametrize("theme", ["Dark", "Light"])
+@pytest.mark.long
 def test_every_view_fits_800_pixels_and_can_be_read(page, home, theme):
     lab.set_theme(page, f"JupyterLab {theme}")
     clipped, texts, lines = [], [], []
@@ -298,6 +334,7 @@ def test_every_view_fits_800_pixels_and_can_be_read(page, home, theme):
     assert min(texts)[0] >= 4.5 and min(lines)[0] >= 3  # WCAG AA, for text and for graphics
 
 
+@pytest.mark.long
 def test_the_widget_that_make_lab_opens_rewrites_with_the_real_model(run_in_lab, home):
     """Its screenshot is docs/playground.png; take that on a machine with an emoji font."""
     cells = cells_of("15_rewriting")

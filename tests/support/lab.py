@@ -24,7 +24,8 @@ _SETTINGS = {  # every cell is drawn, also those out of sight
 @contextmanager
 def _server(home):
     with socket.create_server(("127.0.0.1", 0)) as probe:
-        port, token = probe.getsockname()[1], secrets.token_hex()
+        port = probe.getsockname()[1]
+    token = secrets.token_hex()
     options = f"--no-browser --allow-root --ip=127.0.0.1 --port={port} --LabApp.expose_app_in_browser=True".split()
     offline = ["--LabApp.news_url=None", "--LabApp.extension_manager=readonly"]
     env = {name: str(home / "jupyter") for name in ("JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR")}
@@ -132,7 +133,8 @@ def tab_to(control, start):
 def drag(view, number, share):
     """Move the view's slider `number` to `share` of its length, with the mouse."""
     view.locator(".noUi-handle").nth(number).hover()
-    track, page = view.locator(".noUi-base").nth(number).bounding_box(), view.page
+    track = view.locator(".noUi-base").nth(number).bounding_box()
+    page = view.page
     page.mouse.down()
     page.mouse.move(track["x"] + share * track["width"], track["y"], steps=5)
     page.mouse.up()

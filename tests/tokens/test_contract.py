@@ -64,6 +64,7 @@ def test_reading_a_contract_loads_no_torch(folder):
     subprocess.run([sys.executable, "-c", code, folder], check=True)
 
 
+@pytest.mark.long
 def test_the_smoke_series_runs_with_other_dials(tmp_path, monkeypatch, head_start):
     dials, levels = "formal,emoji,polite.json", {"formal": 4, "emoji": 4, "polite": 3}
     head_start(tmp_path / "run")

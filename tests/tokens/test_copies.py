@@ -6,8 +6,8 @@ from regdial import Register, measure
 from regdial.dials.annotator import Annotator
 from regdial.dials.lexicon import with_changes
 from regdial.dials.register import DIALS
+from regdial.tokens.augmentation import Augmenter
 from regdial.tokens.copies import copies
-from regdial.tokens.restyling import Restyler
 from regdial.tokens.tokenizer import Tokenizer
 
 PLAIN = "I really love this song because it is so very good. You should hear it before tomorrow."
@@ -17,12 +17,12 @@ PLAIN = "I really love this song because it is so very good. You should hear it 
     "aim", [Register(abbrev=3), Register(elong=2), Register(slang=1), Register(slang=3, emoji=3)], ids=str
 )
 def test_a_rewrite_reaches_the_levels_it_aims_at(aim):
-    levels = measure(Restyler(Annotator.shipped(), ["🔥"]).towards(PLAIN, aim)).levels
+    levels = measure(Augmenter(Annotator.shipped(), ["🔥"]).towards(PLAIN, aim)).levels
     assert all(getattr(levels, dial) == level for dial, level in aim.items())
 
 
 def test_emoji_go_whole_and_placeholders_stay_whole():
-    rewriter = Restyler(Annotator.shipped(), ["🔥"])
+    rewriter = Augmenter(Annotator.shipped(), ["🔥"])
     assert rewriter.with_emoji("we won 👩🏽‍🚀🇫🇷! see <|url|> 💀", 0) == "we won! see <|url|>"
     assert all(
         "<|user|>" in text and "<|phone|>" in text
@@ -37,7 +37,7 @@ def test_a_term_that_the_user_removed_is_never_written(tmp_path):
     shipped = Annotator.shipped()
     own = Annotator(with_changes(shipped.terms, tmp_path / "terms.txt"), shipped.weights)
     written = [
-        " ".join(Restyler(one, []).towards(PLAIN * 3, Register(slang=4)) for _ in "ab") for one in (shipped, own)
+        " ".join(Augmenter(one, []).towards(PLAIN * 3, Register(slang=4)) for _ in "ab") for one in (shipped, own)
     ]
     assert ["deadass" in text.lower() for text in written] == [True, False]
 

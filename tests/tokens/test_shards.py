@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from regdial.errors import UserError
 from regdial.files import content_digest, read_json
+from regdial.runs import resuming
 from regdial.runs.resuming import finished_parts
 from regdial.tokens import mixture, shards
 from regdial.tokens.encoding import column_encoder
@@ -145,14 +146,19 @@ def test_lots_resume_on_another_machine_to_the_same_shards_and_each_mixes_the_wh
     for part, rows in zip(parts, frame.iter_slices(50), strict=True):
         rows.write_parquet(part)
     settings, repeats = tiny.prepared_run(tmp_path / "run").settings, {dial: [1] * 5 for dial in TOKENIZER.levels}
-    copies, validate, packed = frame[:5].with_columns(text=pl.lit("copy")), shards._Packer.add_validation, []
+    copies, mark_finished, packed = frame[:5].with_columns(text=pl.lit("copy")), resuming.mark_finished, []
 
     def write(machine, seed=0):
         changed, folder = replace(settings, seed=seed), tmp_path / machine / "shards"
         return shards.write_shards(parts, frame.filter("held_out"), repeats, TOKENIZER, changed, folder, {}, copies)
 
-    def killed(*_):
+    def killed_after_the_first_lot(*args, **facts):
+        mark_finished(*args, **facts)
         raise KeyboardInterrupt
+
+    def noting_the_first_lot(folder, *args, **facts):
+        packed.extend(folder.glob("validation_ramp.bin"))  # which only that lot has
+        mark_finished(folder, *args, **facts)
 
     straight = write("straight")
     loader = Loader(tmp_path / "straight/shards", TOKENIZER)
@@ -163,17 +169,13 @@ def test_lots_resume_on_another_machine_to_the_same_shards_and_each_mixes_the_wh
     assert min(numbers) < 200 and max(numbers) > 400
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(
-            shards._Packer,
-            "add_validation",
-            lambda *args: (validate(*args), patch.setattr(shards._Packer, "add", killed)),
-        )
+        patch.setattr(resuming, "mark_finished", killed_after_the_first_lot)
         write("first")
     (lot,) = finished_parts(tmp_path / "first")
     for machine in ("second", "reseeded", "damaged"):
         shutil.copytree(lot, tmp_path / machine / ".shards-work" / lot.name)
     (tmp_path / "damaged/.shards-work" / lot.name / "ramp_0000.bin").write_bytes(b"cut")
-    monkeypatch.setattr(shards._Packer, "add_validation", lambda *args: (validate(*args), packed.append(0)))
+    monkeypatch.setattr(resuming, "mark_finished", noting_the_first_lot)
     assert write("second") == straight and not packed
     assert write("damaged") == straight != write("reseeded", seed=1) and len(packed) == 2
     assert content_digest(tmp_path / "second/shards") == content_digest(tmp_path / "straight/shards")

@@ -254,6 +254,7 @@ class Annotator:
         parts = {name: signals[name] * weight for name, weight in self.weights.signals.items()}
 
         word_weights = self._word_weights.take(tally.word)
+        word_sums: Any
         if xp is np:
             word_sums = np.bincount(tally.document, word_weights, len(counts["tokens"]))
         else:

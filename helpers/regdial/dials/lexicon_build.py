@@ -22,7 +22,7 @@ from regdial.dials.usage import CHAT, pinned_text, pinned_texts
 from regdial.reading.downloads import pinned_file
 from regdial.reading.streams import open_binary
 
-_OUR_LISTS = ("drifted", "abbreviations", "revived", "recent", "established")
+CURATED_LISTS = ("drifted", "abbreviations", "revived", "recent", "established")
 _LEWD = r"sex|naked|nude|pants|suck|kill|jerk|dick|horn|hot|dirty|bend|kiss|women|she said|die|ass\b|long time$"
 _OLD_BY = "2017"  # a term seen by then has had time to go out of fashion
 _DEAD_BELOW = 1.2  # uses per million words of the latest corpus
@@ -138,7 +138,7 @@ def build_lexicon() -> tuple[list[Term], dict[str, Any]]:
     words = [word for word in year_defined if re.fullmatch("[a-z]{4,}", word)]
     rare = {word for word in words if zipf_frequency(word, "en") < ORDINARY_ZIPF}
     admitted = [term for term in word_list("dumps") if term.term in rare]
-    ours = [term for source in _OUR_LISTS for term in word_list(source)]
+    ours = [term for source in CURATED_LISTS for term in word_list(source)]
     by_spelling: dict[tuple[str, ...], Term] = {}
     for term in [*ours, *admitted, *_read_initialisms()]:
         by_spelling.setdefault(term.spellings()[0], term)

@@ -18,7 +18,7 @@ from regdial.gru.alphabet import DIALS, LOST, encode, transliterate
 from regdial.gru.blanks import has_blank
 from regdial.reading.records import Conversation, Turn
 from regdial.rewriting.sets import TIDY_SETS, read_sets
-from regdial.tokens.restyling import Restyler, excerpt
+from regdial.tokens.augmentation import Augmenter, excerpt
 
 _RATES = ("slang", "abbrev", "elong")
 _PLAYERS = 0.2  # share of speakers who get no levels, as the player of a game gets none
@@ -44,7 +44,7 @@ def _written(annotator: Annotator, most_chars: float, random: Random) -> list[Co
     return talks[: np.cumsum([sum(len(turn.text) for turn in turns) for turns in talks]).searchsorted(most_chars)]
 
 
-def _moved(text: str, rewriter: Restyler, random: Random) -> str:
+def _moved(text: str, rewriter: Augmenter, random: Random) -> str:
     raised = random.choices([("slang",), ("abbrev",), ("elong",), ("slang", "abbrev"), _RATES], [6, 2, 1, 2, 3])[0]
     aim = Register.of({dial: random.randrange(1, DIALS[dial]) for dial in raised})
     text, hits = excerpt(text, _SHORT, 0), {}
@@ -57,7 +57,7 @@ def _moved(text: str, rewriter: Restyler, random: Random) -> str:
 
 
 def _drafts(real: Sequence[Conversation], annotator: Annotator, seed: int) -> Iterator[_Draft]:
-    random, rewriter = Random(seed), Restyler(annotator, [], seed)
+    random, rewriter = Random(seed), Augmenter(annotator, [], seed)
     written = _written(annotator, _MOST_WRITTEN * sum(len(turn.text) for turns in real for turn in turns), random)
     lines = [turn.text for turns in written for turn in turns]
     formal = [line for line, level in zip(lines, annotator.annotate(lines)["formal"], strict=True) if level >= 2]

@@ -11,7 +11,7 @@ from regdial.corpus.filters import unsafe_rows
 from regdial.dials.annotator import Annotator
 from regdial.dials.register import MIN_TOKENS, Register
 from regdial.dials.words import emoji_pattern
-from regdial.tokens.restyling import FEWEST_LONG_TOKENS, MOST_LONG_TOKENS, Restyler, excerpt
+from regdial.tokens.augmentation import FEWEST_LONG_TOKENS, MOST_LONG_TOKENS, Augmenter, excerpt
 
 MOST_SOURCES = 1_000_000  # documents that copies are made from; rewriting is plain Python, and would take hours on all
 _FLIPPED_SHARE = 0.1  # of the copies only gain or lose their emoji, which parts emoji from the era of the text
@@ -25,41 +25,43 @@ _SHORT = 22  # tokens; with its changes a copy then stays under the floor of 30,
 _FRAME = r"^(?:\s*<\|\w+\|>)+\s*|(?:\s*<\|\w+\|>)+\s*$"  # the handles before a post and the links after it
 
 
-def _count_hits(source: dict, restyler: Restyler) -> dict[str, float]:
+def _count_hits(source: dict, augmenter: Augmenter) -> dict[str, float]:
     """Turn the rates in an annotated row back into hits."""
-    return {dial: source[f"{dial}_raw"] * max(source["tokens"], MIN_TOKENS) / 100 for dial in restyler.rates}
+    return {dial: source[f"{dial}_raw"] * max(source["tokens"], MIN_TOKENS) / 100 for dial in augmenter.rates}
 
 
 def _with_texts(sources: pl.DataFrame, texts: list[str]) -> pl.DataFrame:
     return sources.with_columns(text=pl.Series(texts, dtype=pl.String))
 
 
-def _flip_emoji(documents: pl.DataFrame, count: int, restyler: Restyler, rng: np.random.RandomState) -> pl.DataFrame:
+def _flip_emoji(documents: pl.DataFrame, count: int, augmenter: Augmenter, rng: np.random.RandomState) -> pl.DataFrame:
     """Copy documents without their emoji, or with one if they had none."""
     sources = documents[rng.randint(len(documents), size=count)]
-    texts = [restyler.with_emoji(text, 0 if emoji_pattern().search(text) else 1) for text in sources["text"]]
+    texts = [augmenter.with_emoji(text, 0 if emoji_pattern().search(text) else 1) for text in sources["text"]]
     return _with_texts(sources, texts)
 
 
-def _weigh_turns(restyler: Restyler) -> dict[Register, int]:
+def _weigh_turns(augmenter: Augmenter) -> dict[Register, int]:
     """Give each register that turns one dial its weight in the draw."""
     weights = {}
-    for dial, edges in restyler.rates.items():
+    for dial, edges in augmenter.rates.items():
         for level, weight in enumerate(_TURNS.get(dial, [_WORD_LIST_TURNS] * len(edges)), 1):
             weights[Register.of({dial: level})] = weight
-    for dial, ruler in restyler.scores.items():
+    for dial, ruler in augmenter.scores.items():
         for level in (0, len(ruler.edges)):
             weights[Register.of({dial: level})] = _SCORE_TURNS
     return weights
 
 
-def _turn_one_dial(documents: pl.DataFrame, count: int, restyler: Restyler, rng: np.random.RandomState) -> pl.DataFrame:
+def _turn_one_dial(
+    documents: pl.DataFrame, count: int, augmenter: Augmenter, rng: np.random.RandomState
+) -> pl.DataFrame:
     """Copy short community texts with one dial turned up: they show the model what that dial alone does."""
-    turns = _weigh_turns(restyler)
+    turns = _weigh_turns(augmenter)
     if not turns:
         return documents.clear()
     pool = documents.filter(pl.col("tokens").is_between(5, _SHORT), pl.col("stage") != "general")
-    if "slang" in restyler.rates:
+    if "slang" in augmenter.rates:
         pool = pool.filter(slang=0)
     if pool.is_empty():
         pool = documents
@@ -69,7 +71,7 @@ def _turn_one_dial(documents: pl.DataFrame, count: int, restyler: Restyler, rng:
     weights = np.array(list(turns.values()))
     drawn = rng.choice(len(registers), count, p=weights / weights.sum())
     texts = [
-        restyler.towards(source["text"], registers[index], _count_hits(source, restyler))
+        augmenter.towards(source["text"], registers[index], _count_hits(source, augmenter))
         for source, index in zip(sources.iter_rows(named=True), drawn, strict=True)
     ]
     return _with_texts(sources, texts).filter(pl.col("text") != sources["text"])
@@ -96,9 +98,9 @@ def _draw_sources(documents: pl.DataFrame, needs_long: np.ndarray, rng: np.rando
     return documents[rows]
 
 
-def _aim_at_grid(documents: pl.DataFrame, count: int, restyler: Restyler, rng: np.random.RandomState) -> pl.DataFrame:
+def _aim_at_grid(documents: pl.DataFrame, count: int, augmenter: Augmenter, rng: np.random.RandomState) -> pl.DataFrame:
     """Copy documents towards registers that are drawn evenly from the whole grid."""
-    movable = restyler.rates | {dial: ruler.edges for dial, ruler in restyler.scores.items()}
+    movable = augmenter.rates | {dial: ruler.edges for dial, ruler in augmenter.scores.items()}
     aims = {dial: rng.randint(len(edges) + 1, size=count) for dial, edges in movable.items()}
     needs_long = np.zeros(count, bool)
     if "emoji" in aims and (documents["tokens"] >= FEWEST_LONG_TOKENS).any():
@@ -108,13 +110,13 @@ def _aim_at_grid(documents: pl.DataFrame, count: int, restyler: Restyler, rng: n
     texts = []
     for source, aim, long in zip(sources.iter_rows(named=True), pl.DataFrame(aims).to_dicts(), needs_long, strict=True):
         text = source["text"]
-        hits = _count_hits(source, restyler)
+        hits = _count_hits(source, augmenter)
         most_tokens = MOST_LONG_TOKENS if long else _SHORT
         if source["tokens"] > most_tokens:
             start = 0 if long else rng.random_sample()
             text = excerpt(text, most_tokens, start)
             hits = {}
-        texts.append(restyler.towards(text, Register.of(aim), hits | {"emoji": 0}))
+        texts.append(augmenter.towards(text, Register.of(aim), hits | {"emoji": 0}))
     return _with_texts(sources, texts)
 
 
@@ -138,7 +140,7 @@ def copies(documents: pl.DataFrame, share: float, annotator: Annotator, seed: in
     if not count or not any(dial.rate_edges or dial.ruler for dial in annotator.dials):
         return documents.clear()
     rng = np.random.RandomState(seed)
-    restyler = Restyler(annotator, _collect_emoji(documents), seed)
+    augmenter = Augmenter(annotator, _collect_emoji(documents), seed)
     flip_count = round(_FLIPPED_SHARE * count) if "emoji" in annotator.names else 0
     turn_count = round(_TURNED_SHARE * count)
     aim_count = count - flip_count - turn_count
@@ -150,8 +152,8 @@ def copies(documents: pl.DataFrame, share: float, annotator: Annotator, seed: in
     def measure(frame: pl.DataFrame) -> pl.DataFrame:
         return frame.with_columns(annotator.annotate(frame["text"])).filter(pl.col("tokens") > 0)
 
-    flipped = measure(_flip_emoji(sources, flip_count, restyler, rng))
-    turned = measure(_turn_one_dial(sources, turn_count, restyler, rng))
-    aimed = measure(_aim_at_grid(sources, _TRIES * aim_count, restyler, rng))
+    flipped = measure(_flip_emoji(sources, flip_count, augmenter, rng))
+    turned = measure(_turn_one_dial(sources, turn_count, augmenter, rng))
+    aimed = measure(_aim_at_grid(sources, _TRIES * aim_count, augmenter, rng))
     aimed = _emptiest_first(aimed, sources, annotator.names).head(aim_count)
     return pl.concat([flipped, turned, aimed]).with_columns(stage=pl.lit("anneal"))

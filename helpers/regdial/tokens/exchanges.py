@@ -21,7 +21,7 @@ from regdial.errors import UserError
 from regdial.reading.records import Turn
 from regdial.runs.folder import Run
 from regdial.settings import Settings
-from regdial.tokens.restyling import FEWEST_LONG_TOKENS, MOST_LONG_TOKENS, Restyler, excerpt
+from regdial.tokens.augmentation import FEWEST_LONG_TOKENS, MOST_LONG_TOKENS, Augmenter, excerpt
 from regdial.tokens.tokenizer import Message, Tokenizer
 
 _ASSISTANTS = ("assistant", "gpt", "model")
@@ -93,10 +93,10 @@ def _type_hastily(text: str) -> str:
     return re.sub(r"(?<=[a-z])[.,](?=\s|$)", "", text.lower()).rstrip(".")
 
 
-def _restyle_reply(text: str, restyler: Restyler, rng: np.random.RandomState) -> str:
+def _augment_reply(text: str, augmenter: Augmenter, rng: np.random.RandomState) -> str:
     """Cut a reply short, and move it towards a register that is drawn at random."""
     aim = {}
-    for dial, edges in restyler.rates.items():
+    for dial, edges in augmenter.rates.items():
         aim[dial] = 0 if rng.random_sample() < _ZERO_CHANCE else rng.randint(1, len(edges) + 1)
     if aim.get("emoji") == 1 and len(text.split()) < FEWEST_LONG_TOKENS - 6:
         aim["emoji"] = rng.choice([0, 2])
@@ -105,7 +105,7 @@ def _restyle_reply(text: str, restyler: Restyler, rng: np.random.RandomState) ->
     hasty_chance = 0.4 if any(aim.values()) else 0.3
     if rng.random_sample() < hasty_chance:
         text = _type_hastily(text)
-    return restyler.towards(text, Register.of(aim))
+    return augmenter.towards(text, Register.of(aim))
 
 
 def _balance_sources(exchanges: pl.DataFrame, context: int, rng: np.random.RandomState) -> pl.DataFrame:
@@ -137,11 +137,11 @@ def examples(
 ) -> pl.DataFrame:
     """Make annotated replies that fit a window, with the ids that come `before` each."""
     rng = np.random.RandomState(settings.seed)
-    restyler = Restyler(annotator, list(_EMOJI), settings.seed)
+    augmenter = Augmenter(annotator, list(_EMOJI), settings.seed)
 
     def prepare_reply(text: str) -> str:
         if copies and rng.random_sample() >= _KEPT_SHARE:
-            return _restyle_reply(text, restyler, rng)
+            return _augment_reply(text, augmenter, rng)
         return excerpt(text, settings.context // 3, 0)
 
     def encode_before(earlier: list[str], asked: str) -> list[int]:

@@ -71,7 +71,7 @@ def _apply_edits(text: str, edits: list[_Edit], count: int) -> str:
     return text
 
 
-class Restyler:
+class Augmenter:
     """Moves a text towards a register. `emoji` is the stock that a text without any of its own draws from."""
 
     def __init__(self, annotator: Annotator, emoji: list[str], seed: int = 0) -> None:
@@ -183,5 +183,5 @@ def excerpt(text: str, tokens: int, start: float) -> str:
     sentences = _SENTENCE_END.split(text[:2000])
     sentences = sentences[int(start * len(sentences)) :]
     lengths = np.cumsum([len(token_pattern().findall(sentence)) for sentence in sentences[:8]])
-    fitting = np.count_nonzero(lengths <= tokens)
+    fitting = int(np.count_nonzero(lengths <= tokens))
     return " ".join(sentences[: max(1, fitting)])
