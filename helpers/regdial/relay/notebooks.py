@@ -10,7 +10,7 @@ from pathlib import Path
 from regdial.errors import UserError
 from regdial.files import files_under, remove
 from regdial.relay.bundles import group_into_bundles, send_outputs, temporary_bundle
-from regdial.relay.hold import LeaseKeeper
+from regdial.relay.keeper import LeaseKeeper
 from regdial.relay.state import LAST_READER
 from regdial.relay.stores import Unavailable
 from regdial.runs.folder import Run

@@ -19,7 +19,7 @@ from regdial.errors import UserError, notice
 from regdial.files import digest, remove
 from regdial.redaction import redact
 from regdial.relay.bundles import restore
-from regdial.relay.hold import LeaseKeeper
+from regdial.relay.keeper import LeaseKeeper
 from regdial.relay.launching import Platform
 from regdial.relay.lease import Lease, LeaseRefused
 from regdial.relay.notebooks import run_notebooks
