@@ -27,6 +27,8 @@ from regdial.training.plan import make_plan
 from regdial.training.warm_start import token_vectors
 
 CUDA_TESTS = Path(__file__).parents[1] / "tests/training/test_devices.py"
+CHECKS = ["-m", "regdial", "check", "--json"]
+TESTS = ["-m", "pytest", "-q", "--tb=short", "--noconftest", str(CUDA_TESTS)]  # pyproject.toml adds tests/support
 PEER_SECONDS = 60
 MODEL = {"width": 256, "layers": 6, "ffn": 704, "scaled_rate": 0, "compile": "off"}
 PEER = {"batch": 8, "learning_rate": 1.5e-3, "steps": 4067, "warmup_steps": 150, "decay_share": 936 / 4067}
@@ -96,8 +98,8 @@ def main() -> int:
         return 0
 
     parts = {  # the arguments of each, and its limit in seconds
-        "checks": (["-m", "regdial", "check", "--json"], 300),
-        "tests": (["-m", "pytest", "-q", "--tb=short", "--noconftest", str(CUDA_TESTS)], 120),
+        "checks": (CHECKS, 300),
+        "tests": (TESTS, 120),
         "race": ([__file__, str(args.folder), "--race-only"], 170),
     }
     result_file = args.folder / "results/first_gpu.json"

@@ -19,19 +19,20 @@ from regdial.runs.folder import software
 REFERENCE = Path(__file__).parents[1] / "outputs/reference"
 
 with tempfile.TemporaryDirectory() as folder:
-    started, peak = time.monotonic(), 0
+    started = time.monotonic()
+    peak = 0
     process = psutil.Popen([sys.executable, "-m", "regdial", "run"], cwd=folder)
     while process.poll() is None:
         with suppress(psutil.Error):
-            peak = max(peak, sum(one.memory_info().rss for one in (process, *process.children(recursive=True))))
+            family = [process, *process.children(recursive=True)]
+            peak = max(peak, sum(member.memory_info().rss for member in family))
         time.sleep(0.5)
     minutes = (time.monotonic() - started) / 60
     if process.returncode:
         sys.exit(process.returncode)
     shutil.copytree(Path(folder, "outputs/quick/notebooks"), REFERENCE / "notebooks", dirs_exist_ok=True)
-    tests, card = (
-        read_json(Path(folder, f"outputs/quick/results/{name}.json")) for name in ("evaluation", "scorecard")
-    )
+    tests = read_json(Path(folder, "outputs/quick/results/evaluation.json"))
+    card = read_json(Path(folder, "outputs/quick/results/scorecard.json"))
 
 result = {
     "minutes": minutes,

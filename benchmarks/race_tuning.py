@@ -11,7 +11,7 @@ import argparse
 from dataclasses import replace
 from typing import Any
 
-from regdial.llama.model import Shape
+from regdial.llama.config import Shape
 from regdial.runs.folder import Run
 from regdial.settings import requested_settings
 from regdial.tokens.loader import Loader
@@ -31,12 +31,14 @@ def trial(run: Run, side: str, tokens: float, overrides: dict[str, Any]) -> floa
     settings = requested_settings(run.request, {"optimizer": optimizer, "decay_share": decay_share, **overrides})
     steps = int(tokens / settings.step_tokens)
     settings = replace(settings, steps=steps, warmup_steps=round(warmup_share * steps), compile="off")
-    shape, loader = Shape.of(settings), Loader(run / "shards", Tokenizer.load(run / "tokenizer.json"))
+    shape = Shape.of(settings)
+    loader = Loader(run / "shards", Tokenizer.load(run / "tokenizer.json"))
     learner = Learner(shape, settings, make_plan(shape, settings, devices.choose(settings)))
     if side == "ours" and settings.warm_start:
         learner.warm_start(token_vectors(loader, "ramp", shape, settings.seed))
     for step in range(steps):
-        learner.train_step(loader.take("ramp", settings.batch), learning_rate(step, settings, plateau_steps(settings)))
+        batch = loader.take("ramp", settings.batch)
+        learner.train_step(batch, learning_rate(step, settings, plateau_steps(settings)))
     loader.cursor["ramp"] = loader.windows["ramp"] - SCORED_WINDOWS
     return learner.evaluate(loader.take("ramp", SCORED_WINDOWS))
 
@@ -49,4 +51,5 @@ if __name__ == "__main__":
     parser.add_argument("settings", nargs="*", metavar="KEY=VALUE")
     args = parser.parse_args()
     changes = dict(pair.split("=", 1) for pair in args.settings)
-    print(f"{args.side} {changes}: {trial(Run.open(out=args.folder), args.side, args.tokens, changes):.4f} nats")
+    loss = trial(Run.open(out=args.folder), args.side, args.tokens, changes)
+    print(f"{args.side} {changes}: {loss:.4f} nats")

@@ -29,7 +29,8 @@ if __name__ == "__main__":
     parser.add_argument("--plain", type=float, nargs="*", default=[0.004, 0.008, 0.016, 0.032], help="learning_rate")
     parser.add_argument("--out", type=Path, default=RESULT)
     args = parser.parse_args()
-    run, trials = Run.open(out=args.folder), read_json(args.out)["trials"] if args.out.exists() else []
+    run = Run.open(out=args.folder)
+    trials = read_json(args.out)["trials"] if args.out.exists() else []
     rates = [("scaled_rate", rate) for rate in args.scaled] + [("learning_rate", rate) for rate in args.plain]
     for width, (setting, rate) in product(args.widths, rates):
         asked = {"tokens": args.tokens, "layers": args.layers, "width": width, "setting": setting, "rate": rate}

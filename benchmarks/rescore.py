@@ -15,7 +15,8 @@ from regdial.runs.folder import Run
 from regdial.series.kernel import execute
 from regdial.series.runner import run_series
 
-shipped, changes = shipped_folder() / "model", dict(pair.split("=", 1) for pair in sys.argv[2:])
+shipped = shipped_folder() / "model"
+changes = dict(pair.split("=", 1) for pair in sys.argv[2:])
 run = Run.open("reference", sys.argv[1], overrides=changes)
 if (run / "results/training.json").exists():
     sys.exit(f"{run.folder} has trained a model of its own; name another folder.")

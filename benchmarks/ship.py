@@ -17,7 +17,8 @@ SHIPPED = Path(__file__).parents[1] / "outputs/reference"
 
 
 def ship_model(source: Path, name: str, most_bytes: int) -> None:
-    if (size := sum(file.stat().st_size for file in files_under(source))) > most_bytes:
+    size = sum(file.stat().st_size for file in files_under(source))
+    if size > most_bytes:
         sys.exit(f"{source} has {size:,} bytes, and the shipped one may have {most_bytes:,}.")
     with atomic_write(SHIPPED / name) as scratch:
         shutil.copytree(source, scratch)
@@ -25,21 +26,23 @@ def ship_model(source: Path, name: str, most_bytes: int) -> None:
         write_text(scratch / "README.md", card)
 
 
-run, own = Run.open(out=sys.argv[1]), ("",)  # how the names of the files to copy begin
+run = Run.open(out=sys.argv[1])
+prefixes = ("",)  # how the names of the files to copy begin
 if run.track.name == "gru":
-    own = ("dialogue", "12_")
+    prefixes = ("dialogue", "12_")
     with tempfile.TemporaryDirectory() as both:  # talks that were saved with the released model still need it
         shutil.copytree(SHIPPED / "dialogue" / RELEASED, Path(both, "dialogue", RELEASED))
-        ship_model(shutil.copytree(run / "model", Path(both, "dialogue"), dirs_exist_ok=True), "dialogue", 12_000_000)
+        shutil.copytree(run / "model", Path(both, "dialogue"), dirs_exist_ok=True)
+        ship_model(Path(both, "dialogue"), "dialogue", 12_000_000)
 elif run.track.name == "rewriter":
-    own = ("15_",)
+    prefixes = ("15_",)
     with atomic_write(SHIPPED / "rewriter") as scratch:
         shutil.copytree(run / "model", scratch)
 elif run.base:
-    own = ("pretrained", "replies", "11_")
+    prefixes = ("pretrained", "replies", "11_")
 elif (run / "export").is_dir():
     ship_model(run / "export", "model", 15_000_000)
 for folder in ("results", "figures", "notebooks"):
     for file in files_under(run / folder):
-        if file.name.startswith(own):
+        if file.name.startswith(prefixes):
             shutil.copyfile(file, SHIPPED / folder / file.name)

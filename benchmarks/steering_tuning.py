@@ -19,16 +19,20 @@ from regdial.evaluation.metrics import format_interval
 from regdial.runs.folder import Run
 
 folder, count, *trials = sys.argv[1:]
-run, writer = Run.open(out=folder), load(folder)
+run = Run.open(out=folder)
+writer = load(folder)
 training = pl.read_parquet(Path(folder, "annotated/*.parquet")).filter(~pl.col("held_out"))
 requests = scorecard.from_documents(evaluation.draw_requests(training, int(count), seed=100))
 entries = {way: scorecard.write(writer, requests, way, [100]) for way in ("real", "plain")}
 for trial in trials:
-    changes = {key: json.loads(value) for key, value in (pair.split("=") for pair in trial.split())}
-    scorecard.WAYS[name := trial or "steered"] = Steering(**changes)
+    pairs = [pair.split("=") for pair in trial.split()]
+    changes = {key: json.loads(value) for key, value in pairs}
+    name = trial or "steered"
+    scorecard.WAYS[name] = Steering(**changes)
     entries[name] = scorecard.write(writer, requests, name, [100])
 entries.setdefault("steered", entries[name])
 card = scorecard.score(writer, requests, entries, run / "shards", quality.open_judge(run.settings.judge))
 with pl.Config(tbl_rows=-1, tbl_cols=-1, tbl_width_chars=200):
     print(scorecard.table(card))
-print("perplexity, steered over plain:", card["steered_over_plain"] and format_interval(card["steered_over_plain"]))
+if card["steered_over_plain"]:
+    print("perplexity, steered over plain:", format_interval(card["steered_over_plain"]))

@@ -10,37 +10,61 @@ import sys
 import time
 from dataclasses import replace
 from pathlib import Path
-from unittest.mock import patch
 
-from regdial.files import write_json
-from regdial.llama.adapters import extended
+from regdial.files import read_json, write_json
+from regdial.llama.adapters import load_with_control_tokens
+from regdial.llama.config import Shape
+from regdial.llama.finding import find_llama
+from regdial.llama.model import Llama
 from regdial.runs.folder import Run, software
+from regdial.settings import Settings
 from regdial.tracks.llama import LlamaTrack
-from regdial.training import learner as learning
+from regdial.training import devices
+from regdial.training.learner import Learner
+from regdial.training.plan import make_plan
 
 # Muon's own products would take longer than a whole step of the full model, so that gets AdamW.
 TRIALS = [("lora", "muon", 4e-3), ("full", "adamw", 3e-4), ("full", "adamw", 1e-3)]
+RESULT = Path(__file__).parents[1] / "outputs/reference/results/tuning_method.json"
 
-run, seconds, rows = Run.open(out=sys.argv[1]), float(sys.argv[2]), []
-for method, optimizer, rate in TRIALS:
-    track = LlamaTrack(
-        Run(run.folder, run.request | {"overrides": run.request["overrides"] | {"optimizer": optimizer}})
-    )
+
+class FullLearner(Learner):
+    """Trains every weight of the base, where `Learner` trains adapters."""
+
+    def build(self, shape: Shape, settings: Settings, base: Path | None) -> Llama:
+        return load_with_control_tokens(base, shape)
+
+
+def trial(run: Run, method: str, optimizer: str, rate: float, seconds: float) -> dict:
+    track = LlamaTrack(run)
     unread = track.loader.take("anneal", 12)
-    build = learning.adapt if method == "lora" else lambda folder, shape, seed: extended(folder, shape)
-    with patch.object(learning, "adapt", build):
-        learner = track.learner(replace(track.plan(), compiled=False))
-    started, tokens = time.process_time(), 0
-    while (done := (time.process_time() - started) / seconds) < 1:
-        batch = track.loader.take("ramp", run.settings.batch)
-        learner.train_step(batch, rate * min(0.2 + 8 * done, 1, 2.1 - 2 * done))
+    settings = replace(run.settings, optimizer=optimizer)
+    plan = make_plan(track.shape, replace(settings, compile="off"), devices.choose(settings))
+    revision = read_json(run / "shards/manifest.json")["base"]["revision"]
+    kind = Learner if method == "lora" else FullLearner
+    learner = kind(track.shape, settings, plan, find_llama(run.base, revision))
+
+    started = time.process_time()
+    done = 0.0  # the share of the time that is spent
+    tokens = 0
+    while done < 1:
+        batch = track.loader.take("ramp", settings.batch)
+        learner.train_step(batch, rate * min(0.2 + 8 * done, 1, 2.1 - 2 * done))  # rise, hold, fall
         tokens += batch.inputs.size
+        done = (time.process_time() - started) / seconds
+
     snapshot = learner.snapshot()
     size = sum(tensor.nbytes for tensor in (*snapshot.weights.values(), *snapshot.optimizer.values()))
-    rows.append({"method": method, "optimizer": optimizer, "rate": rate, "tokens": tokens})
-    rows[-1] |= {"loss": learner.evaluate(unread), "checkpoint_bytes": size}
-    print(json.dumps(rows[-1]), flush=True)
-made_by = {"command": f"python benchmarks/tuning_method.py outputs/chat {seconds:.0f}", **software()}
-write_json(
-    Path(__file__).parents[1] / "outputs/reference/results/tuning_method.json", {"trials": rows, "made_by": made_by}
-)
+    asked = {"method": method, "optimizer": optimizer, "rate": rate}
+    return asked | {"tokens": tokens, "loss": learner.evaluate(unread), "checkpoint_bytes": size}
+
+
+if __name__ == "__main__":
+    run = Run.open(out=sys.argv[1])
+    seconds = float(sys.argv[2])
+    rows = []
+    for method, optimizer, rate in TRIALS:
+        rows.append(trial(run, method, optimizer, rate, seconds))
+        print(json.dumps(rows[-1]), flush=True)
+    made_by = {"command": f"python benchmarks/tuning_method.py outputs/chat {seconds:.0f}", **software()}
+    write_json(RESULT, {"trials": rows, "made_by": made_by})

@@ -7,9 +7,10 @@ import hashlib
 import os
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from fnmatch import fnmatch
 from pathlib import Path
+from typing import Any
 
 from regdial.errors import UserError, notice
 from regdial.files import digest, own_cache
@@ -90,7 +91,9 @@ def download(repo: str, revision: str | None, files: Sequence[str], optional: Se
     is_commit = _HASH.fullmatch(revision or "")
     try:
         if not (is_commit and all((folder / name).exists() for name in files)):
-            _announce_download(repo, revision, patterns, snapshots)
+            commit, weight_files = _announce_download(repo, revision, patterns, snapshots)
+            for name in weight_files:
+                _fetch_resumably(repo, commit, name, snapshots.with_name("blobs"))
             folder = Path(snapshot_download(repo, revision=revision, allow_patterns=patterns))
         _replace_damaged_files(repo, folder, patterns)
     except Exception as error:  # the client's errors share no base class across its versions
@@ -99,21 +102,55 @@ def download(repo: str, revision: str | None, files: Sequence[str], optional: Se
     return folder
 
 
-def _announce_download(repo: str, revision: str | None, patterns: Sequence[str], snapshots: Path) -> None:
-    """Give a notice and turn on progress bars, if weights are about to be fetched."""
+def _announce_download(
+    repo: str, revision: str | None, patterns: Sequence[str], snapshots: Path
+) -> tuple[str, list[str]]:
+    """Say the size of the weights that are about to be fetched. Return their commit and their files."""
     from huggingface_hub import HfApi
     from huggingface_hub.utils import disable_progress_bars, enable_progress_bars
 
     disable_progress_bars()
-    with suppress(Exception):  # offline, the client may still find the model in its cache
+    try:
         info = HfApi().model_info(repo, revision=revision, files_metadata=True, timeout=10)
-        wanted = [file for file in info.siblings or [] if any(fnmatch(file.rfilename, one) for one in patterns)]
-        missing = [file for file in wanted if not (snapshots / str(info.sha) / file.rfilename).exists()]
-        if any(file.rfilename.endswith(".safetensors") for file in missing):
-            megabytes = sum(file.size or 0 for file in missing) / 1e6
-            size = f" ({megabytes:,.0f} MB)" if megabytes >= 1 else ""
-            notice(f"Downloading {repo}{size}. This happens once.")
-            enable_progress_bars()
+    except Exception:  # offline, the client may still find the model in its cache
+        return "", []
+    wanted = [file for file in info.siblings or [] if any(fnmatch(file.rfilename, one) for one in patterns)]
+    missing = [file for file in wanted if not (snapshots / str(info.sha) / file.rfilename).exists()]
+    weight_files = [file.rfilename for file in missing if file.rfilename.endswith(".safetensors")]
+    if weight_files:
+        megabytes = sum(_file_metadata(repo, str(info.sha), name).size or 0 for name in weight_files) / 1e6
+        size = f" ({megabytes:,.0f} MB)" if megabytes >= 1 else ""
+        notice(f"Downloading {repo}{size}. This happens once, and resumes if it is stopped.")
+        enable_progress_bars()
+    return str(info.sha), weight_files
+
+
+def _file_metadata(repo: str, commit: str, name: str) -> Any:
+    from huggingface_hub import get_hf_file_metadata, hf_hub_url
+
+    return get_hf_file_metadata(hf_hub_url(repo, name, revision=commit))
+
+
+def _fetch_resumably(repo: str, commit: str, name: str, blobs: Path) -> None:
+    """Put a large file where the client looks for it. The client itself throws away a download that was stopped."""
+    from filelock import FileLock
+    from huggingface_hub import hf_hub_url
+    from huggingface_hub.file_download import http_get
+    from huggingface_hub.utils import build_hf_headers
+
+    metadata = _file_metadata(repo, commit, name)
+    if not _HASH.fullmatch(metadata.etag or ""):
+        return
+    blob = blobs / metadata.etag
+    partial = blob.with_suffix(".partial")
+    blobs.mkdir(parents=True, exist_ok=True)
+    with FileLock(blob.with_suffix(".partial.lock")):
+        if blob.exists():
+            return
+        with partial.open("ab") as file:
+            url = hf_hub_url(repo, name, revision=commit)
+            http_get(url, file, resume_size=file.tell(), headers=build_hf_headers(), expected_size=metadata.size)
+        partial.replace(blob)
 
 
 def _replace_damaged_files(repo: str, folder: Path, patterns: Sequence[str]) -> None:

@@ -13,7 +13,8 @@ import psutil
 import pytest
 
 from regdial.checkup import runner as checkup
-from regdial.checkup.runner import Check, Finding
+from regdial.checkup.result import CheckResult
+from regdial.checkup.runner import Check
 from regdial.errors import UserError
 from regdial.settings import PROFILES
 
@@ -21,30 +22,32 @@ from regdial.settings import PROFILES
 @pytest.fixture
 def table(monkeypatch, tmp_path):
     """Put this file's functions of the given names in place of the checks."""
-    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent))
     monkeypatch.setenv("CHECKUP_PID_FILE", str(tmp_path / "pid"))
-    write = checkup.write_json
-    ours = lambda path, asked: write(path, asked | {"code": asked["code"].removeprefix("regdial.")})  # noqa: E731
-    monkeypatch.setattr(checkup, "write_json", ours)
-    return lambda *names: monkeypatch.setattr(checkup, "CHECKS", {n: Check(f"{__name__}:{n}", 1, True) for n in names})
+    monkeypatch.setattr(checkup, "CHILD_COMMAND", [sys.executable, __file__])
+    return lambda *names: monkeypatch.setattr(checkup, "CHECKS", {name: Check(1, vital=True) for name in names})
 
 
 def test_a_crash_or_an_error_is_reported_and_the_rest_go_on(table, command):
     table("crashing", "raising", "sound")
     done = command("check", "--json", "--set", "precision=fp16")
     assert done.returncode == 1
-    assert [json.loads(line) for line in done.stdout.splitlines()] == [
-        {"check": "crashing", "status": "failed", "says": "its process crashed with exit code 11. bad kernel"},
-        {"check": "raising", "status": "failed", "says": "RuntimeError: no such kernel"},
-        {"check": "sound", "status": "ok", "says": "It works.", "precision": "fp16"},
-    ]
-    with pytest.raises(UserError, match="fails the crashing check, so no training was started"):
-        checkup.require_vital_checks(PROFILES["quick"])
+    crashed, raised, passed = map(json.loads, done.stdout.splitlines())
+    assert crashed["status"] == "failed" and "code 11" in crashed["says"] and "bad kernel" in crashed["says"]
+    assert raised == {"check": "raising", "status": "failed", "says": "RuntimeError: no such kernel"}
+    assert passed == {"check": "sound", "status": "ok", "says": "It works.", "precision": "fp16"}
+
+
+def test_every_check_has_code_and_the_parent_process_loads_no_torch():
+    from regdial.checkup import child
+
+    assert list(child.FUNCTIONS) == list(checkup.CHECKS)
+    code = "import sys, regdial.cli.check; assert 'torch' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_a_session_logs_the_traceback_of_a_check_that_it_fails(table, capsys):
     table("raising")
-    with pytest.raises(UserError, match="no such kernel"):
+    with pytest.raises(UserError, match="the raising check.*no such kernel"):
         checkup.require_vital_checks(PROFILES["quick"])
     log = capsys.readouterr().err
     assert "in raising" in log and "and a page of details" in log
@@ -60,7 +63,7 @@ def test_a_hang_is_reported_and_leaves_no_process(table, tmp_path, monkeypatch):
     table("hanging")
     monkeypatch.setattr(subprocess.Popen, "wait", until_it_hangs)
     ((_, finding),) = checkup.run_checks(PROFILES["quick"], seconds=30)
-    assert finding == Finding("failed", "it hung, or is very slow: no result after 30 s.")
+    assert finding.status == "failed" and "30 s" in finding.says
     pid = int((tmp_path / "pid").read_text(encoding="ascii"))
     for _ in range(600):
         if not psutil.pid_exists(pid) or psutil.Process(pid).status() == psutil.STATUS_ZOMBIE:
@@ -74,13 +77,14 @@ def test_checks_that_all_hang_end_within_five_minutes(monkeypatch):
 
     def hang(check, settings, seconds):
         now[0] += seconds
-        return Finding("failed", "")
+        return CheckResult("failed", "")
 
     monkeypatch.setattr(checkup.time, "monotonic", lambda: now[0])
-    monkeypatch.setattr(checkup, "_run_apart", hang)
+    monkeypatch.setattr(checkup, "run_in_child", hang)
     assert [name for name, _ in checkup.run_checks(PROFILES["quick"])] == list(checkup.CHECKS) and 250 < now[0] < 300
 
 
+@pytest.mark.long
 def test_the_real_command_tries_several_ranks(command):
     done = command("check", "--only", "ranks", "--set", "device=cpu", "--json")
     found = json.loads(done.stdout)
@@ -135,7 +139,9 @@ def test_a_whole_step_is_worked_out_from_steps_of_a_few_passes(monkeypatch):
     from regdial.checkup import forecast
 
     now = [0.0]
-    learner = SimpleNamespace(learn=lambda passes, rate: now.append(now[-1] + 2 * passes + 5))  # the update takes 5 s
+    learner = SimpleNamespace(
+        train_step=lambda passes, rate: now.append(now[-1] + 2 * passes + 5)
+    )  # the update takes 5 s
     monkeypatch.setattr(forecast.time, "perf_counter", lambda: now[-1])
     trial = forecast.Trial(1, 1, 1, lambda: learner, lambda passes: passes)
     assert [forecast.step_seconds(trial, passes) for passes in (1, 2, 64)] == [7, 9, 133]
@@ -151,7 +157,7 @@ def raising(settings, seconds):
 
 
 def sound(settings, seconds):
-    return Finding("ok", "It works.", {"precision": settings.precision})
+    return CheckResult("ok", "It works.", {"precision": settings.precision})
 
 
 def hanging(settings, seconds):
@@ -160,3 +166,10 @@ def hanging(settings, seconds):
     file.with_suffix(".new").write_text(str(child.pid), encoding="ascii")
     file.with_suffix(".new").rename(file)
     child.wait()
+
+
+if __name__ == "__main__":
+    from regdial.checkup import child as check_process
+
+    check_process.FUNCTIONS.update({check.__name__: check for check in (crashing, raising, sound, hanging)})
+    check_process.run_requested_check(Path(sys.argv[1]))

@@ -14,7 +14,7 @@ from regdial.decoding.steering import Steering
 from regdial.dials import reach
 from regdial.dials.annotator import Annotator
 from regdial.dials.register import PRESETS
-from regdial.evaluation.scorecard import stuff_keywords
+from regdial.evaluation.cheat import stuff_keywords
 from regdial.files import files_under
 from regdial.model_lookup import find_model
 

@@ -21,7 +21,7 @@ from regdial.dials.learning import fit_scores, fit_words
 from regdial.dials.rulers import Phrases, WordList
 from regdial.dials.words import token_pattern
 from regdial.errors import UserError
-from regdial.evaluation.scorecard import stuff_keywords
+from regdial.evaluation.cheat import stuff_keywords
 from regdial.files import read_json
 from regdial.rewriting import tones
 from regdial.rewriting.choosing import Choice

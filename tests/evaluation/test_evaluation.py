@@ -71,13 +71,13 @@ def test_a_model_deaf_to_its_prefix_shows_no_advantage_and_a_perfect_one_no_erro
     writer, requests = Writer(tiny.model(), tiny.tokenizer(), annotator), evaluation.draw_requests(held_out, 50, 0)
 
     monkeypatch.setattr(Writer, "write_all", lambda *_, **__: ["bussin " * 40] * 50)
-    deaf = evaluation.generation(writer, requests, [0, 1])
+    deaf = evaluation.score_generation(writer, requests, [0, 1])
     assert deaf["rce"]["all"]["low"] > 0.5 and deaf["rce_below"]["shuffled"]["low"] <= 0
 
     monkeypatch.setattr(Writer, "write_all", lambda *_, **__: requests["text"].to_list())
-    perfect = evaluation.generation(writer, requests, [0, 1])
+    perfect = evaluation.score_generation(writer, requests, [0, 1])
     assert perfect["rce"]["all"]["high"] == 0 < perfect["rce_below"]["shuffled"]["low"]
-    assert evaluation.generation(writer, requests, [0, 1], texts=[["bussin " * 40] * 50] * 2) == deaf
+    assert evaluation.score_generation(writer, requests, [0, 1], texts=[["bussin " * 40] * 50] * 2) == deaf
 
 
 def test_redrawing_loads_no_torch(tmp_path):

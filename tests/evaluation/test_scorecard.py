@@ -18,6 +18,7 @@ from regdial.display import figures
 from regdial.errors import UserError
 from regdial.evaluation import calibration as evaluation
 from regdial.evaluation import quality, scorecard
+from regdial.evaluation.cheat import stuff_keywords
 from regdial.files import read_json, write_json
 from regdial.places import notebook_path, shipped_folder
 
@@ -55,9 +56,9 @@ def test_copying_finds_a_training_document_and_not_a_held_out_one(smoke, tmp_pat
         [documents.filter(held_out=side)["text"].to_list() for side in (False, True)],
         load(smoke).tokenizer,
     )
-    trained, unseen = (quality.copied([*side, ""], tokenizer, smoke / "shards") for side in texts)
+    trained, unseen = (quality.find_copies([*side, ""], tokenizer, smoke / "shards") for side in texts)
     assert trained[:-1].all() and not trained[-1] and unseen.mean() < 0.3
-    assert quality.copied(texts[0], tokenizer, tmp_path) is None and "left out" in capsys.readouterr().err
+    assert quality.find_copies(texts[0], tokenizer, tmp_path) is None and "left out" in capsys.readouterr().err
 
 
 def test_the_judges_padded_batches_give_each_texts_own_loss(smoke):
@@ -112,15 +113,15 @@ def test_the_cheat_and_the_grid_follow_the_annotators_dials():
     grid = scorecard.even_grid(annotator.annotate(texts).with_columns(text=pl.Series(texts)), 60, dials)
     assert set(grid.registers) == set(reach.register_grid(dials)) and len(grid.units) == 16
     assert sorted(grid.real.values()) == sorted(texts)
-    assert all(annotator.measure(scorecard.stuff_keywords(annotator, one)).levels == one for one in grid.registers)
+    assert all(annotator.measure(stuff_keywords(annotator, one)).levels == one for one in grid.registers)
 
 
 def test_two_processes_steer_the_texts_of_one_and_only_the_baseline_is_thinned(smoke, monkeypatch):
     monkeypatch.setattr(scorecard, "_TASK_REQUESTS", 2)
     writer, grid = load(smoke), scorecard.even_grid(pl.read_parquet(smoke / "held_out.parquet"), 3)
-    requests = replace(grid, registers=grid.registers[:1] * 3).thinned(2)
-    with scorecard.steering_team(smoke / "model", 2) as team:
-        shared = scorecard.write(writer, requests, "steered", [0, 1], team)
+    requests = replace(grid, registers=grid.registers[:1] * 3).limit_side_measures(2)
+    with scorecard.steering_pool(smoke / "model", 2) as pool:
+        shared = scorecard.write(writer, requests, "steered", [0, 1], pool)
     assert shared.texts == scorecard.write(writer, requests, "steered", [0, 1]).texts
     assert len(shared.texts) == 2 and len(set(shared.all_texts)) == 6
     assert scorecard.write(writer, requests, "no prefix", [0, 1]).rows == [0, 2]

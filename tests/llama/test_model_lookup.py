@@ -2,6 +2,7 @@
 
 import hashlib
 from contextlib import closing
+from unittest.mock import Mock
 
 import pytest
 from fake_services import Service
@@ -79,6 +80,15 @@ def test_a_download_that_is_cut_off_goes_on_from_there_and_happens_once(hub, cap
     hub.requests.clear()
     fetched()
     assert not hub.requests and capsys.readouterr().err.count("Downloading some/model") == 1
+
+
+@pytest.mark.kaggle_image
+def test_a_download_that_the_user_stops_goes_on_from_there_the_next_time(hub, monkeypatch):
+    hub.cuts = 1
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("huggingface_hub.file_download.time.sleep", Mock(side_effect=KeyboardInterrupt))  # before a retry
+        fetched()
+    assert fetched().read_bytes() == FILES["model.safetensors"] and hub.starts == [0, 1024]
 
 
 @pytest.mark.parametrize("spoil", [lambda data: data[:-9], lambda data: data[:-1] + b"x"])

@@ -21,8 +21,9 @@ from regdial.files import write_json
 from regdial.llama.finding import find_llama
 from regdial.llama.lora import Lora
 from regdial.model_lookup import find_model
+from regdial.rewriting.prompts import MODEL_TYPE, TASKS, Prompts
 from regdial.runs.folder import Run
-from regdial.tokens.configs import CONTRACT_KEY, declare_contract, read_config
+from regdial.tokens.configs import CONTRACT_KEY, chat_template, declare_contract, read_config
 from regdial.tokens.tokenizer import Message
 
 
@@ -104,22 +105,27 @@ def test_a_bases_own_template_is_left_out_where_ollama_would_prefer_it_to_the_mo
         assert ("tokenizer.chat_template" in gguf.GGUFReader(tmp_path / name).fields) == has_template
 
 
-def test_the_fluent_model_has_its_adapter_merged_and_its_register_in_both_templates(tmp_path, monkeypatch):
+def test_the_fluent_model_has_its_adapter_merged_and_its_register_in_both_templates(tmp_path):
     model = Lora(load().model, 2, 0)  # the small model stands in for the base
     learned = {name: torch.full_like(one, 0.5) for name, one in model.named_parameters() if one.requires_grad}
-    save_file(learned, adapter := tmp_path / "adapter.safetensors")
-    monkeypatch.setattr("regdial.rewriting.loading.base_of", lambda _: find_llama())
-    monkeypatch.setattr("regdial.rewriting.tuned.adapter_file", lambda: adapter)
-    assert main(["gguf", str(tmp_path / "m.gguf"), "--model", "fluent", "--to", "casual"]) == 0
+    save_file(learned, tmp_path / "adapter.safetensors")
+    base = shutil.copytree(find_llama(), tmp_path / "base")
+    chatml = find_model("HuggingFaceTB/SmolLM2-135M-Instruct", weights=False)
+    (base / "chat_template.jinja").write_text(chat_template(chatml), encoding="utf-8")
+    write_json(
+        tmp_path / "config.json", {"model_type": MODEL_TYPE, "base": str(base), "revision": None, "tasks": TASKS}
+    )
+    assert main(["gguf", str(tmp_path / "m.gguf"), "--model", str(tmp_path), "--to", "casual"]) == 0
     file = gguf.GGUFReader(tmp_path / "m.gguf")
     (down,) = (tensor.data for tensor in file.tensors if tensor.name == "blk.0.ffn_down.weight")
     assert down == pytest.approx(model.blocks[0].down.numpy() + 0.5)
     template = Template(file.fields["tokenizer.chat_template"].contents())
     asked = {"messages": [{"role": "user", "content": "hi"}], "add_generation_prompt": True}
-    opening = "<|im_start|>user\nhi<|im_end|>\n<|im_start|>assistant |"
-    assert template.render(asked) == f"{opening} text casual\n"
-    assert template.render(asked, register="formal") == f"{opening} formal\n"
-    assert 'assistant | text casual\n"""' in (tmp_path / "m.casual.Modelfile").read_text(encoding="utf-8")
+    prompts = Prompts(chatml)
+    for preset, options in (("casual", {}), ("formal", {"register": "formal"})):
+        ours = prompts.conversation(asked["messages"]) + prompts.prefix(PRESETS[preset])
+        assert template.render(asked | options) == prompts.tokenizer.decode(ours)
+    assert 'assistant\n text casual:"""' in (tmp_path / "m.casual.Modelfile").read_text(encoding="utf-8")
 
 
 def test_a_model_without_dials_gets_no_modelfile(export, tmp_path, capsys):

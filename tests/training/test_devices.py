@@ -57,7 +57,7 @@ def test_adapters_learn_and_resume(kind, precision):
     shape = tuned_shape(SHIPPED, 8) if kind is Learner else replace(read_shape(SHIPPED), context=8)
     settings, batch = replace(SETTINGS, recompute=precision == "fp16"), probes.random_batch(shape, 1)
     first, second = (kind(shape, settings, Plan("", precision, 1, False), SHIPPED) for _ in range(2))
-    first._scaler["scale"] = min(first._scaler["scale"], 64)  # or the first steps would only search for a scale
+    first.loss_scale.scale = min(first.loss_scale.scale, 64)  # or the first steps would only search for a scale
     before = first.train_step(batch, 3e-3)[0]
     second.restore(deepcopy(first.snapshot()))
     assert first.train_step(batch, 3e-3) == second.train_step(batch, 3e-3)

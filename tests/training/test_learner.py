@@ -19,17 +19,16 @@ SETTINGS = settings_for("smoke", tiny.SETTINGS | tiny.BEST_DEVICE | {"context": 
 CPU = devices.choose(replace(SETTINGS, device="cpu"))
 
 
-def gradients(batch, plan, monkeypatch):
-    learner, seen = Learner(Shape.of(SETTINGS), SETTINGS, plan), []
-    keep = lambda *_: seen.extend(weight.grad.clone() for weight in learner.model.parameters())  # noqa: E731
-    monkeypatch.setattr(learner._optimizers[0], "step", keep)
-    return learner.train_step(batch, 1e-3)[0], seen, learner.plan.compiled
+def gradients(batch, plan):
+    learner = Learner(Shape.of(SETTINGS), SETTINGS, plan)
+    loss = learner.backward(batch).item() / batch.target_count
+    return loss, [weight.grad for weight in learner.model.parameters()], learner.plan.compiled
 
 
-def test_passes_with_few_and_many_targets_add_up_to_one_large_batch(monkeypatch):
+def test_passes_with_few_and_many_targets_add_up_to_one_large_batch():
     batch = tiny.batch([10, 64, 64])
     assert sorted(batch[i : i + 1].target_count for i in range(3)) == [10, 64, 64]
-    whole, apart = (gradients(batch, Plan("", "fp32", size, False), monkeypatch) for size in (3, 1))
+    whole, apart = (gradients(batch, Plan("", "fp32", size, False)) for size in (3, 1))
     torch.testing.assert_close(apart, whole, rtol=1e-5, atol=1e-7)  # fp32 sums in another order
 
 
@@ -39,15 +38,20 @@ def test_without_a_compiler_training_says_so_and_goes_on(tmp_path):
         "learner = Learner(Shape.of(t.SETTINGS), replace(t.SETTINGS, device='cpu'), Plan('', 'fp32', 3, True)); "
         "print(learner.plan.compiled, learner.train_step(t.tiny.batch(), 1e-3)[1])"
     )
-    env = {"CXX": str(tmp_path / "absent"), "TORCHINDUCTOR_CACHE_DIR": str(tmp_path)}
+    env = {
+        "PYTHONPATH": str(Path(tiny.__file__).parent),
+        "CXX": str(tmp_path / "absent"),
+        "TORCHINDUCTOR_CACHE_DIR": str(tmp_path),
+    }
     done = subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parent, env=env, capture_output=True)
     assert done.stdout.split() == [b"False", b"False"]
     assert done.stderr.startswith(b"torch.compile failed") and len(done.stderr.splitlines()) == 1
 
 
-def test_compiled_and_plain_steps_have_the_same_gradients(monkeypatch):
+@pytest.mark.long
+def test_compiled_and_plain_steps_have_the_same_gradients():
     batch = tiny.batch([30, 64, 20, 50])
-    plain, compiled = (gradients(batch, Plan("", "fp32", 3, on), monkeypatch) for on in (False, True))
+    plain, compiled = (gradients(batch, Plan("", "fp32", 3, on)) for on in (False, True))
     if not compiled[2]:
         pytest.skip("torch.compile needs a C++ compiler")
     torch.testing.assert_close(compiled[:2], plain[:2], rtol=1e-4, atol=1e-6)

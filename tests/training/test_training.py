@@ -18,7 +18,7 @@ from regdial.tracks import train
 from regdial.training import checkpoints
 from regdial.training.learner import Learner
 from regdial.training.loop import Control
-from regdial.training.progress import Meter, Progress, learning_rate, plateau_steps
+from regdial.training.progress import Progress, TrainingStatus, learning_rate, plateau_steps
 from regdial.training.warm_start import token_vectors
 
 
@@ -215,7 +215,7 @@ def test_under_fp16_an_overflow_is_a_skipped_step_and_the_scale_survives_a_resum
 def test_progress_is_a_line_a_minute_in_a_log_and_one_live_line_for_a_watcher(monkeypatch, capsys):
     clock = iter(range(-10, 10**6, 10))
     monkeypatch.setattr(status.time, "monotonic", lambda: next(clock))
-    lines = Meter(Progress(100))
+    lines = TrainingStatus(Progress(100))
     for step in range(2, 14):
         lines.show(Progress(100, step, tokens_seen=step * 1000, tokens_per_second=100))
     assert [line.split(": ")[0] for line in capsys.readouterr().err.splitlines()] == [

@@ -14,12 +14,16 @@ Interval = dict[str, float]  # mean, low, high
 
 def request_resamples(documents: np.ndarray, strata: np.ndarray) -> np.ndarray:
     """Bootstrap rows for requests that share documents: draw documents within each stratum, then their requests."""
-    random, rows = np.random.RandomState(0), []
-    for members in (np.flatnonzero(strata == stratum) for stratum in np.unique(strata)):
-        _, owner, counts = np.unique(documents[members], return_inverse=True, return_counts=True)
-        drawn = random.randint(len(counts), size=(_RESAMPLES, len(counts)))[:, owner]
-        rows.append(members[np.argsort(owner)][(counts.cumsum() - counts)[drawn] + random.randint(counts[drawn])])
-    return np.hstack(rows)
+    rng = np.random.RandomState(0)
+    columns = []
+    for stratum in np.unique(strata):
+        members = np.flatnonzero(strata == stratum)
+        _, document_of, counts = np.unique(documents[members], return_inverse=True, return_counts=True)
+        by_document = members[np.argsort(document_of)]
+        first_request = counts.cumsum() - counts  # each document's place in `by_document`
+        drawn = rng.randint(len(counts), size=(_RESAMPLES, len(counts)))[:, document_of]
+        columns.append(by_document[first_request[drawn] + rng.randint(counts[drawn])])
+    return np.hstack(columns)
 
 
 def _plain_resamples(count: int) -> np.ndarray:
@@ -27,14 +31,14 @@ def _plain_resamples(count: int) -> np.ndarray:
 
 
 def interval(values: Sequence[float] | np.ndarray, resamples: np.ndarray | None = None) -> Interval:
-    """The mean with its 95% percentile-bootstrap interval. For a paired comparison, pass the differences."""
+    """Return the mean with its 95% percentile-bootstrap interval. To compare pairs, pass their differences."""
     values = np.asarray(values, dtype=float)
     rows = _plain_resamples(len(values)) if resamples is None else resamples
-    return spread(np.append(values.mean(), values[rows].mean(axis=1)))
+    return percentile_interval(np.append(values.mean(), values[rows].mean(axis=1)))
 
 
-def spread(values: np.ndarray) -> Interval:
-    """The first of `values` as the estimate, with the 95% interval of the rest, which are its resamples."""
+def percentile_interval(values: np.ndarray) -> Interval:
+    """Take the first of `values` as the estimate, with the 95% interval of the rest, which are its resamples."""
     low, high = np.percentile(values[1:], [2.5, 97.5])
     return {"mean": float(values[0]), "low": float(low), "high": float(high)}
 
@@ -44,19 +48,19 @@ def format_interval(figure: Interval, digits: int = 3) -> str:
 
 
 def by_dial(errors: np.ndarray, resamples: np.ndarray, names: Sequence[str] = DIALS) -> dict[str, Interval]:
-    """Intervals over samples: for `all` dials together, which is the RCE, and for each."""
+    """Return intervals for `all` dials together, which is the RCE, and for each."""
     columns = {"all": errors.mean(axis=1), **dict(zip(names, errors.T, strict=True))}
     return {name: interval(column, resamples) for name, column in columns.items()}
 
 
 def shuffled_errors(asked: np.ndarray, measured: np.ndarray, documents: np.ndarray) -> np.ndarray:
-    """Each output's error against another document's request, averaged over all of them and not one lucky shuffle."""
+    """Return each text's mean error against all other documents' requests, which no lucky shuffle can change."""
     others = (asked[documents != document] for document in documents)
     return np.array([np.abs(requests - own).mean(axis=0) for requests, own in zip(others, measured, strict=True)])
 
 
 def floor_errors(asked: np.ndarray, tokens: Sequence[int], dials: Sequence[Dial] = SHIPPED_DIALS) -> np.ndarray:
-    """The error that no text of each output's length could avoid."""
+    """Return the error that no text of each output's length could avoid."""
     errors = np.zeros_like(asked)
     for (row, column), level in np.ndenumerate(asked):
         errors[row, column] = min(abs(level - near) for near in dials[column].reachable_levels(tokens[row]))
@@ -64,11 +68,11 @@ def floor_errors(asked: np.ndarray, tokens: Sequence[int], dials: Sequence[Dial]
 
 
 def resampled_ratios(tops: np.ndarray, bottoms: np.ndarray) -> np.ndarray:
-    """One sum over another: of the rows as they are, then of resamples, which are the same for equal counts."""
+    """Divide one sum by another: for the rows as they are, then for resamples that depend only on their count."""
     rows = np.vstack([np.arange(len(tops)), _plain_resamples(len(tops))])
     return tops[rows].sum(axis=1) / bottoms[rows].sum(axis=1).clip(1)
 
 
 def ratio(tops: np.ndarray, bottoms: np.ndarray) -> Interval:
-    """One sum over another, with the interval from resampling their rows together."""
-    return spread(resampled_ratios(tops, bottoms))
+    """Divide one sum by another, with the interval from resampling their rows together."""
+    return percentile_interval(resampled_ratios(tops, bottoms))

@@ -1,30 +1,23 @@
-"""Instruments for the speed notebook. Contestants take turns, so that a busy spell on the machine slows them alike."""
+"""The race to a given loss against transformers' Llama, which notebook 14 and `benchmarks/first_gpu.py` run."""
 
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
-from itertools import cycle, islice
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 
-from regdial.dials.register import Register
-from regdial.evaluation.timing import time_in_turns
 from regdial.llama.attention import document_mask
-from regdial.llama.folder import transformers_config, transformers_weights
-from regdial.llama.model import Llama, Shape
+from regdial.llama.config import Shape, transformers_config
+from regdial.llama.folder import transformers_weights
+from regdial.llama.model import Llama
 from regdial.settings import Settings
 from regdial.tokens.loader import Batch, Loader
-from regdial.tokens.tokenizer import Tokenizer
 from regdial.training import optimizers
 from regdial.training.devices import DTYPES
 from regdial.training.progress import learning_rate, plateau_steps
-
-if TYPE_CHECKING:
-    import polars as pl
 
 _TICKS = 1_000_000  # a race follows the schedule by the clock, in this many parts
 
@@ -35,7 +28,7 @@ class Contestant(Protocol):
 
 
 def transformers_twin(model: Llama, attention: str = "sdpa") -> Any:
-    """transformers' model with a copy of our weights."""
+    """Build transformers' model with a copy of our weights."""
     from transformers import LlamaConfig, LlamaForCausalLM
 
     config = transformers_config(model.shape)
@@ -53,7 +46,8 @@ class Peer:
     ) -> None:
         self.model: torch.nn.Module = transformers_twin(Llama(shape, seed), attention)
         self.model.to(device).train()
-        self._device, self._dtype = device, DTYPES[precision]
+        self._device = device
+        self._dtype = DTYPES[precision]
         (self._optimizer,) = optimizers.build_plain(self.model, "adamw", self._dtype)
         self._scaler = torch.amp.GradScaler(device.type, enabled=precision == "fp16")
         self._loss = torch.compile(self._mean_loss) if compiled else self._mean_loss
@@ -73,8 +67,7 @@ class Peer:
         self._scaler.scale(loss).backward()
         self._scaler.unscale_(self._optimizer)
         torch.nn.utils.clip_grad_norm_(self.model.parameters(), optimizers.CLIP)
-        for group in self._optimizer.param_groups:
-            group["lr"] = rate
+        optimizers.set_rate([self._optimizer], rate)
         self._scaler.step(self._optimizer)
         self._scaler.update()
         self._optimizer.zero_grad()
@@ -86,27 +79,12 @@ class Peer:
         return sum(self.loss(part).item() * part.target_count for part in parts) / batch.target_count
 
 
-def packed_batches(
-    documents: "pl.DataFrame", tokenizer: Tokenizer, context: int, windows: int
-) -> Callable[[int], Batch]:
-    """Batch number n of `documents`, with their prefixes, packed into windows of any length."""
-    from regdial.tokens.shards import pack  # the race goes without it, and without Polars
-
-    documents = documents.sample(min(len(documents), 5000), shuffle=True, seed=0)
-    rows = zip(documents["text"], documents.select(list(tokenizer.levels)).iter_rows(named=True), strict=True)
-    framed = (tokenizer.prefix(Register.of(levels)) + tokenizer.encode(text) for text, levels in rows)
-    stock = list(pack(framed, context, tokenizer.end, tokenizer.pad))
-    return lambda n: Batch.of(np.array(list(islice(cycle(stock), n * windows, (n + 1) * windows))), tokenizer)
-
-
-def matmul_peak(device: torch.device, dtype: torch.dtype) -> float:
-    """The most floating-point operations a second that a few square matrix products reach."""
-    rates = []
-    for size in (1024, 2048) if device.type == "cpu" else (4096, 8192):
-        a, product = (torch.randn(size, size).to(device, dtype) for _ in range(2))
-        multiply = partial(lambda a, product, _: torch.mm(a, a.T, out=product), a, product)
-        rates += [2 * size**3 / time_in_turns({"product": multiply}, rounds=3)["product"] for _ in range(10)]
-    return max(rates)
+def _validation_times(seconds: float, has_target: bool, give_up: float) -> np.ndarray:
+    """Validate at each fifth of the schedule. With a target, validate often from nine tenths on, to see it crossed."""
+    early = np.arange(0.2, 0.85, 0.2)
+    last = max(give_up / seconds, 1)
+    late = np.arange(0.9 if has_target else 1.0, last + 1e-9, 0.025)
+    return seconds * np.concatenate([early, late])
 
 
 def race(
@@ -126,15 +104,18 @@ def race(
     loader.cursor["ramp"] = settings.seed * loader.windows["ramp"]  # each seed reads in another epoch's order
     clocked = replace(settings, steps=_TICKS, warmup_steps=round(_TICKS * settings.warmup_steps / settings.steps))
     started = time.perf_counter()
-    contestant, curve, tokens = build(), [], 0
+    contestant = build()
     spent = time.perf_counter() - started
-    early, late = np.arange(0.2, 0.85, 0.2), np.arange(0.9 if target else 1.0, max(give_up / seconds, 1) + 1e-9, 0.025)
-    for mark in seconds * np.concatenate([early, late]):
+    tokens = 0
+    curve = []
+    for mark in _validation_times(seconds, bool(target), give_up):
         while spent < mark:
             started = time.perf_counter()
             batch = loader.take("ramp", settings.batch)
-            contestant.train_step(batch, learning_rate(int(_TICKS * spent / seconds), clocked, plateau_steps(clocked)))
-            spent, tokens = spent + time.perf_counter() - started, tokens + batch.inputs.size
+            tick = int(_TICKS * spent / seconds)
+            contestant.train_step(batch, learning_rate(tick, clocked, plateau_steps(clocked)))
+            spent += time.perf_counter() - started
+            tokens += batch.inputs.size
         curve.append({"seconds": spent, "tokens": tokens, "loss": contestant.evaluate(validation)})
         if target and curve[-1]["loss"] <= target:
             break

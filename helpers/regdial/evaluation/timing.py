@@ -10,7 +10,10 @@ import torch
 
 
 def time_in_turns(calls: Mapping[str, Callable[[int], Any]], rounds: int, warmup: int = 1) -> dict[str, float]:
-    """The median seconds of each call, which is given the round's number. The first rounds are not counted."""
+    """Return the median seconds of each call, which is given the round's number. The first rounds are not counted.
+
+    The calls take turns, so that a busy spell on the machine slows them alike.
+    """
     seconds: dict[str, list[float]] = {name: [] for name in calls}
     for number in range(warmup + rounds):
         for name, call in calls.items():
@@ -23,7 +26,7 @@ def time_in_turns(calls: Mapping[str, Callable[[int], Any]], rounds: int, warmup
 
 
 def peak_bytes(call: Callable[[], Any], device: torch.device) -> int:
-    """The most tensor memory in use during `call`, beyond what was in use before it."""
+    """Return the most tensor memory in use during `call`, beyond what was in use before it."""
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats()
         before = torch.cuda.memory_allocated()
@@ -32,4 +35,5 @@ def peak_bytes(call: Callable[[], Any], device: torch.device) -> int:
     with torch.autograd.profiler.profile(profile_memory=True) as profile:
         call()
     events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]  # type: ignore[union-attr]
-    return max(accumulate(event.nbytes() for event in sorted(events, key=lambda event: event.start_ns())))
+    events.sort(key=lambda event: event.start_ns())
+    return max(accumulate(event.nbytes() for event in events))  # freeing is a negative count

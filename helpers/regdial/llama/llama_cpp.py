@@ -3,17 +3,18 @@
 llama.cpp's own converter refuses a BPE that it has not met, so the file is written here, with the pre-tokenizer named.
 """
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from regdial.dials.register import PRESETS, Register
 from regdial.errors import UserError
 from regdial.files import atomic_write, check_replaceable, write_text
-from regdial.llama.config import TEMPERATURE, TOP_K, TOP_P, Shape, read_shape, render_template
-from regdial.llama.folder import load_model, transformers_weights
+from regdial.llama.config import TEMPERATURE, TOP_K, TOP_P, Shape, read_shape, render_template, weight_layout
 from regdial.llama.foreign import ForeignTokenizer
-from regdial.llama.lora import merged
-from regdial.llama.model import Llama
+from regdial.llama.weights import weight_reader
 from regdial.tokens.configs import REPLY, chat_template, has_dials, read_config, template_tokens
 from regdial.tokens.contract import Contract
 from regdial.tokens.tokenizer import END, Tokenizer
@@ -79,22 +80,23 @@ def write_gguf(
         raise UserError("writing GGUF needs the gguf package; run `pip install gguf`.") from None
 
     tokenizer = Tokenizer.load(folder / "tokenizer.json") if has_dials(folder) else ForeignTokenizer(folder)
-    model = merged(load_model(folder), tuning.adapter if tuning else None)
+    shape = read_shape(folder)
+    read_weight = weight_reader(folder, tuning.adapter if tuning else None)
     template = tuning.chat_template if tuning else chat_template(folder)
     with atomic_write(target) as scratch:
-        out = gguf.GGUFWriter(scratch, model.shape.family)
+        out = gguf.GGUFWriter(scratch, shape.family)
         out.add_name("regdial-q8_0" if quantise else "regdial")
         out.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0 if quantise else gguf.LlamaFileType.ALL_F32)
         if quantise:
             out.add_quantization_version(gguf.GGML_QUANT_VERSION)
-        _add_shape(out, model.shape)
-        _add_tokenizer(out, folder, tokenizer, model.shape.vocab_size)
+        _add_shape(out, shape)
+        _add_tokenizer(out, folder, tokenizer, shape.vocab_size)
         if template and with_template:
             out.add_chat_template(template)
         if tuning:
             out.add_sampling_temp(tuning.sampling["temperature"])
             out.add_sampling_top_p(tuning.sampling["top_p"])
-        _add_weights(out, model, quantise)
+        _add_weights(out, shape, read_weight, quantise)
         out.write_header_to_file()
         out.write_kv_data_to_file()
         out.write_tensors_to_file()
@@ -155,17 +157,19 @@ def _add_tokenizer(out: Any, folder: Path, tokenizer: Tokenizer, vocab_size: int
     out.add_add_bos_token(adds_start and not tokenizer.has_dials)  # a prefix brings its own
 
 
-def _add_weights(out: Any, model: Llama, quantise: bool) -> None:
+def _add_weights(out: Any, shape: Shape, read_weight: Callable[[str], np.ndarray], quantise: bool) -> None:
+    """Tensors are read one at a time, so the whole model is never held in fp32 unless it is written so."""
     import gguf
 
-    shape = model.shape
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH[shape.family.upper()], shape.layers)
-    for name, weight in transformers_weights(model).items():
-        # In a Llama, though not in a Qwen, llama.cpp's RoPE pairs neighbours where ours pairs the two halves.
-        if shape.family == "llama" and name.endswith(("q_proj.weight", "k_proj.weight")):
-            halves = weight.view(-1, 2, shape.head_dim // 2, shape.width)
-            weight = halves.transpose(1, 2).reshape(weight.shape)
-        in_blocks = quantise and weight.ndim == 2 and weight.shape[1] % 32 == 0  # Q8_0 has a scale for every 32
-        kind = gguf.GGMLQuantizationType["Q8_0" if in_blocks else "F32"]
-        their_name = str(names.get_name(name, try_suffixes=(".weight", ".bias")))
-        out.add_tensor(their_name, gguf.quantize(weight.numpy(), kind), raw_dtype=kind)
+    for our_name, parts in weight_layout(shape).items():
+        borders = np.cumsum(list(parts.values()))[:-1]
+        for name, weight in zip(parts, np.split(read_weight(our_name), borders), strict=True):
+            # In a Llama, though not in a Qwen, llama.cpp's RoPE pairs neighbours where ours pairs the two halves.
+            if shape.family == "llama" and name.endswith(("q_proj.weight", "k_proj.weight")):
+                halves = weight.reshape(-1, 2, shape.head_dim // 2, shape.width)
+                weight = halves.swapaxes(1, 2).reshape(weight.shape)
+            in_blocks = quantise and weight.ndim == 2 and weight.shape[1] % 32 == 0  # Q8_0 has a scale for every 32
+            kind = gguf.GGMLQuantizationType["Q8_0" if in_blocks else "F32"]
+            their_name = str(names.get_name(name, try_suffixes=(".weight", ".bias")))
+            out.add_tensor(their_name, gguf.quantize(weight, kind), raw_dtype=kind)

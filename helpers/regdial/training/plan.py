@@ -132,7 +132,8 @@ def _micro_batch_choices(shape: Shape, settings: Settings, device: Device, ranks
 
 def make_plan(shape: Shape, settings: Settings, device: Device, ranks: int = 1, free_bytes: int = 0) -> Plan:
     """Choose the largest micro-batch that fits. A run that cannot fit is refused here."""
-    usable = _USABLE * (free_bytes or memory_free(device))
+    free_bytes = free_bytes or memory_free(device)
+    usable = _USABLE * free_bytes
     sizes = _micro_batch_choices(shape, settings, device, ranks)
     for fsdp, size in product(_fsdp_choices(settings, ranks), sizes):
         needed = sum(memory_needed(shape, settings, device, size, ranks, fsdp))
