@@ -20,7 +20,7 @@ from unittest.mock import patch
 
 import polars as pl
 
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
+sys.path.append(str(Path(__file__).parents[1] / "tests/support"))
 from fake_datasets import DatasetHub, hub_list, point_clients_at, reddit
 
 from regdial.corpus import build, sources
@@ -36,25 +36,47 @@ from regdial.settings import PROFILES
 from regdial.tokens import copies, mixture, shards
 from regdial.tokens.tokenizer import Tokenizer
 
-DOCUMENTS, PAGE_CHARS, CORES = 25_000, 4000, 4
+DOCUMENTS = 25_000
+PAGE_CHARS = 4000
+CORES = 4
 FULL = PROFILES["125m"].documents
 seconds: Counter[tuple[str, bool]] = Counter()  # at full size, by step and by whether it runs on every core
 
 
-def stand_ins() -> dict[str, list[str]]:
-    prose, pages, page = pinned_texts(["scitldr/train.jsonl.gz"]).to_list(), [], ""
+def web_pages() -> list[str]:
+    """Abstracts, news and speeches, joined and cut into documents of a web page's length."""
+    prose = pinned_texts(["scitldr/train.jsonl.gz"]).to_list()
     for name in ("onestopenglish", "sotu"):
         with tarfile.open(pinned_file(f"{name}/{name}.tar.gz")) as tar:
             prose += [file.read().decode(errors="replace") for file in map(tar.extractfile, tar) if file]
-    for sentence in (one for text in prose for one in text.split(". ")):
-        if len(page := f"{page}{sentence}. ") >= PAGE_CHARS:
-            pages, page = [*pages, page], ""
-    tweets, comments = (pinned_texts(CHAT[year]).shuffle(0).to_list() for year in ("2023", "2019"))
-    long = [" ".join(comments[start : start + 3]) for start in range(0, 39_000, 3)]
-    short = {"soda": comments[39_000:41_000], "discord": comments[41_000:46_000], "youtube": comments[46_000:]}
-    texts = pinned_texts(CHAT["2015"]).to_list()
-    short |= {"twitter": tweets, "twitch": texts[:5000], "hinglish": texts[5000:6000]}
-    return short | {"fineweb-edu": pages, "reddit": long[:9000], "recent-reddit": long[9000:]}
+    pages = []
+    page = ""
+    for text in prose:
+        for sentence in text.split(". "):
+            page += f"{sentence}. "
+            if len(page) >= PAGE_CHARS:
+                pages.append(page)
+                page = ""
+    return pages
+
+
+def stand_ins() -> dict[str, list[str]]:
+    """Public text for each source of the `hub` list."""
+    tweets = pinned_texts(CHAT["2023"]).shuffle(0).to_list()
+    comments = pinned_texts(CHAT["2019"]).shuffle(0).to_list()
+    messages = pinned_texts(CHAT["2015"]).to_list()
+    long_comments = [" ".join(comments[start : start + 3]) for start in range(0, 39_000, 3)]
+    return {
+        "soda": comments[39_000:41_000],
+        "discord": comments[41_000:46_000],
+        "youtube": comments[46_000:],
+        "twitter": tweets,
+        "twitch": messages[:5000],
+        "hinglish": messages[5000:6000],
+        "fineweb-edu": web_pages(),
+        "reddit": long_comments[:9000],
+        "recent-reddit": long_comments[9000:],
+    }
 
 
 def row_rates(served: DatasetHub, tweets: list[str]) -> dict[str, int]:
@@ -78,14 +100,19 @@ def row_rates(served: DatasetHub, tweets: list[str]) -> dict[str, int]:
 @contextmanager
 def step(name: str, scale: float, parallel: bool) -> Iterator[None]:
     """Add the block's time, less that of the steps inside it."""
-    began, inner = time.process_time(), seconds.total()
+    began = time.process_time()
+    timed_before = seconds.total()
     yield
-    seconds[name, parallel] += (time.process_time() - began) * scale - (seconds.total() - inner)
+    at_full_size = (time.process_time() - began) * scale
+    inner_steps = seconds.total() - timed_before
+    seconds[name, parallel] += at_full_size - inner_steps
 
 
 @contextmanager
 def step_within(owner: object, function: str, name: str, scale: float, parallel: bool) -> Iterator[None]:
-    with patch.object(owner, function, step(name, scale, parallel)(getattr(owner, function))):
+    """Time every call of `owner.function` as a step of its own."""
+    timed = step(name, scale, parallel)(getattr(owner, function))
+    with patch.object(owner, function, timed):
         yield
 
 
@@ -94,7 +121,8 @@ def prepare(home: Path) -> dict[str, float]:
     build.build(Run.open("125m", home / "warm", overrides={"documents": 400, "held_out": 0.1, "workers": 1}))
     run = Run.open("125m", home / "run", overrides={"documents": DOCUMENTS, "held_out": 0.002, "workers": 1})
     sources.parts(run)
-    scale, sizes = FULL / DOCUMENTS, {}
+    scale = FULL / DOCUMENTS
+    sizes = {}
 
     def weigh(name: str, path: Path) -> None:
         sizes[name] = sum(file.stat().st_size for file in files_under(path)) * scale / 1e9
@@ -106,16 +134,18 @@ def prepare(home: Path) -> dict[str, float]:
     ):
         read = build.build(run)["read"]
     assert read == DOCUMENTS, f"the stand-ins gave only {read} documents"
-    (annotator := Annotator.shipped()).save(run / "annotator")
+    annotator = Annotator.shipped()
+    annotator.save(run / "annotator")
     with step("03 measure", scale, True):
         label_corpus(run)
 
     parts = files_under(run / "annotated")
     real = pl.concat(mixture.sample_documents(parts, held_out=False, share=1))
     repeats = mixture.level_repeats(mixture.level_support(real.lazy()), run.settings.max_repeats)
-    sampled, some = copies.MOST_SOURCES / len(real), real.gather_every(2)
+    sampled = copies.MOST_SOURCES / len(real)
+    half = real.gather_every(2)
     with step("04 copies", 2 * sampled, False):
-        rewritten = copies.copies(some, run.settings.rewrite_share, annotator, 0)
+        rewritten = copies.copies(half, run.settings.rewrite_share, annotator, 0)
     with step("04 tokenizer", sampled, False):
         texts = (text[:2000] for part in (mixture.repeated(real, repeats), rewritten) for text in part["text"])
         tokenizer = Tokenizer.train(texts, run.settings.vocab_size)
@@ -138,10 +168,12 @@ def main(home: Path, served: DatasetHub) -> None:
     for repo, files in hub_list(texts | {"twitter": texts["twitter"][:10_000]}, shards=1).items():
         served.publish(repo, files)
     gigabytes = prepare(home)
+    parallel_seconds = sum(spent for (_, parallel), spent in seconds.items() if parallel)
+    serial_seconds = seconds.total() - parallel_seconds
     result = {
         "rows_per_cpu_second": rates,
         "core_hours": {name: round(spent / 3600, 2) for (name, _), spent in seconds.items()},
-        "hours_on_four_cores": round(sum(s / (CORES if wide else 1) for (_, wide), s in seconds.items()) / 3600, 2),
+        "hours_on_four_cores": round((serial_seconds + parallel_seconds / CORES) / 3600, 2),
         "gigabytes": {name: round(size, 1) for name, size in gigabytes.items()},
     }
     print(json.dumps(result, indent=1))

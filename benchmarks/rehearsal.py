@@ -10,7 +10,7 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
+sys.path.append(str(Path(__file__).parents[1] / "tests/support"))
 from fake_datasets import DatasetHub
 from fake_services import REPO, call
 from relay_machines import begin, holds, machine, publish_sources, session

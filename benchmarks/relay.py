@@ -23,15 +23,18 @@ from regdial.runs.folder import Run, software
 from regdial.training import loop
 
 ROOT = Path(__file__).parents[1]
-sys.path.append(str(ROOT / "tests"))
+sys.path.append(str(ROOT / "tests/support"))
 
 from fake_services import REPO, FakeHub, FakeKaggle, call, client_environment  # noqa: E402
 from relay_simulation import Unfenced, simulate  # noqa: E402
 
-SCHEDULES, MUTANT_SCHEDULES, UPLOAD_SECONDS, CHECKPOINT_BYTES = 10_000, 300, 8, 100_000
+SCHEDULES = 10_000
+MUTANT_SCHEDULES = 300
+UPLOAD_SECONDS = 8
+CHECKPOINT_BYTES = 100_000
 ON_THE_HUB = f"""
 import sys
-sys.path.append({str(ROOT / "tests")!r})
+sys.path.append({str(ROOT / "tests/support")!r})
 from relay_parts import Relay, begin, holder, publish
 from regdial.relay.platforms import open_platform
 from regdial.relay.address import open_store
@@ -46,7 +49,10 @@ lease.release("out of time")
 
 
 def simulation() -> dict:
-    began, seen, caught = time.process_time(), Counter(), Counter()
+    """Run the seeded schedules, and count how many of them catch a lease without its fence."""
+    seen = Counter()
+    caught = Counter()
+    began = time.process_time()
     for seed in range(SCHEDULES):
         seen.update(simulate(seed))
     seconds = time.process_time() - began
@@ -62,13 +68,16 @@ def simulation() -> dict:
 
 def slow_store(folder: Path) -> dict:
     """The training thread's time in saves, local writing included, while an upload outlasts the interval."""
-    relay, waits, save = Relay(FolderStore(folder / "store")), [], loop._Training.save
+    relay = Relay(FolderStore(folder / "store"))
+    waits = []
+    save = loop._Training.save
     relay.store.create()
     actions.start(relay, Run.open("smoke", folder / "run", overrides={"steps": 1000, "compile": "off"}))
     upload = relay.store.upload
 
     def slow_upload(path: str, file: Path) -> None:
-        time.sleep(UPLOAD_SECONDS * ("step_" in path))
+        if "step_" in path:
+            time.sleep(UPLOAD_SECONDS)
         upload(path, file)
 
     def timed_save(*args: object) -> None:
@@ -87,11 +96,21 @@ def slow_store(folder: Path) -> dict:
 
 
 def on_the_fakes(folder: Path) -> dict:
+    """The most that the Hub stores over 200 checkpoints, and the time of a tick that dispatches."""
     with closing(FakeHub()) as hub, closing(FakeKaggle(folder)) as kaggle:
-        env, sizes, answer = client_environment(folder, hub, kaggle), [], hub.answer
-        hub.answer = lambda *request: (answer(*request), sizes.append(hub.stored_bytes))[0]
+        env = client_environment(folder, hub, kaggle)
+        sizes = []
+        answer = hub.answer
+
+        def answer_and_weigh(*request: object) -> object:
+            reply = answer(*request)
+            sizes.append(hub.stored_bytes)
+            return reply
+
+        hub.answer = answer_and_weigh
         call(env, "-c", ON_THE_HUB)
-        idle, seconds = hub.tree, []
+        idle = hub.tree
+        seconds = []
         for _ in range(5):
             hub.commit(idle)
             began = time.perf_counter()
