@@ -1,196 +1,71 @@
-"""Record release 0.1.0 (commit b66a563): its interface, and files that it wrote for `test_stored.py` to open.
+"""Record what an earlier release stores, for `test_stored.py` to open. It runs against a checkout of that release:
 
-    git worktree add ../release b66a563
-    OMP_NUM_THREADS=1 PYTHONPATH=../release python tests/released/record.py [interface] [stored]
+    git worktree add ../release 7de35d2
+    OMP_NUM_THREADS=1 PYTHONPATH=../release python tests/released/record.py
 
 Never record from later code to make a test pass: what is recorded here is what users already have.
 
-`interface.json` has an entry a line. A signature is spelt as in Python, with `=` after a parameter that has a default.
-`stored/` has two archives, because every Llama folder repeats a 410 kB annotator; `tar -xf` opens them.
+`stored/COMMIT/` has two archives, because every Llama folder repeats a 410 kB annotator; `tar -xf` opens them.
 
     llama.tar.xz      stopped/ (a run with a checkpoint), finished/ (the same run, with export/), relay/ (a store)
     gru.tar.xz        stopped/, model/, and a saved talk with that model and one with the shipped GRU
     expected.json     what the release read, wrote and said from them
 
+With 7de35d2 the Llama has the scaled recipe and a fitted dial, llama/pirate.json. There are also llama/sitting/ (the
+store in a sitting's output) and gru/relay/, and llama/relay/ has been given that release's package. The two
+zips of the package, 3 MB, are left out, so a later release fails its tests if it reads them.
+
 The runs read the package's smoke sample. Executed notebooks, figures and lock files are left out.
 """
 
-import argparse
-import ast
 import dataclasses
-import dis
-import importlib
-import inspect
 import io
 import json
 import os
 import shutil
 import subprocess
-import sys
 import tarfile
 import tempfile
-from contextlib import chdir, redirect_stdout, suppress
-from functools import cached_property
+import zipfile
+from contextlib import chdir, redirect_stdout
 from pathlib import Path
 from unittest import mock
 
 from helpers.cli import main
+from helpers.config import PROFILES
+from helpers.training.loop import Control, train
+from helpers.workspace import Run
 
 import helpers
 
-HERE = Path(__file__).resolve().parent
-RELEASE = "b66a563"
+CHECKOUT = Path(helpers.__file__).resolve().parents[1]
+RELEASE = subprocess.check_output(["git", "rev-parse", "HEAD"], cwd=CHECKOUT, text=True)[:7]
+STORED = Path(__file__).resolve().with_name("stored") / RELEASE
+IS_FIRST_RELEASE = RELEASE == "b66a563"
 
-
-def assigned_names(source):
-    """The names that a module or a cell defines at its top level."""
-    for node in ast.parse(source).body:
-        if isinstance(node, ast.FunctionDef | ast.ClassDef):
-            yield node.name
-        elif isinstance(node, ast.Assign | ast.AnnAssign):
-            for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
-                names = (part for part in ast.walk(target) if isinstance(part, ast.Name))
-                yield from (name.id for name in names if isinstance(name.ctx, ast.Store))
-
-
-def notebook_parameters(path):
-    cells = json.loads(path.read_bytes())["cells"]
-    tagged = (cell for cell in cells if "parameters" in cell["metadata"].get("tags", []))
-    return [name for cell in tagged for name in assigned_names("".join(cell["source"]))]
-
-
-def own_classes(cls):
-    """`cls` and its bases, without those of Python and of other packages."""
-    return [base for base in cls.__mro__ if base.__module__.split(".")[0] == cls.__module__.split(".")[0]]
-
-
-def instance_attributes(cls):
-    """Declared fields, and whatever a constructor assigns."""
-    for base in own_classes(cls):
-        yield from inspect.get_annotations(base)
-        for name in ("__init__", "__post_init__"):
-            if inspect.isfunction(function := vars(base).get(name)):
-                yield from (op.argval for op in dis.get_instructions(function) if op.opname == "STORE_ATTR")
-
-
-def member_signature(cls, name):
-    """As seen by a caller who has an instance."""
-    member = getattr(cls, name)
-    unbound = not isinstance(inspect.getattr_static(cls, name), staticmethod) and not inspect.ismethod(member)
-    signature = inspect.signature(member)
-    first, *rest = [*signature.parameters.values()] or [None]
-    return signature.replace(parameters=rest) if unbound and first.kind != first.VAR_POSITIONAL else signature
-
-
-def parser_of(words):
-    """The parser that `regdial WORDS` reaches. No command runs."""
-    stopped = mock.patch.object(argparse.ArgumentParser, "parse_known_args", autospec=True, side_effect=SystemExit)
-    with stopped as parse, suppress(SystemExit):
-        main(words)
-    parser = parse.call_args.args[0]
-    for word in words:
-        parser = subcommands(parser)[word]
-    return parser
-
-
-def subcommands(parser):
-    return next((action.choices for action in parser._actions if action.nargs == argparse.PARSER), {})
-
-
-def arguments(parser):
-    """Each flag by its spelling and each positional by its place, with what it takes."""
-    found, place = {}, 0
-    for action in parser._actions:
-        if action.nargs == argparse.PARSER or action.dest == "help":
-            continue
-        place += not action.option_strings
-        facts = {"nargs": 1 if action.nargs is None else action.nargs}
-        if action.required and (action.option_strings or action.nargs != "*"):
-            facts["required"] = True
-        if action.type in (int, float):
-            facts["type"] = action.type.__name__
-        if action.choices:
-            facts["choices"] = list(action.choices)
-        if isinstance(action, argparse._AppendAction):
-            facts["repeats"] = True
-        found |= dict.fromkeys(action.option_strings or [f"<{place}>"], facts)
-    return found
-
-
-def _spelt(signature):
-    bare = [
-        one.replace(annotation=one.empty, default=one.empty if one.default is one.empty else ...)
-        for one in signature.parameters.values()
-    ]
-    return str(inspect.Signature(bare)).replace("=Ellipsis", "=")
-
-
-def _class_entries(path, cls):
-    made_by_calling = not issubclass(cls, dict) and not getattr(cls, "_is_protocol", False)
-    plain_error = issubclass(cls, BaseException) and not inspect.isfunction(cls.__init__)
-    yield path, "class" + (_spelt(inspect.signature(cls)) if made_by_calling and not plain_error else "")
-    if issubclass(cls, BaseException):
-        yield f"{path}.__bases__", [f"{base.__module__}:{base.__name__}" for base in cls.__bases__]
-    if issubclass(cls, tuple):
-        yield f"{path}._fields", list(cls._fields)
-    members = {name: "field" for name in instance_attributes(cls) if not name.startswith("_")}
-    for base in own_classes(cls):
-        for name in assigned_names("\n".join(map(ast.unparse, ast.parse(inspect.getsource(base)).body[0].body))):
-            special = name.startswith("__") and name not in ("__init__", "__post_init__", "__repr__", "__slots__")
-            if name in members or (name.startswith("_") and not special):
-                continue
-            member = inspect.getattr_static(cls, name)
-            if isinstance(member, property | cached_property):
-                members[name] = "property"
-            elif isinstance(member, classmethod | staticmethod):
-                members[name] = "classmethod" + _spelt(member_signature(cls, name))
-            else:
-                members[name] = "method" + _spelt(member_signature(cls, name)) if callable(member) else "constant"
-    yield from ((f"{path}.{name}", entry) for name, entry in members.items())
-
-
-def _module_entries(root):
-    for file in sorted((root / "helpers").rglob("*.py")):
-        name = ".".join(file.relative_to(root).with_suffix("").parts).removesuffix(".__init__")
-        source = file.read_text(encoding="utf-8")
-        yield name, "script" if file.stem == "__main__" or '__name__ == "__main__"' in source else "module"
-        if file.stem == "__main__":
-            continue
-        module = importlib.import_module(name)
-        public = [one for one in assigned_names(source) if not one.startswith("_") or one == "__version__"]
-        for one in dict.fromkeys([*public, *getattr(module, "__all__", [])]):
-            value = getattr(module, one)
-            if inspect.isclass(value) and value.__module__.startswith("helpers"):
-                yield from _class_entries(f"{name}:{one}", value)
-            elif inspect.isfunction(inspect.unwrap(value)):
-                yield f"{name}:{one}", "function" + _spelt(inspect.signature(value))
-            else:
-                yield f"{name}:{one}", "constant"
-
-
-def _command_entries(words=()):
-    parser, name = parser_of(list(words)), " ".join(["regdial", *words])
-    yield name, "command"
-    yield from ((f"{name}:{argument}", facts) for argument, facts in arguments(parser).items())
-    for word in subcommands(parser):
-        yield from _command_entries((*words, word))
-
-
-def _write(path, sections):
-    """JSON with an entry of each section on a line."""
-    blocks = (
-        f'"{title}": {{\n'
-        + ",\n".join(json.dumps({key: value}, ensure_ascii=False)[1:-1] for key, value in dict(entries).items())
-        + "\n}"
-        for title, entries in sections.items()
-    )
-    path.write_text("{\n" + ",\n".join(blocks) + "\n}\n", encoding="utf-8")
-
-
-def record_interface(root):
-    notebooks = {path.stem: notebook_parameters(path) for path in sorted(root.glob("notebooks/*.ipynb"))}
-    sections = {"python": _module_entries(root), "commands": _command_entries(), "notebooks": notebooks}
-    _write(HERE / "interface.json", sections)
+# fmt: off
+TINY_LLAMA = [
+    "--profile", "smoke", "--set", "vocab_size=400", "width=16", "layers=1", "heads=2", "kv_heads=1", "ffn=32",
+    "steps=60", "learning_rate=0.01" if IS_FIRST_RELEASE else "scaled_rate=0.03", "seed=3", "max_repeats=2",
+    "validate_steps=20", "checkpoint_seconds=1000", "device=cpu", "precision=fp32",
+]
+LLAMA = TINY_LLAMA if IS_FIRST_RELEASE else [*TINY_LLAMA, "dials=slang,emoji,formal,llama/pirate.json"]
+GRU = [
+    "--profile", "dialogue-smoke", "--set", "width=16", "layers=2", "steps=60", "seed=3", "dropout=false",
+    "validate_steps=20", "checkpoint_seconds=1000", "device=cpu",
+]
+SAYINGS = [
+    ["the", "--plain", "--temperature", "0", "--max-tokens", "12"],
+    ["the", "--plain", "--seed", "1", "--slang", "2", "--formal", "0", "--max-tokens", "16"],
+    ["the", "--seed", "1", "--emoji", "0", "--formal", "1", "--max-tokens", "12"],
+]
+# fmt: on
+STOP_AT = 30
+SESSIONS = 3
+TYPED_BEFORE = "hello there\ndo you like soup?\n"
+TYPED_AFTER = "\n\nwhy?\n"  # empty lines first: the tiny GRU forgets its history within one message
+PIRATE_WORDS = "ahoy\nmatey\naye\nsoup\ntrain\nphone\ngood\ntoday\n"  # some are common in the sample
+MEASURED = "ahoy matey, the soup is good today\nPlease find the report attached.\nthe train is late again\n"
 
 
 def regdial(*words, typed=""):
@@ -202,129 +77,135 @@ def regdial(*words, typed=""):
     return out.getvalue()
 
 
-# fmt: off
-_LLAMA = [
-    "--profile", "smoke", "--set", "vocab_size=400", "width=16", "layers=1", "heads=2", "kv_heads=1", "ffn=32",
-    "steps=60", "learning_rate=0.01", "seed=3", "max_repeats=2", "validate_steps=20", "checkpoint_seconds=1000",
-    "device=cpu", "precision=fp32",
-]
-_GRU = [
-    "--profile", "dialogue-smoke", "--set", "width=16", "layers=2", "steps=60", "seed=3", "dropout=false",
-    "validate_steps=20", "checkpoint_seconds=1000", "device=cpu",
-]
-_SAYINGS = [
-    ["the", "--plain", "--temperature", "0", "--max-tokens", "12"],
-    ["the", "--plain", "--seed", "1", "--slang", "2", "--formal", "0", "--max-tokens", "16"],
-    ["the", "--seed", "1", "--emoji", "0", "--formal", "1", "--max-tokens", "12"],
-]
-# fmt: on
-_STOP_AT, _SESSIONS = 30, 3
-_BEFORE = "hello there\ndo you like soup?\n"
-_AFTER = "\n\nwhy?\n"  # empty lines first: the tiny GRU forgets its history within one message
+class StopEarly(Control):
+    asked = 0
+
+    def should_stop(self):
+        self.asked += 1
+        return self.asked > STOP_AT
 
 
-def _stop_early(folder):
-    from helpers.training.loop import Control, train
-    from helpers.workspace import Run
-
-    class Stopping(Control):
-        asked = 0
-
-        def should_stop(self):
-            self.asked += 1
-            return self.asked > _STOP_AT
-
-    train(Run.open(out=folder), Stopping())
-
-
-def _tidy(folder, *more):
+def leave_out(folder, *more):
     for name in ("notebooks", "figures", *more):
         shutil.rmtree(Path(folder, name), ignore_errors=True)
 
 
-def _about_run(folder, options):
-    from helpers.workspace import Run
-
-    run = Run.open(out=folder)
-    done = [stage for stage in run.stages if run.done(stage)]
-    about = {"options": options, "command": run.command, "done": done, "settings": dataclasses.asdict(run.settings)}
-    return about if "06" in done else about | {"step": _STOP_AT}
-
-
-def _pack(folder):
-    """Without hidden files, owners or times."""
+def archive(folder):
+    """Store a folder without hidden files, owners or times."""
 
     def neutral(entry):
         hidden = Path(entry.name).name.startswith(".")
         return None if hidden else entry.replace(mtime=0, uid=0, gid=0, uname="", gname="", deep=False)
 
-    with tarfile.open(HERE / f"stored/{folder}.tar.xz", "w:xz") as archive:
-        archive.add(folder, filter=neutral)
+    with tarfile.open(STORED / f"{folder}.tar.xz", "w:xz") as tar:
+        tar.add(folder, filter=neutral)
 
 
-def _record_llama():
-    regdial("run", *_LLAMA, "--out", "llama/stopped", "--only", "04")
-    _tidy("llama/stopped")
+def take_a_few_steps(store):
+    """Leave a relay half finished, and return its status."""
+    for _ in range(SESSIONS):  # however short, a session takes one step
+        regdial("relay", "work", "--store", store, "--seconds", "0.001")
+    return json.loads(regdial("relay", "status", "--store", store, "--json"))
+
+
+def record_dial():
+    Path("llama").mkdir()
+    Path("pirate.txt").write_text(PIRATE_WORDS, encoding="utf-8")
+    regdial("dial", "fit", "pirate", "--words", "pirate.txt", "--out", "llama/pirate.json")
+    words = ["measure", "-", "--json", "--dial", "llama/pirate.json"]
+    return {"words": words, "typed": MEASURED, "printed": regdial(*words, typed=MEASURED)}
+
+
+def record_sitting():
+    regdial("run", *TINY_LLAMA, "--only", "04")
+    leave_out("outputs/smoke")
+    regdial("relay", "pack", *TINY_LLAMA, "--out", "upload")
+    with zipfile.ZipFile("upload/run.regdial") as seed:
+        seed.extractall("seed")
+    shutil.move("seed/store", "llama/sitting")
+    return {"options": TINY_LLAMA, "status": take_a_few_steps("./llama/sitting")}
+
+
+def record_llama():
+    expected = {} if IS_FIRST_RELEASE else {"dial": record_dial(), "sitting": record_sitting()}
+    regdial("run", *LLAMA, "--out", "llama/stopped", "--only", "04")
+    leave_out("llama/stopped")
     shutil.copytree("llama/stopped", "llama/finished")
-    regdial("run", *_LLAMA, "--out", "llama/finished")
-    _tidy("llama/finished", "checkpoints")
-    regdial("relay", "start", "--store", "./llama/relay", *_LLAMA, "--out", "llama/stopped")
-    for _ in range(_SESSIONS):  # however short, a session takes one step
-        regdial("relay", "work", "--store", "./llama/relay", "--seconds", "0.001")
-    _stop_early("llama/stopped")
-    _pack("llama")
-    return {
-        "status": json.loads(regdial("relay", "status", "--store", "./llama/relay", "--json")),
-        "sayings": [
-            [words, regdial("say", *words, "--json", "--model", "llama/finished/export")] for words in _SAYINGS
-        ],
-    }
+    regdial("run", *LLAMA, "--out", "llama/finished")
+    leave_out("llama/finished", "checkpoints")
+    regdial("relay", "start", "--store", "./llama/relay", *LLAMA, "--out", "llama/stopped")
+    if not IS_FIRST_RELEASE:
+        regdial("relay", "pack", "--store", "./llama/relay", "--platform", "local", "--out", "packed")
+        for pattern in ("session-*.zip", "data_*.zip"):
+            next(Path("llama/relay").rglob(pattern)).unlink()
+    expected["status"] = take_a_few_steps("./llama/relay")
+    train(Run.open(out="llama/stopped"), StopEarly())
+    archive("llama")
+    say = ["--json", "--model", "llama/finished/export"]
+    return expected | {"sayings": [[words, regdial("say", *words, *say)] for words in SAYINGS]}
 
 
-def _record_dialogue():
-    regdial("run", *_GRU, "--out", "gru/stopped", "--only", "04")
+def record_dialogue():
+    regdial("run", *GRU, "--out", "gru/stopped", "--only", "04")
     shutil.copytree("gru/stopped", "whole")
     regdial("train", "whole")
     shutil.copytree("whole/model", "gru/model")
-    _stop_early("gru/stopped")
-    models = {"gru/own.talk": "gru/model", "gru/shipped.talk": "dialogue"}
+    if not IS_FIRST_RELEASE:
+        regdial("relay", "start", "--store", "./gru/relay", *GRU, "--out", "gru/stopped")
+        take_a_few_steps("./gru/relay")
+    train(Run.open(out="gru/stopped"), StopEarly())
     talks = {}
-    for file, model in models.items():
+    for file, model in {"gru/own.talk": "gru/model", "gru/shipped.talk": "dialogue"}.items():
         chat = ["chat", "--model", model]
-        regdial(*chat, "--seed", "1", "--state", file, typed=_BEFORE)
-        replies = regdial(*chat, "--state", shutil.copy(file, "copy.talk"), typed=_AFTER)
-        assert replies != regdial(*chat, "--seed", "1", typed=_AFTER), "the history must matter"
-        talks[file] = {"model": model, "typed": _AFTER, "replies": replies}
-    _pack("gru")
+        regdial(*chat, "--seed", "1", "--state", file, typed=TYPED_BEFORE)
+        replies = regdial(*chat, "--state", shutil.copy(file, "copy.talk"), typed=TYPED_AFTER)
+        assert replies != regdial(*chat, "--seed", "1", typed=TYPED_AFTER), "the history must matter"
+        talks[file] = {"model": model, "typed": TYPED_AFTER, "replies": replies}
+    archive("gru")
     return talks
 
 
-def _record_profiles():
-    """Each as its differences from `quick`. A folder names its profile, and does not hold that profile's values."""
-    from helpers.config import PROFILES
-    from helpers.workspace import Run
+def describe_run(folder, options):
+    run = Run.open(out=folder)
+    done = [stage for stage in run.stages if run.done(stage)]
+    about = {"options": options, "command": run.command, "done": done, "settings": dataclasses.asdict(run.settings)}
+    return about if "06" in done else about | {"step": STOP_AT}
 
+
+def describe_profiles():
+    """Each as its differences from `quick`. A folder names its profile, and does not hold that profile's values."""
     quick = dataclasses.asdict(PROFILES["quick"])
+    profiles = {}
     for name, settings in PROFILES.items():
-        run = Run(Path("absent"), {"profile": name, "data": [], "column": "", "overrides": {}, "terms": None})
+        request = {"profile": name, "data": [], "column": "", "overrides": {}, "terms": None}
+        run = Run(Path("absent"), request if IS_FIRST_RELEASE else request | {"recipe": 2})
         values = {key: value for key, value in dataclasses.asdict(settings).items() if value != quick[key]}
         keys = {stage: run.key(stage)[:12] for stage in run.stages}
-        yield name, {"settings": quick if name == "quick" else values, "keys": keys}
+        profiles[name] = {"settings": quick if name == "quick" else values, "keys": keys}
+    return profiles
 
 
-def record_stored(root):
-    os.environ["PYTHONPATH"] = str(root)
+def write_expected(sections):
+    """Write JSON with each entry of a section on its own line."""
+    blocks = []
+    for title, entries in sections.items():
+        lines = [json.dumps({key: value}, ensure_ascii=False)[1:-1] for key, value in entries.items()]
+        blocks.append(f'"{title}": {{\n' + ",\n".join(lines) + "\n}")
+    (STORED / "expected.json").write_text("{\n" + ",\n".join(blocks) + "\n}\n", encoding="utf-8")
+
+
+def record():
+    os.environ["PYTHONPATH"] = str(CHECKOUT)
+    STORED.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
-        llama, talks = _record_llama(), _record_dialogue()
-        options = {"llama/stopped": _LLAMA, "llama/finished": _LLAMA, "gru/stopped": _GRU}
-        runs = {folder: _about_run(folder, words) for folder, words in options.items()}
-        sections = {"runs": runs, "llama": llama, "talks": talks, "profiles": _record_profiles()}
-        _write(HERE / "stored/expected.json", sections)
+        llama = record_llama()
+        talks = record_dialogue()
+        options = {"llama/stopped": LLAMA, "llama/finished": LLAMA, "gru/stopped": GRU}
+        runs = {folder: describe_run(folder, words) for folder, words in options.items()}
+        write_expected({"runs": runs, "llama": llama, "talks": talks, "profiles": describe_profiles()})
 
 
 if __name__ == "__main__":
-    checkout = Path(helpers.__file__).resolve().parents[1]
-    if not subprocess.check_output(["git", "rev-parse", "HEAD"], cwd=checkout, text=True).startswith(RELEASE):
-        raise SystemExit(f"{checkout} is not commit {RELEASE}; put a checkout of that on PYTHONPATH.")
-    for part in sys.argv[1:] or ["interface", "stored"]:
-        {"interface": record_interface, "stored": record_stored}[part](checkout)
+    if RELEASE not in ("b66a563", "7de35d2"):
+        raise SystemExit(f"{CHECKOUT} is no release that this script knows; put a checkout of one on PYTHONPATH.")
+    record()
