@@ -215,7 +215,7 @@ def leaving(url, gate, path, body):
         head = f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
         client.sendall(f"{head}Content-Length: {len(json.dumps(body))}\r\n\r\n{json.dumps(body)}".encode())
         yield
-    until(lambda: not gate._open)
+    until(lambda: not gate._open_requests)
 
 
 @pytest.mark.parametrize("stream", [False, True])

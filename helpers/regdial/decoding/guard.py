@@ -17,7 +17,8 @@ _LEAD_IN_CHARS = 40
 def barred(texts: Sequence[str]) -> np.ndarray:
     """Whether each text holds a placeholder, a slur, a sexual term or swearing."""
     column = pl.Series(texts, dtype=pl.String)
-    return (column.str.contains_any(list(PLACEHOLDERS)) | unsafe_rows(column, profanity=False)).to_numpy()
+    has_placeholder = column.str.contains_any(list(PLACEHOLDERS))
+    return (has_placeholder | unsafe_rows(column, profanity=False)).to_numpy()
 
 
 def lead_in(prompt: str) -> str:
@@ -25,7 +26,8 @@ def lead_in(prompt: str) -> str:
 
     It is empty if it is barred itself. What the user wrote is not held against the model.
     """
-    tail = prompt.rstrip(" ")[-_LEAD_IN_CHARS:].encode(errors="replace").decode()
+    tail = prompt.rstrip(" ")[-_LEAD_IN_CHARS:]
+    tail = tail.encode(errors="replace").decode()  # Polars refuses a lone surrogate
     return "" if barred([tail])[0] else tail
 
 
@@ -42,6 +44,7 @@ def draw_guarded(
     rows = np.arange(len(logits))
     while len(rows):
         ids[rows] = draw_rows(rows, logits[rows])
-        rows = rows[barred([text_with(int(row), int(ids[row])) for row in rows])]
+        texts = [text_with(int(row), int(ids[row])) for row in rows]
+        rows = rows[barred(texts)]
         logits[rows, ids[rows]] = -np.inf
     return ids

@@ -13,134 +13,204 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
-from onnx import TensorProto, helper, numpy_helper, save_model
+from onnx import ModelProto, TensorProto, helper, numpy_helper, save_model
 from onnxruntime import InferenceSession
 from scipy.fft import dct
 from scipy.linalg import hadamard
 
 from regdial.llama.config import Shape
+from regdial.quantisation import INT8_MAX, UINT8_ZERO, quantise_rows
 
 _GROUP = 64  # channels that are rotated together, where that is done while the model runs
 _CLIP = 4.5  # standard deviations; a normed and rotated token is close to standard normal
-_ZERO = np.uint8(128)
 _CONTRIB = ("GroupQueryAttention", "MatMulIntegerToFloat", "QuickGelu")  # ONNX Runtime's own operators
+_INLINE_BYTES = 2**16  # a larger constant goes into the weights' file
+_PAGE_BYTES = 4096
+
+_WeightReader = Callable[[str], np.ndarray]
 
 
-def _rotated(x: np.ndarray) -> np.ndarray:
+def _rotate(x: np.ndarray) -> np.ndarray:
     """Each row under one fixed rotation that mixes all channels: random signs, then a cosine transform."""
-    return dct(x * np.random.RandomState(0).choice(np.array([-1, 1], np.float32), x.shape[-1]), norm="ortho")
+    signs = np.random.RandomState(0).choice(np.array([-1, 1], np.float32), x.shape[-1])
+    return dct(x * signs, norm="ortho")
 
 
 @cache
 def _signed_sums_overflow() -> bool:
     """Without VNNI, an x86 core adds pairs of signed products in 16 bits. Unsigned weights give the true sums there."""
     factors = {"a": np.full((1, 64), 255, np.uint8), "b": np.full((64, 64), 127, np.int8)}
-    sums = helper.make_tensor_value_info("sums", TensorProto.INT32, None)
     constants = [numpy_helper.from_array(value, name) for name, value in factors.items()]
-    graph = helper.make_graph([helper.make_node("MatMulInteger", ["a", "b"], ["sums"])], "trial", [], [sums], constants)
+    product = helper.make_node("MatMulInteger", ["a", "b"], ["sums"])
+    output = helper.make_tensor_value_info("sums", TensorProto.INT32, None)
+    graph = helper.make_graph([product], "trial", [], [output], constants)
     model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 18)])
-    return InferenceSession(model.SerializeToString()).run(None, {})[0].min() < 255 * 127 * 64
+    (sums,) = InferenceSession(model.SerializeToString()).run(None, {})
+    return sums.min() < 255 * 127 * 64
 
 
 class _Graph:
     """Each method adds nodes, and gives the name of their result. An array as an input becomes a constant."""
 
-    def __init__(self, file: BinaryIO, norm_eps: float) -> None:
-        self._file, self._norm_eps, self.nodes, self.constants = file, norm_eps, list[Any](), list[Any]()
+    def __init__(self, weights_file: BinaryIO, norm_eps: float) -> None:
+        self._file = weights_file
+        self._norm_eps = norm_eps
+        self.nodes: list[Any] = []
+        self.constants: list[Any] = []
 
     def constant(self, value: np.ndarray) -> str:
         name = f"constant{len(self.constants)}"
-        if value.nbytes < 2**16:
+        if value.nbytes < _INLINE_BYTES:
             self.constants.append(numpy_helper.from_array(value, name))
-            return name
-        kind = helper.np_dtype_to_tensor_dtype(value.dtype)
-        tensor = TensorProto(name=name, dims=value.shape, data_type=kind, data_location=TensorProto.EXTERNAL)
-        self._file.write(bytes(-self._file.tell() % 4096))  # on a page's edge, where it can be mapped into memory
+        else:
+            self.constants.append(self._store_in_file(value, name))
+        return name
+
+    def _store_in_file(self, value: np.ndarray, name: str) -> TensorProto:
+        """Write `value` at the edge of a page, where it can be mapped into memory."""
+        data_type = helper.np_dtype_to_tensor_dtype(value.dtype)
+        tensor = TensorProto(name=name, dims=value.shape, data_type=data_type, data_location=TensorProto.EXTERNAL)
+        padding = -self._file.tell() % _PAGE_BYTES
+        self._file.write(bytes(padding))
         place = {"location": Path(self._file.name).name, "offset": self._file.tell(), "length": value.nbytes}
         for key, entry in place.items():
             tensor.external_data.add(key=key, value=str(entry))
         self._file.write(value.tobytes())
-        self.constants.append(tensor)
+        return tensor
+
+    def node(self, operator: str, *inputs: Any, more_outputs: tuple[str, ...] = (), **attributes: Any) -> str:
+        input_names = [one if isinstance(one, str) else self.constant(np.asarray(one)) for one in inputs]
+        name = f"node{len(self.nodes)}"
+        domain = "com.microsoft" if operator in _CONTRIB else ""
+        self.nodes.append(helper.make_node(operator, input_names, [name, *more_outputs], domain=domain, **attributes))
         return name
 
-    def node(self, operator: str, *inputs: Any, more: tuple[str, ...] = (), **attributes: Any) -> str:
-        names = [one if isinstance(one, str) else self.constant(np.asarray(one)) for one in inputs]
-        name, domain = f"node{len(self.nodes)}", "com.microsoft" if operator in _CONTRIB else ""
-        self.nodes.append(helper.make_node(operator, names, [name, *more], domain=domain, **attributes))
-        return name
+    def _multiply(self, codes: str, step: float, matrix: np.ndarray) -> str:
+        """Activations that are `codes` times `step`, through `matrix`."""
+        unsigned = _signed_sums_overflow()
+        values, scales = quantise_rows(matrix, unsigned)
+        zero_points = [UINT8_ZERO, UINT8_ZERO] if unsigned else [UINT8_ZERO]
+        return self.node("MatMulIntegerToFloat", codes, values.T, np.float32(step), scales, *zero_points)
 
-    def _product(self, codes: str, step: float, matrix: np.ndarray) -> str:
-        scales = np.maximum(np.abs(matrix).max(1), 1e-20) / 127
-        whole, zeros = np.rint(matrix / scales[:, None]).T, [_ZERO]
-        if _signed_sums_overflow():
-            whole, zeros = (whole + _ZERO).astype(np.uint8), [_ZERO, _ZERO]
-        else:
-            whole = whole.astype(np.int8)
-        return self.node("MatMulIntegerToFloat", codes, whole, np.float32(step), scales, *zeros)
-
-    def read(self, stream: str, norm: np.ndarray, *matrices: np.ndarray) -> list[str]:
+    def read_stream(self, stream: str, norm: np.ndarray, *matrices: np.ndarray) -> list[str]:
         """The residual stream after RMSNorm, through each matrix."""
-        x = self.node("SimplifiedLayerNormalization", stream, np.ones_like(norm), epsilon=self._norm_eps)
-        codes = self.node("QuantizeLinear", x, np.float32(_CLIP / 127), _ZERO)
-        return [self._product(codes, _CLIP / 127, _rotated(matrix * norm)) for matrix in matrices]
+        step = _CLIP / INT8_MAX
+        normed = self.node("SimplifiedLayerNormalization", stream, np.ones_like(norm), epsilon=self._norm_eps)
+        codes = self.node("QuantizeLinear", normed, np.float32(step), UINT8_ZERO)
+        return [self._multiply(codes, step, _rotate(matrix * norm)) for matrix in matrices]
 
-    def write(self, stream: str, x: str, matrix: np.ndarray) -> str:
+    def add_to_stream(self, stream: str, x: str, matrix: np.ndarray) -> str:
         """The residual stream plus `x` through `matrix`."""
-        size = math.gcd(matrix.shape[1], _GROUP)
-        rotation = (hadamard(size) / math.sqrt(size)).astype(np.float32)
-        matrix = (_rotated(matrix.T).T.reshape(-1, size) @ rotation).reshape(matrix.shape)
-        x = self.node("MatMul", self.node("Reshape", x, [-1, size]), rotation)
+        group = math.gcd(matrix.shape[1], _GROUP)
+        rotation = (hadamard(group) / math.sqrt(group)).astype(np.float32)
+        matrix = _rotate(matrix.T).T  # its outputs, as the stream is rotated
+        matrix = (matrix.reshape(-1, group) @ rotation).reshape(matrix.shape)  # its inputs, as `x` is next
+        x = self.node("Reshape", x, [-1, group])
+        x = self.node("MatMul", x, rotation)
         x = self.node("Reshape", x, [-1, matrix.shape[1]])
-        largest = self.node("Max", self.node("ReduceMax", self.node("Abs", x), [1]), np.float32(1e-20))
-        codes = self.node("QuantizeLinear", self.node("Div", x, largest), np.float32(1 / 127), _ZERO)
-        return self.node("Add", stream, self.node("Mul", self._product(codes, 1 / 127, matrix), largest))
+
+        largest = self.node("ReduceMax", self.node("Abs", x), [1])
+        largest = self.node("Max", largest, np.float32(1e-20))
+        step = 1 / INT8_MAX
+        codes = self.node("QuantizeLinear", self.node("Div", x, largest), np.float32(step), UINT8_ZERO)
+        product = self.node("Mul", self._multiply(codes, step, matrix), largest)
+        return self.node("Add", stream, product)
 
 
-def _projected(graph: _Graph, shape: Shape, x: str, weight: Callable[[str], np.ndarray], block: str) -> list[str]:
+def _add_rope_tables(graph: _Graph, shape: Shape) -> list[str]:
+    """The cosine and the sine of each position's angles."""
+    exponents = np.arange(0, shape.head_dim, 2) / shape.head_dim
+    frequencies = shape.rope_theta**-exponents / shape.rope_slowing
+    angles = np.outer(np.arange(shape.context), frequencies)
+    return [graph.constant(table.astype(np.float32)) for table in (np.cos(angles), np.sin(angles))]
+
+
+def _add_embedding(graph: _Graph, weight: _WeightReader) -> str:
+    table = _rotate(weight("embedding")).astype(np.float16)
+    flat_ids = graph.node("Reshape", "ids", [-1])
+    return graph.node("Cast", graph.node("Gather", table, flat_ids), to=TensorProto.FLOAT)
+
+
+def _add_qkv(graph: _Graph, shape: Shape, weight: _WeightReader, block: str, x: str) -> list[str]:
     """A block's queries, keys and values: as one, or apart where the first two are normed."""
-    norm, matrix = weight(block + "attention_norm"), weight(block + "qkv")
+    norm = weight(block + "attention_norm")
+    matrix = weight(block + "qkv")
     if shape.family != "qwen3":
-        (qkv,) = graph.read(x, norm, matrix)
-        return [graph.node("Add", qkv, weight(block + "qkv_bias")) if shape.family == "qwen2" else qkv]
-    parts = graph.read(x, norm, *np.split(matrix, [shape.query_width, -shape.kv_heads * shape.head_dim]))
+        (qkv,) = graph.read_stream(x, norm, matrix)
+        if shape.family == "qwen2":
+            qkv = graph.node("Add", qkv, weight(block + "qkv_bias"))
+        return [qkv]
+    matrices = np.split(matrix, [shape.query_width, -shape.kv_heads * shape.head_dim])
+    parts = graph.read_stream(x, norm, *matrices)
     for at, name in enumerate(("q_norm", "k_norm")):
         by_head = graph.node("Reshape", parts[at], [-1, shape.head_dim])
         parts[at] = graph.node("SimplifiedLayerNormalization", by_head, weight(block + name), epsilon=shape.norm_eps)
     return parts
 
 
-def write_graph(shape: Shape, weight: Callable[[str], np.ndarray], graph_file: Path, weights_file: Path) -> None:
+def _add_attention(graph: _Graph, shape: Shape, layer: int, qkv: list[str], rope: list[str]) -> str:
+    caches = (f"cache{2 * layer}", f"cache{2 * layer + 1}")  # the keys and the values
+    left_out = [""] * (3 - len(qkv))  # keys and values that are packed with the queries
+    return graph.node(
+        "GroupQueryAttention",
+        *qkv,
+        *left_out,
+        *caches,
+        "last",
+        "length",
+        *rope,
+        more_outputs=tuple(f"new_{name}" for name in caches),
+        num_heads=shape.heads,
+        kv_num_heads=shape.kv_heads,
+        do_rotary=1,
+    )
+
+
+def _add_feed_forward(graph: _Graph, weight: _WeightReader, block: str, x: str) -> str:
+    gate, up = graph.read_stream(x, weight(block + "ffn_norm"), *np.split(weight(block + "gate_up"), 2))
+    silu = graph.node("QuickGelu", gate, alpha=1.0)  # with alpha 1 it is SiLU
+    return graph.add_to_stream(x, graph.node("Mul", silu, up), weight(block + "down"))
+
+
+def _add_head(graph: _Graph, shape: Shape, weight: _WeightReader, x: str) -> str:
+    head = weight("embedding" if shape.tied else "untied_head")
+    head -= head.mean(0)  # what all rows share moves no probability, and would use up their scales
+    (logits,) = graph.read_stream(graph.node("Gather", x, "wanted"), weight("norm"), head)
+    return logits
+
+
+def _make_model(graph: _Graph, shape: Shape, logits: str) -> ModelProto:
+    def declare(names: list[str], data_type: int) -> list[Any]:
+        return [helper.make_tensor_value_info(name, data_type, None) for name in names]
+
+    caches = [f"cache{number}" for number in range(2 * shape.layers)]
+    inputs = [
+        *declare(["ids", "wanted"], TensorProto.INT64),
+        *declare(["last", "length"], TensorProto.INT32),
+        *declare(caches, TensorProto.FLOAT),
+    ]
+    outputs = declare([logits, *(f"new_{name}" for name in caches)], TensorProto.FLOAT)
+    opsets = [helper.make_opsetid("", 18), helper.make_opsetid("com.microsoft", 1)]
+    whole = helper.make_graph(graph.nodes, "llama", inputs, outputs, graph.constants)
+    return helper.make_model(whole, ir_version=8, opset_imports=opsets)
+
+
+def write_graph(shape: Shape, weight: _WeightReader, graph_file: Path, weights_file: Path) -> None:
     """`weight` gives a tensor in fp32 by our name for it.
 
     The graph reads `ids` (rows, time), each row's `last` position and the `length` of the longest, and adds to each
     block's keys and values. It gives `logits` only for the places in the flattened ids that are `wanted`.
     """
-    rates = shape.rope_theta ** -(np.arange(0, shape.head_dim, 2) / shape.head_dim) / shape.rope_slowing
-    angles = np.outer(np.arange(shape.context), rates)
     with weights_file.open("wb") as file:
         graph = _Graph(file, shape.norm_eps)
-        node = graph.node
-        rope = [graph.constant(turn(angles).astype(np.float32)) for turn in (np.cos, np.sin)]
-        by_rows = node("Concat", node("Shape", "ids"), [-1], axis=0)
-        x = node("Gather", _rotated(weight("embedding")).astype(np.float16), node("Reshape", "ids", [-1]))
-        x = node("Cast", x, to=TensorProto.FLOAT)
+        rope = _add_rope_tables(graph, shape)
+        by_rows = graph.node("Concat", graph.node("Shape", "ids"), [-1], axis=0)  # (rows, time, -1)
+        x = _add_embedding(graph, weight)
         for layer in range(shape.layers):
-            block, kept = f"blocks.{layer}.", (f"cache{2 * layer}", f"cache{2 * layer + 1}")
-            qkv = [node("Reshape", part, by_rows) for part in _projected(graph, shape, x, weight, block)]
-            inputs = *qkv, *[""] * (3 - len(qkv)), *kept, "last", "length", *rope
-            heads = {"num_heads": shape.heads, "kv_num_heads": shape.kv_heads, "do_rotary": 1}
-            attended = node("GroupQueryAttention", *inputs, more=tuple(f"new_{name}" for name in kept), **heads)
-            x = graph.write(x, attended, weight(block + "out"))
-            gate, up = graph.read(x, weight(block + "ffn_norm"), *np.split(weight(block + "gate_up"), 2))
-            opened = node("Mul", node("QuickGelu", gate, alpha=1.0), up)  # with alpha 1 it is SiLU
-            x = graph.write(x, opened, weight(block + "down"))
-        head = weight("embedding" if shape.tied else "untied_head")
-        head -= head.mean(0)  # what all rows share moves no probability, and would use up their scales
-        (logits,) = graph.read(node("Gather", x, "wanted"), weight("norm"), head)
-    caches = {f"cache{number}": TensorProto.FLOAT for number in range(2 * shape.layers)}
-    given = dict.fromkeys(("ids", "wanted"), TensorProto.INT64) | dict.fromkeys(("last", "length"), TensorProto.INT32)
-    made = {logits: TensorProto.FLOAT} | {f"new_{name}": kind for name, kind in caches.items()}
-    reads, gives = ([helper.make_tensor_value_info(*io, None) for io in end.items()] for end in (given | caches, made))
-    versions = [helper.make_opsetid("", 18), helper.make_opsetid("com.microsoft", 1)]
-    whole = helper.make_graph(graph.nodes, "llama", reads, gives, graph.constants)
-    save_model(helper.make_model(whole, ir_version=8, opset_imports=versions), graph_file)
+            block = f"blocks.{layer}."
+            qkv = [graph.node("Reshape", part, by_rows) for part in _add_qkv(graph, shape, weight, block, x)]
+            attended = _add_attention(graph, shape, layer, qkv, rope)
+            x = graph.add_to_stream(x, attended, weight(block + "out"))
+            x = _add_feed_forward(graph, weight, block, x)
+        logits = _add_head(graph, shape, weight, x)
+    save_model(_make_model(graph, shape, logits), graph_file)

@@ -14,7 +14,7 @@ from torch import Tensor
 from regdial.errors import UserError
 from regdial.gru.folder import GruShape
 from regdial.gru.learner import TorchLearner
-from regdial.llama.lora import quantise
+from regdial.quantisation import quantise_tensor as quantise
 from regdial.settings import Settings
 from regdial.training.plan import Plan
 

@@ -9,22 +9,18 @@ from torch import Tensor, nn
 
 from regdial.llama.model import Block, Llama
 from regdial.llama.weights import read_adapter
+from regdial.quantisation import quantise_tensor
 
 MATRICES = ("qkv", "out", "gate_up", "down")
-
-
-def quantise(x: Tensor, dim: int = 1) -> tuple[Tensor, Tensor]:
-    """Values in 8 bits, and what to multiply them by: one scale for each stretch along `dim`."""
-    scale = x.abs().amax(dim, keepdim=True).float().clamp(min=1e-30) / 127
-    return (x / scale).round_().to(torch.int8), scale
 
 
 def merged(model: Llama, adapter: Path | None) -> Llama:
     """`model`, frozen, with a stored adapter's corrections added to its matrices."""
     model.requires_grad_(False)
-    for name, (widen, narrow) in read_adapter(adapter, model.shape).items() if adapter else ():
-        matrix = model.get_parameter(name)
-        matrix.addmm_(matrix.new_tensor(widen), matrix.new_tensor(narrow))
+    if adapter:
+        for name, (widen, narrow) in read_adapter(adapter, model.shape).items():
+            matrix = model.get_parameter(name)
+            matrix.addmm_(matrix.new_tensor(widen), matrix.new_tensor(narrow))
     return model
 
 
@@ -39,14 +35,16 @@ class _EightBitProduct(torch.autograd.Function):
         ctx.save_for_backward(matrix, matrix_scale)
         if exact is not None:
             return F.linear(x, exact)
-        values, scale = quantise(x)
-        return torch._int_mm(values, matrix.T).float().mul_(scale).mul_(matrix_scale.T).to(x.dtype)
+        values, scale = quantise_tensor(x)
+        sums = torch._int_mm(values, matrix.T).float()
+        return sums.mul_(scale).mul_(matrix_scale.T).to(x.dtype)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
         matrix, matrix_scale = ctx.saved_tensors
-        values, scale = quantise(gradient * matrix_scale.T)
-        return torch._int_mm(values, matrix).float().mul_(scale).to(gradient.dtype), None, None, None
+        values, scale = quantise_tensor(gradient * matrix_scale.T)
+        sums = torch._int_mm(values, matrix).float()
+        return sums.mul_(scale).to(gradient.dtype), None, None, None
 
 
 class LoraBlock(Block):
@@ -57,10 +55,18 @@ class LoraBlock(Block):
         self.load_state_dict(block.state_dict(), assign=True)
         self.requires_grad_(False)
         sizes = {name: getattr(block, name).shape for name in MATRICES if rank}
-        drawn = {name: torch.randn(rank, size[1], generator=generator) / size[1] ** 0.5 for name, size in sizes.items()}
-        self.narrow = nn.ParameterDict(drawn)
-        self.widen = nn.ParameterDict({name: torch.zeros(size[0], rank) for name, size in sizes.items()})
-        self.rounded: dict[str, tuple[Tensor, Tensor]] = {}
+        narrow = {}
+        widen = {}
+        for name, (outputs, inputs) in sizes.items():
+            narrow[name] = torch.randn(rank, inputs, generator=generator) / inputs**0.5
+            widen[name] = torch.zeros(outputs, rank)
+        self.narrow = nn.ParameterDict(narrow)
+        self.widen = nn.ParameterDict(widen)
+        self._quantised: dict[str, tuple[Tensor, Tensor]] = {}
+
+    def quantise_frozen(self) -> None:
+        """From now on, multiply by the frozen matrices in 8 bits."""
+        self._quantised = {name: quantise_tensor(getattr(self, name)) for name in MATRICES}
 
     def product(self, x: Tensor, matrix: str, norm: Tensor | None = None) -> Tensor:
         if norm is not None:
@@ -70,13 +76,14 @@ class LoraBlock(Block):
             x = F.silu(gate) * up
         frozen = getattr(self, matrix)
         rows = x.flatten(0, -2).to(frozen.dtype)
-        if self.rounded:
-            own = _EightBitProduct.apply(rows, *self.rounded[matrix], frozen if matrix == "down" else None)
+        if self._quantised:
+            exact = frozen if matrix == "down" else None
+            result = _EightBitProduct.apply(rows, *self._quantised[matrix], exact)
         else:
-            own = F.linear(rows, frozen)
+            result = F.linear(rows, frozen)
         if matrix in self.narrow:
-            own = own.addmm(F.linear(rows, self.narrow[matrix]), self.widen[matrix].T)
-        return own.unflatten(0, x.shape[:-1])
+            result = result.addmm(F.linear(rows, self.narrow[matrix]), self.widen[matrix].T)
+        return result.unflatten(0, x.shape[:-1])
 
 
 class Lora(Llama):
@@ -88,9 +95,9 @@ class Lora(Llama):
         self.load_state_dict(base.state_dict(), assign=True)
         self.requires_grad_(False)
         generator = torch.Generator().manual_seed(seed)
-        ranks = [rank if layer >= first_layer else 0 for layer in range(len(self.blocks))]
         blocks: list[Any] = list(self.blocks)
-        self.blocks = nn.ModuleList(LoraBlock(*pair, generator) for pair in zip(blocks, ranks, strict=True))
+        for layer, block in enumerate(blocks):
+            self.blocks[layer] = LoraBlock(block, rank if layer >= first_layer else 0, generator)
         self.rope = base.rope
 
     def hold_frozen_in(self, dtype: torch.dtype) -> None:
@@ -99,5 +106,6 @@ class Lora(Llama):
             if weight.ndim == 2 and not weight.requires_grad:
                 weight.data = weight.data.to(dtype)
         if dtype == torch.bfloat16 and self.embedding.is_cpu and torch.cpu._is_vnni_supported():
-            for block in self.blocks[2:-1]:  # the outer blocks have a few huge activations, which 8 bits would ruin
-                block.rounded = {name: quantise(getattr(block, name)) for name in MATRICES}  # type: ignore[assignment]
+            inner: Any = self.blocks[2:-1]  # the outer blocks have a few huge activations, which 8 bits would ruin
+            for block in inner:
+                block.quantise_frozen()

@@ -52,10 +52,15 @@ _INSTRUCTIONS = (
 
 
 def in_words(register: Register, dials: Sequence[Dial] = ()) -> str:
-    own = {dial.name: dial for dial in dials if dial.ruler}
-    return "; ".join(
-        wish(own[dial], level) if dial in own else _WISHES[dial][level] for dial, level in register.items()
-    )
+    """Describe `register` for a model that has no dials. `dials` may hold the user's own."""
+    own_dials = {dial.name: dial for dial in dials if dial.ruler}
+    wishes = []
+    for name, level in register.items():
+        if name in own_dials:
+            wishes.append(wish(own_dials[name], level))
+        else:
+            wishes.append(_WISHES[name][level])
+    return "; ".join(wishes)
 
 
 def key_for(url: str) -> str:
@@ -95,7 +100,9 @@ class Upstream:
         address = urlsplit(url)
         if address.scheme not in ("http", "https") or not address.hostname or "@" in address.netloc or address.query:
             raise UserError("--upstream takes an address such as http://localhost:11434/v1, with no key in it.")
-        self.url = url.rstrip("/").removesuffix("/chat/completions") + ("" if address.path.strip("/") else "/v1")
+        self.url = url.rstrip("/").removesuffix("/chat/completions")
+        if not address.path.strip("/"):
+            self.url += "/v1"
         self._key = key_for(url)
         self._models = [model] if model else self._chat_models()
         self._options = dict(_OPTIONS)
@@ -118,10 +125,9 @@ class Upstream:
     def call(self, path: str, body: dict[str, Any] | None, *keys: str | int) -> Any:
         """What lies under `keys` in the server's JSON reply."""
         headers = {"Authorization": f"Bearer {self._key}"} if self._key else {}
+        method = "POST" if body else "GET"
         try:
-            reply = requests.request(
-                "POST" if body else "GET", f"{self.url}/{path}", json=body, headers=headers, timeout=TIMEOUT
-            )
+            reply = requests.request(method, f"{self.url}/{path}", json=body, headers=headers, timeout=TIMEOUT)
         except requests.ReadTimeout:
             raise UserError(f"{self.url} gave no reply in {TIMEOUT[1]} s; use a smaller model there.") from None
         except (requests.RequestException, UnicodeError):
@@ -149,7 +155,7 @@ class Upstream:
                     raise
                 self._models = others
         choices = reply.get("choices") if isinstance(reply, dict) else None
-        if not choices or not all(isinstance(one, dict) and isinstance(one.get("message"), dict) for one in choices):
+        if not choices or not all(map(_has_message, choices)):
             raise UserError(f"{self.url} sent no message; check the address.")
         return reply
 
@@ -192,12 +198,19 @@ class Upstream:
         return False
 
 
+def _has_message(choice: Any) -> bool:
+    return isinstance(choice, dict) and isinstance(choice.get("message"), dict)
+
+
 def _mentions(error: str, option: str) -> bool:
     """Ollama calls `reasoning_effort` by its own words for it."""
-    return bool(re.search("reasoning|think" if option == "reasoning_effort" else option, error, re.IGNORECASE))
+    pattern = "reasoning|think" if option == "reasoning_effort" else option
+    return bool(re.search(pattern, error, re.IGNORECASE))
 
 
 def _unquote(reply: str, source: str) -> str:
     """On one line, and without the quotes that a model copied from the request."""
     reply = " ".join(reply.split())
-    return reply if source.startswith('"') else re.sub(r'^"(.*)"$', r"\1", reply).replace('\\"', '"')
+    if source.startswith('"'):
+        return reply
+    return re.sub(r'^"(.*)"$', r"\1", reply).replace('\\"', '"')

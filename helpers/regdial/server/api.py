@@ -58,20 +58,31 @@ def passed_on(refused: Refused) -> Refusal:
     return Refusal(refused.status, code, fault.message, fault.param, refused.retry_after)
 
 
-def error_reply(error: Exception) -> tuple[int, Json]:
-    param, status, code = None, 400, "invalid_request"
+def _as_refusal(error: Exception) -> Refusal:
+    if isinstance(error, Refusal):
+        return error
     if isinstance(error, ValidationError):
         fault = error.errors()[0]
         param = str(fault["loc"][0]) if fault["loc"] else None
-        error = UserError(f"{param or 'the body'}: {fault['msg']}.")
-    elif isinstance(error, TooLong):
-        param = "messages"
-        code = "context_length_exceeded"
-    elif isinstance(error, Refusal):
-        status, code = error.status, error.code
-        param = error.param
-    kind = "server_error" if status >= 500 else "rate_limit_error" if status == 429 else "invalid_request_error"
-    return status, {"error": {"message": str(error), "type": kind, "param": param, "code": code}}
+        return Refusal(400, "invalid_request", f"{param or 'the body'}: {fault['msg']}.", param)
+    if isinstance(error, TooLong):
+        return Refusal(400, "context_length_exceeded", str(error), "messages")
+    return Refusal(400, "invalid_request", str(error))
+
+
+def _error_type(status: int) -> str:
+    if status >= 500:
+        return "server_error"
+    if status == 429:
+        return "rate_limit_error"
+    return "invalid_request_error"
+
+
+def error_reply(error: Exception) -> tuple[int, Json]:
+    """The HTTP status and the body that tell a client of `error`."""
+    refusal = _as_refusal(error)
+    body = {"message": str(refusal), "type": _error_type(refusal.status), "param": refusal.param, "code": refusal.code}
+    return refusal.status, {"error": body}
 
 
 def check_model(name: str) -> None:
@@ -84,10 +95,23 @@ def model_card(name: str) -> Json:
     return {"id": name, "object": "model", "created": 0, "owned_by": "regdial"}
 
 
-def _register(annotator: Annotator, *asked: str | Register | dict[str, int | None] | None) -> Register:
-    """Presets or levels; a later one wins."""
-    levels = [(one if isinstance(one, dict) else register_of(one)).items() for one in asked if one is not None]
-    return annotator.check(Register.of(pair for some in levels for pair in some))
+def _combine_registers(annotator: Annotator, *asked: str | Register | dict[str, int | None] | None) -> Register:
+    """Each is a preset or levels, and a later one wins."""
+    levels: list[tuple[str, int | None]] = []
+    for one in asked:
+        if isinstance(one, dict):
+            levels += one.items()
+        elif one is not None:
+            levels += register_of(one).items()
+    return annotator.check(Register.of(levels))
+
+
+def _text_of(content: Any) -> str | None:
+    """A message's content is a string or a list of parts. This is None unless all of it is text."""
+    parts: list[Any] = content if isinstance(content, list) else [{"text": content}]
+    if not all(isinstance(part, dict) and isinstance(part.get("text"), str) for part in parts):
+        return None
+    return "\n".join(part["text"] for part in parts)
 
 
 class TextRequest(BaseModel):
@@ -96,7 +120,8 @@ class TextRequest(BaseModel):
     seed: int = 0
 
     def wanted(self, annotator: Annotator) -> Register:
-        if (register := _register(annotator, self.levels)) == Register():
+        register = _combine_registers(annotator, self.levels)
+        if register == Register():
             raise UserError('no register was asked for; add "register", as a preset\'s name or as levels.')
         return register
 
@@ -121,7 +146,7 @@ class ChatRequest(BaseModel):
 
     def wanted(self, annotator: Annotator) -> Register:
         check_model(self.model)
-        return _register(annotator, MODELS[self.model], self.levels)
+        return _combine_registers(annotator, MODELS[self.model], self.levels)
 
     @property
     def wants_prose(self) -> bool:
@@ -133,14 +158,15 @@ class ChatRequest(BaseModel):
             raise UserError("tools and response_format need a larger model; start the server with --upstream URL.")
         turns = []
         for number, message in enumerate(self.messages):
-            role, content = _ROLES.get(str(message.get("role"))), message.get("content")
-            pieces: list[Any] = content if isinstance(content, list) else [{"text": content}]
-            if not role or not all(isinstance(one, dict) and isinstance(one.get("text"), str) for one in pieces):
+            role = _ROLES.get(str(message.get("role")))
+            text = _text_of(message.get("content"))
+            if role is None or text is None:
                 raise UserError(f"messages[{number}] needs text as its content, and a role among {', '.join(_ROLES)}.")
-            turns.append({"role": role, "content": "\n".join(one["text"] for one in pieces)})
+            turns.append({"role": role, "content": text})
         return turns
 
     def head(self, kind: str) -> Json:
+        """The fields that open a reply, or each of its chunks."""
         return {"id": f"chatcmpl-{token_hex(12)}", "object": kind, "created": int(time.time()), "model": self.model}
 
 
@@ -160,11 +186,14 @@ async def chunks_of(reply: Json) -> AsyncIterator[Json]:
 
 
 async def events(asked: ChatRequest, chunks: AsyncIterator[Json]) -> AsyncIterator[str]:
+    """The chunks as server-sent events."""
     head = asked.head("chat.completion.chunk")
+    include_usage = (asked.stream_options or {}).get("include_usage")
     try:
         async for one in chunks:
-            if one["choices"] or (asked.stream_options or {}).get("include_usage"):
+            if one["choices"] or include_usage:
                 yield f"data: {json.dumps(head | one)}\n\n"
     except UserError as error:  # the status has been sent already
-        yield f"data: {json.dumps(error_reply(error)[1])}\n\n"
+        _, body = error_reply(error)
+        yield f"data: {json.dumps(body)}\n\n"
     yield "data: [DONE]\n\n"
