@@ -16,6 +16,7 @@ from safetensors.torch import save_file
 
 from regdial import Register, load
 from regdial.cli import main
+from regdial.decoding.sampling import Sampling
 from regdial.dials.register import PRESETS
 from regdial.files import write_json
 from regdial.llama.finding import find_llama
@@ -175,5 +176,5 @@ def test_llama_cpp_gives_our_token_ids_and_our_greedy_text(llama_cpp):
     for register in PRESETS.values():
         ids = tokenizer.prefix(register) + tokenizer.encode("the new phone")
         reply = llama_cpp("completion", prompt=ids, n_predict=48, temperature=0, return_tokens=True, logit_bias=banned)
-        ours = writer.write("the new phone", register, temperature=0, plain=True)
+        (ours,) = writer.write_all([("the new phone", register)], Sampling(temperature=0, guarded=False), steering=None)
         assert tokenizer.readable([id_ for id_ in reply["tokens"] if id_ != tokenizer.end]) == ours != ""
