@@ -8,7 +8,6 @@ import pytest
 from regdial import Register, load
 from regdial.cli import main
 from regdial.corpus import filters
-from regdial.corpus.scrubbing import PLACEHOLDERS
 from regdial.decoding.sampling import Sampling
 from regdial.decoding.steering import Steering
 from regdial.dials import reach
@@ -17,6 +16,7 @@ from regdial.dials.register import PRESETS
 from regdial.evaluation.cheat import stuff_keywords
 from regdial.files import files_under
 from regdial.model_lookup import find_model
+from regdial.placeholders import PLACEHOLDERS
 
 SAY = ["say", "--model", "reference"]
 

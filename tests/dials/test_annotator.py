@@ -12,12 +12,12 @@ from hypothesis import strategies as st
 
 from regdial import Register, measure
 from regdial.corpus.repair import cap_runs
-from regdial.corpus.scrubbing import PLACEHOLDERS
 from regdial.dials.annotator import Annotator
 from regdial.dials.register import DIALS
 from regdial.dials.tally import Tallier
 from regdial.display.evidence import evidence_html
 from regdial.errors import UserError
+from regdial.placeholders import PLACEHOLDERS
 
 FORMAL = "The delivery was delayed; therefore, the department postponed the inspection."
 PIECES = [

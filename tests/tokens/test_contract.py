@@ -10,13 +10,13 @@ import tiny
 
 from regdial import Register, load
 from regdial.cli import main
-from regdial.corpus.scrubbing import PLACEHOLDERS
 from regdial.dials.annotator import Annotator
 from regdial.dials.dial import SHIPPED_DIALS, Dial
 from regdial.dials.rulers import WordList
 from regdial.errors import UserError
 from regdial.files import read_json
 from regdial.llama.folder import save_model
+from regdial.placeholders import PLACEHOLDERS
 from regdial.tokens.contract import Contract
 from regdial.tokens.loader import Loader
 

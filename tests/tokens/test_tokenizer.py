@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from regdial import Register
-from regdial.corpus.scrubbing import PLACEHOLDERS
 from regdial.dials.register import LEVELS, reachable_levels
 from regdial.errors import UserError
+from regdial.placeholders import PLACEHOLDERS
 from regdial.tokens.tokenizer import Tokenizer, round_trip_gate, special_tokens
 
 SPECIAL_TOKENS = tuple(special_tokens(LEVELS))
