@@ -13,7 +13,7 @@ from source_parts import loopback_hub, texts, write
 
 from regdial.corpus import conversations, roster, sources
 from regdial.errors import UserError
-from regdial.gru import alphabet, lanes
+from regdial.gru import alphabet, shards
 from regdial.reading import names
 from regdial.runs.folder import Run
 from regdial.tokens import exchanges
@@ -134,8 +134,8 @@ def long_talk():
 @pytest.mark.parametrize("holder", [unpacked, as_zip])
 def test_the_gru_and_reply_tuning_learn_no_members_name(holder):
     (export,) = holder(slack_files(long_talk()))
-    lanes.prepare(Run.open("dialogue-smoke", "gru", [export]))
-    learned = "".join(alphabet.SYMBOLS[id] for record in lanes.read_records(Path("gru/shards")) for id in record.ids)
+    shards.prepare(Run.open("dialogue-smoke", "gru", [export]))
+    learned = "".join(alphabet.SYMBOLS[id] for record in shards.read_records(Path("gru/shards")) for id in record.ids)
     replies = " ".join(exchanges.read(Run.open("smoke", "llama", overrides={"chats": export}))["text"])
     assert "So says" in learned and "So says someone" in replies
     assert "Quill" not in learned + replies and "Nora" not in replies

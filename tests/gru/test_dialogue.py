@@ -9,13 +9,15 @@ import pytest
 
 from regdial import Register
 from regdial.corpus.conversations import SAMPLE
+from regdial.corpus.turns import wanted_turns
 from regdial.dials.annotator import Annotator
 from regdial.errors import UserError
-from regdial.evaluation.dialogue import Ngram, xz_bits
-from regdial.gru import lanes, preparation
-from regdial.gru.alphabet import BOS, INPUTS, SYMBOLS, Turn, encode, spell, transliterate
+from regdial.evaluation.dialogue_baselines import Ngram, xz_bits
+from regdial.gru import lanes, preparation, shards
+from regdial.gru.alphabet import BOS, INPUTS, SYMBOLS, encode, spell, transliterate
 from regdial.gru.blanks import without_blanks
 from regdial.reading import transcripts
+from regdial.reading.records import Turn
 from regdial.settings import PROFILES
 
 SETTINGS = PROFILES["dialogue-smoke"]
@@ -74,7 +76,7 @@ def test_a_blank_for_a_name_gets_each_speakers_own_and_ordinary_text_stays():
 
 def test_the_copies_hold_measured_levels_and_only_training_text():
     records, annotator, counts = prepared(turn_dials=True)[0], Annotator.shipped(), Counter()
-    texts = {split: "".join(map(spell, lanes.of_split(records, split))) for split in ("copy", "held_out", "train")}
+    texts = {split: "".join(map(spell, shards.of_split(records, split))) for split in ("copy", "held_out", "train")}
     for levels, said in re.findall(r"<spk\d>((?:<[a-z]+\d>)+)(?<!<spk\d>)([^<]+)(?=<spk|<eos)", texts["copy"]):
         asked = [(dial, int(level)) for dial, level in re.findall(r"([a-z]+)(\d)", levels)]
         assert set(asked) <= set(annotator.measure(said).levels.items()), said
@@ -93,7 +95,7 @@ def test_a_level_is_never_a_target_and_hints_name_the_next_speaker_until_they_fa
 
 def test_speakers_names_leave_the_text_and_a_bot_of_two_stays():
     talk = [Turn("system", "be kind"), Turn("Bo Jones", "ask @Ann Lee"), Turn("Ann Lee", "Bo, I am here")]
-    talks = preparation.wanted_turns([talk, [talk[0], Turn("user", "hi"), Turn("bot", "yo")]], SETTINGS, Counter())
+    talks = wanted_turns([talk, [talk[0], Turn("user", "hi"), Turn("bot", "yo")]], SETTINGS, Counter())
     assert [[turn.text for turn in turns] for turns in talks] == [["ask someone", "I am here"], ["hi", "yo"]]
 
 
@@ -142,7 +144,7 @@ def test_the_ngram_is_a_distribution_and_both_baselines_use_their_training_text(
     texts = [encode(talk) for talk in TALKS]
     model = Ngram(texts[:-1])
     for context in (texts[0][:30], texts[-1][:30]):
-        assert sum(model.chances(np.append(context, id_))[-1] for id_ in range(108)) == pytest.approx(1)
+        assert sum(model.probabilities(np.append(context, id_))[-1] for id_ in range(108)) == pytest.approx(1)
     assert model.bits(texts[0]) / len(texts[0]) < 2 < model.bits(texts[-1]) / len(texts[-1]) < 4
     bits = xz_bits(texts[:-1], {"seen": texts[:1], "new": texts[-1:]})
     assert bits["seen"] < 1 < 3 < bits["new"]

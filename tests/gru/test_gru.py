@@ -15,15 +15,17 @@ from relay_parts import ONE_THREAD
 
 from regdial import Register
 from regdial.errors import UserError
-from regdial.evaluation.dialogue import int8_costs, random_batch
 from regdial.evaluation.dialogue_dials import marker_reach
+from regdial.evaluation.dialogue_speed import int8_costs
 from regdial.files import read_json, sha256
 from regdial.gru import int8 as gru_int8
-from regdial.gru import lanes, trials
-from regdial.gru.alphabet import Turn, encode
+from regdial.gru import shards, trials
+from regdial.gru.alphabet import encode
 from regdial.gru.backends import gru_learner
 from regdial.gru.folder import GruShape, first_weights
-from regdial.gru.model import Gru, _dropped
+from regdial.gru.lanes import random_batch
+from regdial.gru.model import Gru, apply_dropout
+from regdial.reading.records import Turn
 from regdial.runs.folder import Run
 from regdial.settings import PROFILES
 from regdial.tokens.loader import Batch
@@ -36,7 +38,7 @@ SETTINGS = replace(PROFILES["dialogue-smoke"], dropout=False, device="cpu")
 
 
 def prepared(folder, **overrides):
-    lanes.prepare(run := Run.open("dialogue-smoke", folder, overrides=overrides))
+    shards.prepare(run := Run.open("dialogue-smoke", folder, overrides=overrides))
     return run
 
 
@@ -81,7 +83,7 @@ def test_rows_are_capped_and_dropout_keeps_the_mean():
     learner.train_step(random_batch(SETTINGS), rate=10)
     longest = [np.linalg.norm(learner.weights()[name], axis=1).max() for name in ("embedding", "head")]
     assert longest == pytest.approx([8, 3], rel=1e-4)
-    dropped = _dropped(torch.ones(333, 301), 0.15)
+    dropped = apply_dropout(torch.ones(333, 301), 0.15)
     assert [(dropped == 0).float().mean().item(), dropped.mean().item()] == pytest.approx([0.15, 1], abs=0.01)
 
 
@@ -93,7 +95,7 @@ def test_the_clamp_acts_on_true_gradients_and_lets_an_overflow_through(scale):
     for weight in (1, 10, 1e6):
         (model(torch.tensor([[40]]), torch.zeros(1, 1, 8))[0][0, 0, 0] * weight * scale).backward()
     assert seen[1] == pytest.approx(10 * seen[0]) and seen[2] == 1000 * scale
-    assert model._clamped(torch.tensor([np.inf, -6e4]).half()).tolist() == [np.inf, max(-6e4, -1000 * scale)]
+    assert model.clamp_gradient(torch.tensor([np.inf, -6e4]).half()).tolist() == [np.inf, max(-6e4, -1000 * scale)]
 
 
 def test_fp16_has_the_gradients_of_fp32_and_an_overflow_lowers_its_scale():
@@ -105,7 +107,7 @@ def test_fp16_has_the_gradients_of_fp32_and_an_overflow_lowers_its_scale():
     ours, theirs = (gradients(learner)["cells.2.bias_ih_l0"] for learner in (half, full))
     assert (ours / half.model.loss_scale - theirs).norm() < 0.02 * theirs.norm()
     half.model.head.data *= 30
-    assert half.train_step(batch, 0)[1] and half._scaler.get_scale() < half.model.loss_scale
+    assert half.train_step(batch, 0)[1] and half.training_state()["scaler"][0] < half.model.loss_scale
 
 
 def test_an_untrained_gru_remembers_the_last_marker_only_through_its_latches():
@@ -158,6 +160,7 @@ def test_a_run_stopped_mid_epoch_ends_on_the_same_bits_with_carry_and_metrics(tm
     assert_resumes_exactly(tmp_path, **overrides)
 
 
+@pytest.mark.long
 def test_a_run_killed_in_the_relay_ends_on_the_same_weights(regdial, command, tmp_path):
     store, options = ["--store", tmp_path / "store"], ["--set", "steps=150", "checkpoint_seconds=0.2"]
     started = command("relay", "start", *store, "--profile", "dialogue-smoke", "--out", tmp_path / "run", *options)
@@ -193,8 +196,12 @@ def test_int8_really_stores_less_and_rounds_each_weight_once_a_step(monkeypatch)
     costs = int8_costs(replace(SETTINGS, width=64), ["moments", "gates"], rounds=1)
     assert costs["moments"]["optimizer_bytes"] < 0.27 * costs["fp32"]["optimizer_bytes"]
     assert costs["gates"]["activation_bytes"] < 0.75 * costs["fp32, written out"]["activation_bytes"]
-    learner, rounded, quantise = gru_learner(replace(SETTINGS, int8="backward", accumulation=2)), [], gru_int8.quantise
-    monkeypatch.setattr(gru_int8, "quantise", lambda x, dim: rounded.append(x.shape) or quantise(x, dim))
+    learner, rounded, quantise = (
+        gru_learner(replace(SETTINGS, int8="backward", accumulation=2)),
+        [],
+        gru_int8.quantise_tensor,
+    )
+    monkeypatch.setattr(gru_int8, "quantise_tensor", lambda x, dim: rounded.append(x.shape) or quantise(x, dim))
     for _ in range(2):
         learner.train_step(random_batch(learner.settings), 1e-3)
     assert rounded.count((96, 32)) == 2 * 2 * SETTINGS.layers

@@ -10,7 +10,9 @@ from onnxruntime import InferenceSession
 
 from regdial import Register, load_dialogue
 from regdial.cli import main
-from regdial.gru.alphabet import Turn, encode, log_chances
+from regdial.gru.alphabet import encode
+from regdial.gru.inference import log_probabilities
+from regdial.reading.records import Turn
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +33,7 @@ def test_a_batch_of_steps_has_torchs_loss_with_standard_operators_alone(exported
         logits, state = session.run(["logits", "next_state"], {"symbol": symbol, "state": state})
         steps.append(logits)
     both = np.stack(steps, axis=1), talker.lanes(2).read(ids[:, :-1])
-    ours, theirs = (np.take_along_axis(log_chances(logits), ids[:, 1:, None], -1).mean() for logits in both)
+    ours, theirs = (np.take_along_axis(log_probabilities(logits), ids[:, 1:, None], -1).mean() for logits in both)
     assert abs(ours - theirs) < most_nats
 
 

@@ -14,14 +14,16 @@ from regdial import Register, load_dialogue
 from regdial.corpus.conversations import SAMPLE
 from regdial.corpus.packaged_data import word_lists
 from regdial.errors import UserError
-from regdial.gru.alphabet import EOS, SYMBOLS, Turn, encode, ids_of
+from regdial.gru.alphabet import EOS, SYMBOLS, encode, ids_of
 from regdial.gru.blanks import has_blank
 from regdial.gru.folder import GruShape, first_weights, load_gru
 from regdial.gru.model import Gru
-from regdial.gru.replies import fill
+from regdial.gru.replies import write_turns
+from regdial.gru.saved_talks import read_talk
 from regdial.gru.talk import Talker
 from regdial.llama.finding import find_gru
 from regdial.reading import transcripts
+from regdial.reading.records import Turn
 
 TALKS = list(transcripts.read(SAMPLE, Counter()))[:5]
 
@@ -35,6 +37,11 @@ def test_a_numpy_integer_is_the_same_seed(talker):
     for seed in (3, -3):
         assert talker.conversation(np.int64(seed)).reply("A") == talker.conversation(seed).reply("A")
         assert talker.reply_all([[]], "A", np.int64(seed)) == talker.reply_all([[]], "A", seed)
+
+
+def test_a_seed_that_is_no_whole_number_is_refused(talker):
+    with pytest.raises(UserError, match="seed=1.5"):
+        talker.conversation(1.5)
 
 
 def test_the_score_of_a_batch_is_that_of_each_conversation_read_whole(command):
@@ -112,17 +119,22 @@ class Reciter:
         return 99 * following[:, None].repeat(ids.shape[1], 1)
 
 
+def state_of(talk, folder):
+    talk.save(folder / "talk")
+    return read_talk(folder / "talk").state
+
+
 def reciting(*lines):
     return Talker(GruShape(1, 1), partial(Reciter, cycle(lines)))
 
 
-def test_a_reply_with_a_blank_or_an_unsafe_word_is_drawn_again_and_forgotten():
+def test_a_reply_with_a_blank_or_an_unsafe_word_is_drawn_again_and_forgotten(tmp_path):
     slur, swearing = (f"you {word_lists('safety')[kind][0].strip('*')}" for kind in ("slur", "profanity"))
     lines = "I am [name].", slur, swearing, "Hello."
     assert reciting(*lines).conversation(safety=False).reply("a") == slur
     assert reciting(*lines).conversation().reply("a", temperature=0) == swearing
     talk = reciting(*lines).conversation(profanity=False)
-    assert talk.reply("a") == "Hello." and talk._lanes.state.item() == len("Hello.") + 2
+    assert talk.reply("a") == "Hello." and state_of(talk, tmp_path).item() == len("Hello.") + 2
     assert reciting(*lines).reply_all([[], [], []], "a") == ["Hello.", swearing, swearing]
     assert reciting(slur).conversation().reply("a") == reciting("<unk>").reply_all([[]], "a", safety=False)[0] == "..."
 
@@ -156,7 +168,7 @@ def test_a_mistake_gets_one_line(command, tmp_path, words, said):
 def test_the_released_model_is_kept_from_saying_its_blanks(talker):
     released, asked = talker.released(), [[Turn("a", "Hi, what's your name?")]] * 12
     opening = encode([*asked[0], Turn("b", "My name is")])[:-1].tolist()
-    assert any(map(has_blank, fill(released.lanes(12), [opening] * 12, np.random.default_rng(0), 0.7, 12)))
+    assert any(map(has_blank, write_turns(released.lanes(12), [opening] * 12, np.random.default_rng(0), 0.7, 12)))
     assert not any("[" in text for one in (released, talker) for text in one.reply_all(asked, "b", 0, max_chars=30))
     with pytest.raises(UserError, match="has no dials"):
         released.conversation().set_register("guard", "formal")
@@ -164,8 +176,8 @@ def test_the_released_model_is_kept_from_saying_its_blanks(talker):
 
 def test_the_shipped_model_knows_who_speaks_next(talker):
     two = [encode(map(Turn, cycle("ab"), (turn.text for turn in turns))) for turns in TALKS]
-    *_, changes, named = talker.sums(two).sum(0)
-    assert changes > 15 and named / changes >= 0.98
+    total = talker.score_each(two).total()
+    assert total.speaker_changes > 15 and total.right_speakers / total.speaker_changes >= 0.98
 
 
 def test_steering_brings_the_shipped_models_replies_nearer_to_a_level(talker):
@@ -176,11 +188,11 @@ def test_steering_brings_the_shipped_models_replies_nearer_to_a_level(talker):
     assert means[0, True] < means[3, True] < means[3, False] - 0.5
 
 
-def test_a_steered_reply_leaves_the_state_of_the_candidate_that_was_kept(talker):
+def test_a_steered_reply_leaves_the_state_of_the_candidate_that_was_kept(talker, tmp_path):
     talk, alone = talker.conversation(0), talker.lanes(1)
     text = talk.reply("a", max_chars=40, register=Register(slang=3))
     alone.read(encode([Turn("a", text)], [Register(slang=3)])[None, :-1])
-    np.testing.assert_allclose(talk._lanes.get_state(), alone.get_state(), atol=1e-4)  # a batch rounds otherwise
+    np.testing.assert_allclose(state_of(talk, tmp_path), alone.get_state(), atol=1e-4)  # a batch rounds otherwise
 
 
 def test_each_speaker_keeps_a_register_across_a_save(talker, tmp_path):

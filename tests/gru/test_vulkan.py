@@ -13,15 +13,17 @@ from test_gru import StopAt, assert_resumes_exactly, last_checkpoint, prepared
 
 from regdial.checkup import vulkan as checks
 from regdial.errors import UserError
-from regdial.evaluation.dialogue import random_batch
 from regdial.files import read_json
 from regdial.gru.alphabet import PAD
 from regdial.gru.backends import gru_learner
 from regdial.gru.folder import GruShape, first_weights
+from regdial.gru.lanes import random_batch
 from regdial.gru.talk import Talker
 from regdial.gru.vulkan import commands, spirv
-from regdial.gru.vulkan.device import Dispatch, Gpu, shared_device
+from regdial.gru.vulkan.commands import Dispatch
+from regdial.gru.vulkan.device import Gpu, shared_device
 from regdial.gru.vulkan.products import TILES, Matrix, product
+from regdial.gru.vulkan.window import Network
 from regdial.settings import PROFILES
 from regdial.tracks import train
 
@@ -65,9 +67,9 @@ def assert_multiplies(device, rows, depth, columns, half=False, turned=(True, Fa
     """Against NumPy, on the factors as the kernel should round them. Returns the kernel's name."""
     random, scale = np.random.RandomState(0), options.get("scale", 1)
     a, c = (size * random.randn(rows, count).astype(np.float32) for count in (depth, columns))
-    b, result = random.randn(depth, columns).astype(np.float16 if half else np.float32), device.holding(c)
+    b, result = random.randn(depth, columns).astype(np.float16 if half else np.float32), device.upload(c)
     matrices = (
-        Matrix(device.holding(one.T if turn else one), *one.shape, one.dtype == np.float16, turned=turn)
+        Matrix(device.upload(one.T if turn else one), *one.shape, one.dtype == np.float16, transposed=turn)
         for one, turn in zip((a, b), turned, strict=True)
     )
     device.run([command := product(device, *matrices, result, add=True, **options)])
@@ -137,7 +139,7 @@ def test_a_step_is_recorded_once_and_sends_back_four_numbers(device, monkeypatch
 
 def test_buffers_larger_than_the_stage_arrive_whole_and_an_overrun_is_refused(device):
     values = np.arange(5_000_001, dtype=np.float32)
-    small, large = device.holding(values[:3]), device.holding(values)
+    small, large = device.upload(values[:3]), device.upload(values)
     assert (device.read(large) == values).all() and (device.read(small) == values[:3]).all()
     with pytest.raises(UserError, match="do not fit"):
         device.write(small, values[:4])
@@ -153,7 +155,7 @@ def test_the_shipped_kernels_are_valid_and_a_changed_one_is_compiled(device, mon
     for path in spirv.COMPILED.iterdir():
         subprocess.run(["spirv-val", "--target-env", "vulkan1.2", path], check=True)
     monkeypatch.setitem(device.kernels, "mine", device.kernels["example"].replace("= sum", "= -sum"))
-    buffers = [device.holding(np.float32([number])) for number in (2, 3, 0)]
+    buffers = [device.upload(np.float32([number])) for number in (2, 3, 0)]
     device.run([device.dispatch("mine", (1, 1), buffers, (1, 1))])
     assert device.read(buffers[2]) == -6
     with pytest.raises(UserError, match="does not compile.*'total'"):
@@ -180,31 +182,34 @@ def test_every_gradient_and_three_steps_are_torchs(device, changes):
         assert_same_gradients(theirs, ours)
         np.testing.assert_allclose(ours.update(1e-3)[0], theirs.update(1e-3)[0], rtol=1e-5)
         assert_close(theirs.weights(), ours.weights())
-    assert changes == {"carry": False} or assert_close(theirs.memory(), ours.memory()) is None
+    if ours.settings.carry:
+        assert_close(theirs.training_state(), ours.training_state())
 
 
 def test_clipping_the_clamp_and_the_row_caps_act_as_torchs():
     theirs, ours = learners = both(replace(AWKWARD, layers=1, batch=1, context=2))
     for learner in learners:
         large = {"head": 1e7, "embedding": 9}
-        learner.recall({name: one * large.get(name, 1) for name, one in learner.weights().items()}, learner.memory())
+        learner.load_state(
+            {name: one * large.get(name, 1) for name, one in learner.weights().items()}, learner.training_state()
+        )
         learner.backward(random_batch(learner.settings), 0)
     assert_same_gradients(theirs, ours)
     for learner in learners:
         learner.update(1e-3)
-    assert_close(theirs.weights() | theirs.memory(), ours.weights() | ours.memory())
+    assert_close(theirs.weights() | theirs.training_state(), ours.weights() | ours.training_state())
 
 
 def test_with_dropout_the_gradient_is_the_slope_of_the_loss(monkeypatch):
     monkeypatch.setattr("regdial.gru.recipe.SMOOTHING", 0.0)
     learner, batch = gru_learner(replace(AWKWARD, backend="vulkan", dropout=True, carry=False)), random_batch(AWKWARD)
-    start, memory = learner.weights(), learner.memory()
+    start, memory = learner.weights(), learner.training_state()
     learner.backward(batch, seed=5)
     slope = learner.fetch(learner.gradients)["embedding"]
     learner.update(0)
 
     def loss(shift, seed=5):
-        learner.recall(start | {"embedding": start["embedding"] + shift * slope}, memory)
+        learner.load_state(start | {"embedding": start["embedding"] + shift * slope}, memory)
         learner.backward(batch, seed)
         return learner.update(0)[0][0] / batch.inputs.size
 
@@ -220,13 +225,14 @@ def test_a_step_that_overflows_is_skipped():
     assert not learner.train_step(random_batch(AWKWARD), 1e-3)[1]
 
 
+@pytest.mark.long
 def test_one_step_runs_at_the_published_width():
     settings = replace(PROFILES["dialogue-76m"], batch=2, context=2, accumulation=1, dropout=False, device="cpu")
     theirs, ours = both(settings)
     losses = [learner.train_step(random_batch(settings), 1e-3) for learner in (theirs, ours)]
     assert losses[1] == pytest.approx(losses[0], abs=1e-4)
-    assert_close(*({"moment": one.memory()["cells.0.weight_hh_l0/exp_avg"]} for one in (theirs, ours)))
-    assert ours._network.most_rows >= PROFILES["dialogue-76m"].context
+    assert_close(*({"moment": one.training_state()["cells.0.weight_hh_l0/exp_avg"]} for one in (theirs, ours)))
+    assert Network(ours.device, ours.shape, {}, False).most_rows >= PROFILES["dialogue-76m"].context
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
@@ -276,6 +282,7 @@ def test_no_adapter_and_too_large_a_model_say_what_to_do(regdial, device):
         gru_learner(replace(AWKWARD, backend="vulkan", context=10_000))
 
 
+@pytest.mark.long
 def test_notebook_13_trains_200_steps_to_torchs_loss(command, tmp_path):
     done = command("run", "--only", "13", "--out", tmp_path)
     assert done.returncode == 0, done.stderr

@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from regdial import __version__
-from regdial.cli import chat, check, clean, cringe, dial, figures, measure, relay, rewrite, run, say, serve, share
+from regdial.cli import chat, check, clean, cringe, dial, figures, gru, measure, relay, rewrite, run, say, serve, share
 from regdial.errors import UserError, notice
 
-_COMMAND_MODULES = (rewrite, run, check, say, chat, serve, measure, cringe, dial, clean, figures, share, relay)
+_COMMAND_MODULES = (rewrite, run, check, say, chat, gru, serve, measure, cringe, dial, clean, figures, share, relay)
 
 
 class _Parser(argparse.ArgumentParser):

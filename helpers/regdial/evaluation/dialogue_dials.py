@@ -1,29 +1,63 @@
-"""How well the dialogue GRU follows its dials and remembers its speaker, and how it compares with another GRU."""
+"""How well the dialogue GRU follows its dials and remembers its speaker."""
 
+import math
 from collections.abc import Sequence
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from regdial.dials.register import Register
-from regdial.evaluation.metrics import by_dial, interval, ratio, request_resamples, shuffled_errors
-from regdial.gru.alphabet import DIALS, FIRST_SPEAKER, LOST, UNK, Turn, ids_of, spell
+from regdial.evaluation.metrics import by_dial, interval, request_resamples, shuffled_errors
+from regdial.gru.alphabet import DIALS, FIRST_SPEAKER, LOST, UNK, ids_of, spell
 from regdial.gru.model import Gru
-from regdial.gru.preparation import Record
 from regdial.gru.talk import Talker
+from regdial.reading.records import Conversation, Turn
 
-_HEARD = 2  # turns that come before a reply
+_HISTORY_TURNS = 2  # that come before a reply
 
 
-def _turns(ids: np.ndarray) -> list[Turn]:
+class _Requests(NamedTuple):
+    """Each field has a row for each request."""
+
+    places: np.ndarray  # of the real turns that the replies stand in for
+    levels: np.ndarray
+    owners: np.ndarray  # requests with the same one are resampled together
+    strata: np.ndarray
+
+
+def _decode_turns(ids: np.ndarray) -> Conversation:
     _, *parts = np.split(ids[:-1], np.flatnonzero(ids >= FIRST_SPEAKER))
-    return [Turn(spell(part[:1]), spell(part[1:]).replace(spell([UNK]), LOST)) for part in parts]
+    turns = []
+    for marker, *said in parts:
+        turns.append(Turn(spell([marker]), spell(said).replace(spell([UNK]), LOST)))
+    return turns
 
 
-def _levels(talker: Talker, texts: Sequence[str]) -> np.ndarray:
+def _history(turns: Conversation, place: int) -> Conversation:
+    """The turns before `place`, given to two speakers so that it is the turn of `a`."""
+    recent = turns[max(place - _HISTORY_TURNS, 0) : place]
+    return [Turn("ab"[(len(recent) - at) % 2], turn.text) for at, turn in enumerate(recent)]
+
+
+def _measure_levels(talker: Talker, texts: Sequence[str]) -> np.ndarray:
     return talker.annotator.annotate(texts).select(*DIALS).to_numpy().astype(int)
+
+
+def _held_out_requests(real_levels: np.ndarray, count: int, rng: np.random.RandomState) -> _Requests:
+    slang = real_levels[:, 0]
+    strata = [np.flatnonzero(slang == level) for level in np.unique(slang)]
+    per_stratum = math.ceil(count / len(strata))
+    places = np.concatenate([rng.choice(rows, per_stratum) for rows in strata])
+    return _Requests(places, real_levels[places], owners=places, strata=slang[places])
+
+
+def _grid_requests(real_turns: int, count: int, rng: np.random.RandomState) -> _Requests:
+    every_setting = list(product(*map(range, DIALS.values())))
+    levels = rng.permutation(every_setting)[:count]
+    places = rng.choice(real_turns, len(levels))
+    return _Requests(places, levels, owners=np.arange(len(levels)), strata=np.zeros(len(levels)))
 
 
 def calibration(
@@ -34,46 +68,34 @@ def calibration(
     `held_out` asks for the levels of real turns, as many at each slang level, after the turns that came before them.
     `grid` asks for every setting, also those that no text could have. The baseline pairs replies with other requests.
     """
-    talks, random = list(map(_turns, conversations)), np.random.RandomState(0)
-    places = [(turns, at) for turns in talks for at in range(len(turns))]
-    real = _levels(talker, [turns[at].text for turns, at in places])
-    strata = [np.flatnonzero(real[:, 0] == level) for level in np.unique(real[:, 0])]
-    drawn = np.concatenate([random.choice(rows, -(-requests // len(strata))) for rows in strata])
-    grid = random.permutation(list(product(*map(range, DIALS.values()))))[: 2 * requests]
-    ways = {
-        "held_out": (drawn, real[drawn], drawn, real[drawn, 0]),
-        "grid": (random.choice(len(places), len(grid)), grid, np.arange(len(grid)), np.zeros(len(grid))),
+    talks = [_decode_turns(ids) for ids in conversations]
+    histories = [_history(turns, place) for turns in talks for place in range(len(turns))]
+    real_levels = _measure_levels(talker, [turn.text for turns in talks for turn in turns])
+    rng = np.random.RandomState(0)
+    request_sets = {
+        "held_out": _held_out_requests(real_levels, requests, rng),
+        "grid": _grid_requests(len(histories), 2 * requests, rng),
     }
-    found = {}
-    for name, (rows, asked, owners, groups) in ways.items():
-        before = [turns[max(at - _HEARD, 0) : at] for turns, at in (places[row] for row in rows)]
-        renamed = [[Turn("ab"[(len(turns) - at) % 2], turn.text) for at, turn in enumerate(turns)] for turns in before]
-        registers = [Register.of(zip(DIALS, levels, strict=True)) for levels in asked]
-        measured = _levels(talker, talker.reply_all(renamed, "a", seed=0, register=registers, plain=plain))
-        resamples = request_resamples(owners, groups)
-        found[name] = {
-            "requests": len(asked),
-            "error": by_dial(np.abs(measured - asked), resamples, list(DIALS)),
-            "shuffled": interval(shuffled_errors(asked, measured, owners).mean(1), resamples),
+    results = {}
+    for name, asked in request_sets.items():
+        registers = [Register.of(zip(DIALS, levels, strict=True)) for levels in asked.levels]
+        heard = [histories[place] for place in asked.places]
+        replies = talker.reply_all(heard, "a", seed=0, register=registers, plain=plain)
+        measured = _measure_levels(talker, replies)
+        resamples = request_resamples(asked.owners, asked.strata)
+        results[name] = {
+            "requests": len(replies),
+            "error": by_dial(np.abs(measured - asked.levels), resamples, list(DIALS)),
+            "shuffled": interval(shuffled_errors(asked.levels, measured, asked.owners).mean(1), resamples),
         }
-    return found
+    return results
 
 
 def marker_reach(model: Gru, lengths: Sequence[int]) -> list[float]:
     """How far a logit moves when the marker that opened a turn of each length is swapped for another."""
-    text, blank = ids_of("and so it went on " * max(lengths)), torch.zeros(model.shape.layers, 2, model.shape.width)
-    ids = torch.tensor([[FIRST_SPEAKER + slot, *text[: max(lengths)]] for slot in range(2)])
+    longest = max(lengths)
+    text = ids_of("and so it went on " * longest)[:longest]
+    ids = torch.tensor([[FIRST_SPEAKER, *text], [FIRST_SPEAKER + 1, *text]])
     with torch.no_grad():
-        logits = model(ids.T, blank)[0][list(lengths)]
-    return (logits[:, 0] - logits[:, 1]).abs().amax(1).tolist()
-
-
-def compared(talker: Talker, other: Talker, records: Sequence[Record]) -> dict[str, dict[str, Any]]:
-    """By source: `other` on the same held-out symbols, which hold no levels, and by how much `talker` is below it."""
-    rows = {}
-    for source in sorted({record.source for record in records if record.split == "held_out"}):
-        held_out = [record.ids for record in records if (record.source, record.split) == (source, "held_out")]
-        ours, (count, bits, _, _, changes, named) = talker.sums(held_out)[:, 1], other.sums(held_out).T
-        figures = ratio(bits, count), ratio(bits - ours, count), ratio(named, changes)
-        rows[source] = dict(zip(("bits_per_char", "gain", "next_speaker"), figures, strict=True))
-    return rows
+        logits, _ = model(ids.T, torch.zeros(model.shape.layers, 2, model.shape.width))
+    return [(logits[length, 0] - logits[length, 1]).abs().max().item() for length in lengths]

@@ -24,7 +24,10 @@ LOST = "\x1a"  # stands in a transliterated text for a character that becomes UN
 _IDS = np.full(256, UNK, np.uint8)
 _IDS[list(CHARACTERS.encode())] = range(4, FIRST_SPEAKER)
 _SPELLINGS = str.maketrans(
-    dict(zip("‘’‚‛ʼ′´“”„«»″‐‑‒–—―−⁄•·×øØłŁđĐðı", "'''''''" + '""""""' + "-------/**xoOlLdDdi", strict=True))
+    dict.fromkeys("‘’‚‛ʼ′´", "'")
+    | dict.fromkeys("“”„«»″", '"')
+    | dict.fromkeys("‐‑‒–—―−", "-")
+    | dict(zip("⁄•·×øØłŁđĐðı", "/**xoOlLdDdi", strict=True))
     | {"ß": "ss", "æ": "ae", "Æ": "AE", "œ": "oe", "Œ": "OE", "þ": "th", "¿": "", "¡": "", "£": "GBP", "€": "EUR"}
 )
 _UNSEEN = re.compile("[\u0300-\u036f\u200d\ufe00-\ufe0f\U0001f3fb-\U0001f3ff]")  # accents, and the glue within an emoji
@@ -33,8 +36,14 @@ _UNSEEN = re.compile("[\u0300-\u036f\u200d\ufe00-\ufe0f\U0001f3fb-\U0001f3ff]") 
 def transliterate(text: str) -> str:
     """`text` in the alphabet: accents go, curly quotes and dashes straighten, and what is left becomes `LOST`."""
     if not text.isascii():
-        text = _UNSEEN.sub("", unicodedata.normalize("NFKD", text.translate(_SPELLINGS))).translate(_SPELLINGS)
+        text = unicodedata.normalize("NFKD", text.translate(_SPELLINGS))
+        text = _UNSEEN.sub("", text)
+        text = text.translate(_SPELLINGS)  # again, for what normalising has brought out
     return re.sub(r"[^ -~\n]", LOST, text)
+
+
+def level_id(dial: str, level: int) -> int:
+    return INPUTS.index(f"<{dial}{level}>")
 
 
 class Slots:
@@ -45,34 +54,41 @@ class Slots:
 
     def open_turn(self, speaker: str, register: Register | None = None) -> list[int]:
         """The ids before what `speaker` says next: a marker and any levels, or a newline if they simply go on."""
-        levels = [INPUTS.index(f"<{dial}{level}>") for dial, level in (register or Register()).items()]
-        if self.held and not levels and speaker == next(reversed(self.held)):
+        levels = [level_id(dial, level) for dial, level in (register or Register()).items()]
+        if not self.held:
+            return [BOS, self._take_marker(speaker), *levels]
+        last_speaker = next(reversed(self.held))
+        if speaker == last_speaker and not levels:
             return ids_of("\n")
-        opening = [] if self.held else [BOS]
+        return [self._take_marker(speaker), *levels]
+
+    def _take_marker(self, speaker: str) -> int:
         if speaker in self.held:
             slot = self.held.pop(speaker)
+        elif len(self.held) < SLOTS:
+            slot = len(self.held)
         else:
-            slot = len(self.held) if len(self.held) < SLOTS else self.held.pop(next(iter(self.held)))
+            idle_longest = next(iter(self.held))
+            slot = self.held.pop(idle_longest)
         self.held[speaker] = slot
-        return [*opening, FIRST_SPEAKER + slot, *levels]
+        return FIRST_SPEAKER + slot
 
 
 def ids_of(text: str) -> list[int]:
-    return _IDS[np.frombuffer(transliterate(text).encode(), np.uint8)].tolist()
+    codes = np.frombuffer(transliterate(text).encode(), np.uint8)
+    return _IDS[codes].tolist()
 
 
 def encode(turns: Iterable[Turn], registers: Iterable[Register] = ()) -> np.ndarray:
-    """A whole conversation, from BOS to EOS. Names go no further than this."""
-    slots, asked = Slots(), iter(registers)
-    ids = [id_ for turn in turns for id_ in slots.open_turn(turn.speaker, next(asked, None)) + ids_of(turn.text)]
+    """A whole conversation, from BOS to EOS, with the levels of `registers` before its turns. No name is encoded."""
+    slots = Slots()
+    remaining_registers = iter(registers)
+    ids = []
+    for turn in turns:
+        ids += slots.open_turn(turn.speaker, next(remaining_registers, None))
+        ids += ids_of(turn.text)
     return np.array([*ids, EOS], np.uint8)
 
 
 def spell(ids: Iterable[int]) -> str:
     return "".join(INPUTS[id_] for id_ in ids)
-
-
-def log_chances(logits: np.ndarray) -> np.ndarray:
-    """The log of each symbol's probability, along the last axis."""
-    shifted = logits.astype(np.float64) - logits.max(-1, keepdims=True)
-    return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))

@@ -15,24 +15,44 @@ from regdial.training import devices
 from regdial.training.plan import Plan, memory_free
 
 
+def _lanes_that_fit(settings: Settings, free_bytes: float) -> int:
+    shape = GruShape.of(settings)
+    lane_bytes = 4 * 16 * settings.context * shape.width * shape.layers  # that autograd keeps, by estimate
+    return int(0.85 * free_bytes - 20 * shape.parameters) // lane_bytes
+
+
 def gru_plan(settings: Settings) -> Plan:
     """A GPU gets mixed precision. A CPU does not, as torch's GRU gains nothing from it there."""
-    shape, asked = GruShape.of(settings), min(settings.micro_batch, settings.batch)
+    micro_batch = min(settings.micro_batch, settings.batch)  # 0 leaves the choice to us
     if settings.backend == "vulkan":
-        return Plan(shared_device().name, "fp16" if settings.precision == "fp16" else "fp32", asked, False)
-    if (device := devices.choose(settings)).torch.type not in settings.track.devices:
+        precision = "fp16" if settings.precision == "fp16" else "fp32"
+        return Plan(shared_device().name, precision, micro_batch, False)
+
+    device = devices.choose(settings)
+    if device.torch.type not in settings.track.devices:
         raise UserError("the GRU does not train on a TPU; use --set device=cpu, or a GPU.")
-    lane = 4 * 16 * settings.context * shape.width * shape.layers  # bytes that autograd keeps, by estimate
-    if (fits := int(0.85 * memory_free(device) - 20 * shape.parameters) // lane) < max(asked, 1):
+    most_lanes = _lanes_that_fit(settings, memory_free(device))
+    if most_lanes < max(micro_batch, 1):
         raise UserError(f"{device.name} has too little memory for this GRU; lower width, context or micro_batch.")
-    precision = "fp32" if device.torch.type == "cpu" and settings.precision == "auto" else device.precision
-    return Plan(device.name, precision, asked or min(settings.batch, 2 ** int(np.log2(fits))), False)
+    if not micro_batch:
+        micro_batch = min(settings.batch, 2 ** int(np.log2(most_lanes)))
+    precision = device.precision
+    if device.torch.type == "cpu" and settings.precision == "auto":
+        precision = "fp32"
+    return Plan(device.name, precision, micro_batch, False)
 
 
 def gru_learner(settings: Settings, plan: Plan | None = None) -> GruLearner:
-    shape, plan = GruShape.of(settings), plan or gru_plan(settings)
-    kind = VulkanLearner if settings.backend == "vulkan" else TorchLearner if settings.int8 == "off" else Int8Learner
-    learner = kind(shape, settings, plan)
+    """An untrained learner, on the back end that the settings name."""
+    shape = GruShape.of(settings)
+    plan = plan or gru_plan(settings)
+    learner: GruLearner
+    if settings.backend == "vulkan":
+        learner = VulkanLearner(shape, settings, plan)
+    elif settings.int8 != "off":
+        learner = Int8Learner(shape, settings, plan)
+    else:
+        learner = TorchLearner(shape, settings, plan)
     if settings.speaker_hints:
-        learner.recall(with_latches(learner.weights()), learner.memory())
+        learner.load_state(with_latches(learner.weights()), learner.training_state())
     return learner

@@ -3,7 +3,6 @@
 import re
 import zlib
 from collections import Counter
-from itertools import filterfalse
 
 from regdial.reading.records import Conversation, Turn
 
@@ -33,28 +32,56 @@ def has_blank(text: str) -> bool:
     return bool(_BLANK.search(text))
 
 
-def _named(text: str, own: int, other: int) -> str:
+def _choose_names(turns: Conversation) -> dict[str, str]:
+    """A first name for each speaker. The same conversation always gets the same ones."""
+    first = zlib.crc32("".join(turn.text for turn in turns).encode())
+    speakers = dict.fromkeys(turn.speaker for turn in turns)
+    return {speaker: _NAMES[(first + 7 * place) % len(_NAMES)] for place, speaker in enumerate(speakers)}
+
+
+def _listener(turns: Conversation, place: int) -> str:
+    """A turn is said to whoever spoke before it, and the first turn to whoever answers."""
+    if place > 0:
+        return turns[place - 1].speaker
+    return turns[min(1, len(turns) - 1)].speaker
+
+
+def _fill_names(text: str, own_name: str, listener_name: str) -> str:
     """Someone who gives a name gives their own; any other is that of the person spoken to."""
-    return _NAME.sub(lambda at: _NAMES[(own if _OWN_NAME.search(text[: at.start()]) else other) % len(_NAMES)], text)
+
+    def name_for(blank: re.Match[str]) -> str:
+        return own_name if _OWN_NAME.search(text[: blank.start()]) else listener_name
+
+    return _NAME.sub(name_for, text)
+
+
+def _drop_sentences_with_blanks(text: str) -> str:
+    lines = []
+    for line in text.split("\n"):
+        sentences = [sentence for sentence in _SENTENCE.findall(line) if not has_blank(sentence)]
+        lines.append("".join(sentences).strip())
+    return "\n".join(line for line in lines if line)
 
 
 def without_blanks(turns: Conversation, tally: Counter[str]) -> Conversation:
     """A blank for a name gets a first name, so that the question has an answer. Any other takes its sentence along."""
-    first = zlib.crc32("".join(turn.text for turn in turns).encode())
-    names = {speaker: first + 7 * place for place, speaker in enumerate(dict.fromkeys(turn.speaker for turn in turns))}
+    names = _choose_names(turns)
     kept = []
-    for place, (speaker, said) in enumerate(turns):
-        other = turns[place - 1 if place else min(1, len(turns) - 1)].speaker
-        quiet = _SOUND.sub("", said)
-        text = _named(quiet, names[speaker], names[other])
-        tally["turn: transcriber's note removed"] += quiet != said
-        tally["turn: blank for a name filled"] += text != quiet
+    for place, turn in enumerate(turns):
+        without_notes = _SOUND.sub("", turn.text)
+        if without_notes != turn.text:
+            tally["turn: transcriber's note removed"] += 1
+        text = _fill_names(without_notes, names[turn.speaker], names[_listener(turns, place)])
+        if text != without_notes:
+            tally["turn: blank for a name filled"] += 1
         if has_blank(text):
             tally["turn: sentence with a placeholder removed"] += 1
-            lines = ("".join(filterfalse(has_blank, _SENTENCE.findall(line))).strip() for line in text.split("\n"))
-            text = "\n".join(filter(None, lines))
-        if text == said or (re.search(r"\w", text) and not has_blank(text)):
-            kept.append(Turn(speaker, text if text == said else text.strip().lstrip(".,").lstrip()))
+            text = _drop_sentences_with_blanks(text)
+
+        if text == turn.text:
+            kept.append(turn)
+        elif re.search(r"\w", text) and not has_blank(text):
+            kept.append(Turn(turn.speaker, text.strip().lstrip(".,").lstrip()))
         else:
             tally["turn dropped: nothing but placeholders"] += 1
     return kept

@@ -18,7 +18,8 @@ Weights = dict[str, np.ndarray]
 MODEL_TYPE = "regdial-gru"
 RELEASED = "0.1.0"  # a folder within the shipped model's, as a saved state fits only the weights that made it
 NORM_EPS = 1e-5
-EMBEDDING_DROPOUT, LAYER_DROPOUT = 0.10, 0.15
+EMBEDDING_DROPOUT = 0.10
+LAYER_DROPOUT = 0.15
 GRADIENT_CLAMP = 1000.0  # on each layer's output
 
 
@@ -39,18 +40,20 @@ class GruShape:
 
     @property
     def stored(self) -> dict[str, int]:
-        """Without dials, as release 0.1.0 stored it."""
+        """As a config and a checkpoint hold it. A model without dials has no such key."""
         return {key: value for key, value in asdict(self).items() if value}
 
     @property
     def parameters(self) -> int:
         """Each layer has two matrices and two biases for three gates, and a norm; embedding and head are apart."""
-        return self.layers * (6 * self.width**2 + 7 * self.width) + (len(self.inputs) + len(SYMBOLS)) * self.width
+        per_layer = 6 * self.width**2 + 7 * self.width
+        return self.layers * per_layer + (len(self.inputs) + len(SYMBOLS)) * self.width
 
     @property
     def tensors(self) -> dict[str, tuple[int, ...]]:
         """By torch's names. The rows of a cell's matrices and biases are the reset, update and new gates in turn."""
-        width, sizes = self.width, dict[str, tuple[int, ...]]()
+        width = self.width
+        sizes: dict[str, tuple[int, ...]] = {}
         for layer in range(self.layers):
             sizes |= {f"cells.{layer}.weight_{side}_l0": (3 * width, width) for side in ("ih", "hh")}
             sizes |= {f"cells.{layer}.bias_{side}_l0": (3 * width,) for side in ("ih", "hh")}
@@ -60,8 +63,9 @@ class GruShape:
 
 def first_weights(shape: GruShape, seed: int) -> Weights:
     """As torch starts a GRU. The embedding has unit variance once it is scaled by the root of the width."""
-    random, bound = np.random.RandomState(seed), shape.width**-0.5
-    weights = {name: random.uniform(-bound, bound, size).astype(np.float32) for name, size in shape.tensors.items()}
+    rng = np.random.RandomState(seed)
+    bound = shape.width**-0.5
+    weights = {name: rng.uniform(-bound, bound, size).astype(np.float32) for name, size in shape.tensors.items()}
     weights["embedding"] *= 3**0.5
     return weights | {f"norms.{layer}": np.ones(shape.width, np.float32) for layer in range(shape.layers)}
 
@@ -70,12 +74,9 @@ def save_gru(folder: Path, shape: GruShape, weights: Weights, half: bool = False
     """With `half` the matrices are stored in fp16. Arithmetic is in fp32 either way."""
     dials = {"dials": DIALS} if shape.dials else {}
     write_json(folder / "config.json", {"model_type": MODEL_TYPE, **shape.stored, **dials, "symbols": shape.inputs})
-    rounded = {name: one.astype(np.float16) for name, one in weights.items() if half and one.ndim == 2}
-    (folder / "model.safetensors").write_bytes(save(weights | rounded))
-
-
-def is_gru(folder: Path) -> bool:
-    return MODEL_TYPE.encode() in (folder / "config.json").read_bytes()
+    if half:
+        weights = weights | {name: one.astype(np.float16) for name, one in weights.items() if one.ndim == 2}
+    (folder / "model.safetensors").write_bytes(save(weights))
 
 
 def load_gru(folder: Path) -> tuple[GruShape, Weights]:

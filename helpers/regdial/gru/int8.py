@@ -14,70 +14,111 @@ from torch import Tensor
 from regdial.errors import UserError
 from regdial.gru.folder import GruShape
 from regdial.gru.learner import TorchLearner
-from regdial.quantisation import quantise_tensor as quantise
+from regdial.quantisation import quantise_tensor
 from regdial.settings import Settings
 from regdial.training.plan import Plan
 
 _BLOCK = 256  # moments that share a scale
+_MOMENT_POWERS = {"exp_avg": 1, "exp_avg_sq": 2}  # the second is stored as its root, which has half the range
 Quantised = tuple[Tensor, Tensor]  # int8 values, and what to multiply them by
 
 
 def int8_product(a: Tensor, b: Quantised) -> Tensor:
     """`a @ b`, multiplied in int8 and summed in int32. `b` has a scale for each column."""
-    values, scale = quantise(a, 1)
-    (rows, depth), (other, other_scale), columns = a.shape, b, b[0].shape[1]
+    a_values, a_scale = quantise_tensor(a, 1)
+    b_values, b_scale = b
+    rows, depth = a.shape
+    columns = b_values.shape[1]
     if a.is_cuda:  # which wants over 16 rows, and the other sizes in eights
-        values = F.pad(values, (0, -depth % 8, 0, max(17 - rows, 0)))
-        other = F.pad(other, (0, -columns % 8, 0, -depth % 8))
-    return torch._int_mm(values.contiguous(), other)[:rows, :columns] * scale * other_scale
+        a_values = F.pad(a_values, (0, -depth % 8, 0, max(17 - rows, 0)))
+        b_values = F.pad(b_values, (0, -columns % 8, 0, -depth % 8))
+    sums = torch._int_mm(a_values.contiguous(), b_values)[:rows, :columns]
+    return sums * a_scale * b_scale
 
 
 class _Recurrence(torch.autograd.Function):
+    """One GRU layer over a window. As in torch's manual, `r`, `z` and `n` are the reset, update and new gates.
+
+    `option` is the setting `int8`. `cache` holds the layer's quantised matrices until the optimizer's next step.
+    """
+
     @staticmethod
-    def forward(ctx: Any, x: Tensor, h: Tensor, option: str, rounded: dict, *weights: Tensor) -> Tensor:
+    def forward(ctx: Any, x: Tensor, h: Tensor, option: str, cache: dict, *weights: Tensor) -> Tensor:
         input_matrix, state_matrix, input_bias, state_bias = weights
-        width, states, gates = h.shape[-1], [h], list[Tensor]()
+        width = h.shape[-1]
+        states = [h]
+        saved_gates: list[Tensor] = []  # the values and the scale of each time, in turn
         for from_input in F.linear(x, input_matrix, input_bias):
             from_state = F.linear(states[-1], state_matrix, state_bias)
-            r, z = (from_input[:, : 2 * width] + from_state[:, : 2 * width]).sigmoid_().chunk(2, dim=1)
-            n = torch.addcmul(from_input[:, 2 * width :], r, from_state[:, 2 * width :]).tanh_()
+            input_rz, input_n = from_input.split(2 * width, dim=1)
+            state_rz, state_n = from_state.split(2 * width, dim=1)
+            r, z = (input_rz + state_rz).sigmoid_().chunk(2, dim=1)
+            n = torch.addcmul(input_n, r, state_n).tanh_()
             states.append(torch.lerp(n, states[-1], z))
-            kept = torch.stack([r - 0.5, z - 0.5, n, from_state[:, 2 * width :]])  # centred, to use both signs
-            gates += quantise(kept, -1) if option == "gates" else (kept, kept.new_ones(()))
+            gates = torch.stack([r - 0.5, z - 0.5, n, state_n])  # centred, to use both signs
+            if option == "gates":
+                saved_gates += quantise_tensor(gates, -1)
+            else:
+                saved_gates += [gates, gates.new_ones(())]
         history = torch.stack(states)
-        ctx.option, ctx.rounded = option, rounded
-        ctx.save_for_backward(x, history, input_matrix, state_matrix, *gates)
+        ctx.option = option
+        ctx.cache = cache
+        ctx.save_for_backward(x, history, input_matrix, state_matrix, *saved_gates)
         return history[1:]
 
     @staticmethod
-    def backward(ctx: Any, by_output: Tensor) -> tuple[Tensor | None, ...]:
-        x, history, input_matrix, state_matrix, *gates = ctx.saved_tensors
+    def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
+        x, history, input_matrix, state_matrix, *saved_gates = ctx.saved_tensors
 
-        def times(a: Tensor, b: Tensor, name: str = "") -> Tensor:
+        def multiply(a: Tensor, b: Tensor, cache_key: str = "") -> Tensor:
             if ctx.option != "backward":
                 return a @ b
-            if name and name not in ctx.rounded:  # a weight, which is rounded once for each optimizer step
-                ctx.rounded[name] = quantise(b, 0)
-            return int8_product(a, ctx.rounded[name] if name else quantise(b, 0))
+            if not cache_key:
+                return int8_product(a, quantise_tensor(b, 0))
+            if cache_key not in ctx.cache:
+                ctx.cache[cache_key] = quantise_tensor(b, 0)
+            return int8_product(a, ctx.cache[cache_key])
 
-        by_h, by_inputs, by_states = torch.zeros_like(history[0]), [], []
+        grad_h = torch.zeros_like(history[0])
+        input_side = []  # the gradient of `from_input` at each time, from the last
+        state_side = []  # and that of `from_state`
         for time in reversed(range(len(x))):
-            r, z, n, h_n = gates[2 * time] * gates[2 * time + 1]
-            r, z, by_h = r + 0.5, z + 0.5, by_h + by_output[time]
-            by_n = by_h * (1 - z) * (1 - n * n)
-            by_r, by_z = by_n * h_n * r * (1 - r), by_h * (history[time] - n) * z * (1 - z)
-            by_inputs.append(torch.cat([by_r, by_z, by_n], dim=1))
-            by_states.append(torch.cat([by_r, by_z, by_n * r], dim=1))
-            by_h = by_h * z + times(by_states[-1], state_matrix, "state")
-        by_input, by_state = torch.cat(by_inputs[::-1]), torch.cat(by_states[::-1])
-        matrices = times(by_input.T, x.flatten(0, 1)), times(by_state.T, history[:-1].flatten(0, 1))
-        by_x = times(by_input, input_matrix, "input").view_as(x)
-        return by_x, None, None, None, *matrices, by_input.sum(0), by_state.sum(0)
+            values, scale = saved_gates[2 * time : 2 * time + 2]
+            centred_r, centred_z, n, state_n = values * scale
+            r = centred_r + 0.5
+            z = centred_z + 0.5
+            grad_h = grad_h + grad_output[time]
+            grad_n = grad_h * (1 - z) * (1 - n * n)
+            grad_r = grad_n * state_n * r * (1 - r)
+            grad_z = grad_h * (history[time] - n) * z * (1 - z)
+            input_side.append(torch.cat([grad_r, grad_z, grad_n], dim=1))
+            state_side.append(torch.cat([grad_r, grad_z, grad_n * r], dim=1))
+            grad_h = grad_h * z + multiply(state_side[-1], state_matrix, "state")
+
+        grad_from_input = torch.cat(input_side[::-1])
+        grad_from_state = torch.cat(state_side[::-1])
+        grad_weights = (
+            multiply(grad_from_input.T, x.flatten(0, 1)),
+            multiply(grad_from_state.T, history[:-1].flatten(0, 1)),
+            grad_from_input.sum(0),
+            grad_from_state.sum(0),
+        )
+        grad_x = multiply(grad_from_input, input_matrix, "input").view_as(x)
+        return grad_x, None, None, None, *grad_weights
 
 
-def _written_out(cell: Any, option: str, rounded: dict, x: Tensor, state: Tensor) -> tuple[Tensor, None]:
+def _forward_written_out(cell: Any, option: str, cache: dict, x: Tensor, state: Tensor) -> tuple[Tensor, None]:
     with torch.autocast(x.device.type, enabled=False):
-        return _Recurrence.apply(x.float(), state[0], option, rounded, *cell.all_weights[0]), None
+        return _Recurrence.apply(x.float(), state[0], option, cache, *cell.all_weights[0]), None
+
+
+def _import_bitsandbytes() -> Any:
+    logging.getLogger("bitsandbytes").setLevel(logging.ERROR)  # it warns of 4-bit kernels that we do not use
+    try:
+        from bitsandbytes import functional
+    except ImportError:
+        raise UserError("int8=moments needs the bitsandbytes package; run `pip install bitsandbytes`.") from None
+    return functional
 
 
 class Int8Learner(TorchLearner):
@@ -85,31 +126,33 @@ class Int8Learner(TorchLearner):
 
     def __init__(self, shape: GruShape, settings: Settings, plan: Plan) -> None:
         super().__init__(shape, settings, plan)
-        self._rounded: list[dict[str, Quantised]] = [{} for _ in self.model.cells]
+        self._caches: list[dict[str, Quantised]] = [{} for _ in self.model.cells]
         if settings.int8 != "moments":
-            for cell, rounded in zip(self.model.cells, self._rounded, strict=True):
-                cell.forward = partial(_written_out, cell, settings.int8, rounded)
+            for cell, cache in zip(self.model.cells, self._caches, strict=True):
+                cell.forward = partial(_forward_written_out, cell, settings.int8, cache)
 
-    def step(self) -> None:
-        for rounded in self._rounded:
-            rounded.clear()
-        if self.settings.int8 != "moments":
-            return super().step()
-        logging.getLogger("bitsandbytes").setLevel(logging.ERROR)  # it warns of 4-bit kernels that we do not use
-        try:
-            from bitsandbytes.functional import dequantize_blockwise, quantize_blockwise
-        except ImportError:
-            raise UserError("int8=moments needs the bitsandbytes package; run `pip install bitsandbytes`.") from None
+    def step_optimizer(self) -> None:
+        for cache in self._caches:
+            cache.clear()
+        if self.settings.int8 == "moments":
+            self._step_with_int8_moments()
+        else:
+            self.optimizer.step()
+
+    def _step_with_int8_moments(self) -> None:
+        """Step one weight at a time, so that only its moments are ever in fp32."""
+        bnb = _import_bitsandbytes()
         gradients = {weight: weight.grad for weight in self.model.parameters()}
         self.model.zero_grad()
-        for weight, gradient in gradients.items():  # one at a time, so that only one weight's moments are ever in fp32
-            state, powers = self.optimizer.state[weight], {"exp_avg": 1, "exp_avg_sq": 2}  # a root has half the range
-            for kind, power in powers.items() if state else ():
-                scale = state.pop(f"{kind}_scale")
-                state[kind] = dequantize_blockwise(state[kind], absmax=scale, blocksize=_BLOCK) ** power
+        for weight, gradient in gradients.items():
+            state = self.optimizer.state[weight]
+            if state:
+                for kind, power in _MOMENT_POWERS.items():
+                    scale = state.pop(f"{kind}_scale")
+                    state[kind] = bnb.dequantize_blockwise(state[kind], absmax=scale, blocksize=_BLOCK) ** power
             weight.grad = gradient
-            super().step()
+            self.optimizer.step()
             weight.grad = None
-            for kind, power in powers.items():
-                state[kind], facts = quantize_blockwise(state[kind] ** (1 / power), blocksize=_BLOCK)
-                state[f"{kind}_scale"] = facts.absmax
+            for kind, power in _MOMENT_POWERS.items():
+                state[kind], quant_state = bnb.quantize_blockwise(state[kind] ** (1 / power), blocksize=_BLOCK)
+                state[f"{kind}_scale"] = quant_state.absmax

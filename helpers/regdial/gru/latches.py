@@ -12,54 +12,88 @@ from regdial.gru.folder import Weights
 
 _SHUT = 8.0  # an update gate's bias, at which its state lasts 3,000 characters
 _HINTED = 0.9  # share of the run after which no hint is left
+_UPDATE = 1  # the place of a gate in a cell's matrices and biases
+_NEW = 2
+
+
+def _by_gate(weights: Weights, name: str) -> np.ndarray:
+    """A view of one of the first layer's tensors, as (gate, unit, input). A bias has one input."""
+    width = weights["head"].shape[1]
+    return weights[f"cells.0.{name}_l0"].reshape(3, width, -1)
 
 
 def with_latches(first: Weights) -> Weights:
-    """Up to eight units of the first layer get an update gate that a marker opens and every other symbol shuts."""
+    """A copy of the weights, in which some units of the first layer hold the speaker, and others the levels."""
     weights = {name: one.copy() for name, one in first.items()}
-    embedding, inputs, width = weights["embedding"], weights["cells.0.weight_ih_l0"], first["head"].shape[1]
-    count, unit = min(SLOTS, width // 8), width**-0.5  # the embedding is read at 1 / unit
-    markers, is_marker = embedding[FIRST_SPEAKER : len(SYMBOLS)], np.resize([unit, -unit], width)
-    embedding -= np.outer(embedding @ is_marker, is_marker)
-    inputs[2 * width :][:count] = 4 * unit * (markers - markers.mean(0))[:count]  # unit k takes in "speaker k"
-    markers += 2 * is_marker  # a direction that only the markers have
-    inputs[width:][:count] = -_SHUT * unit * is_marker
-    for name in ("weight_hh", "bias_hh", "bias_ih"):  # they may have been trained for other work
-        weights[f"cells.0.{name}_l0"].reshape(3, width, -1)[:, :count] = 0
-    weights["cells.0.bias_ih_l0"][width:][:count] = _SHUT
-    if len(embedding) > len(SYMBOLS) and width >= 64:
-        _latch_levels(weights, count)
+    symbols, width = weights["embedding"].shape
+    speaker_units = min(SLOTS, width // 8)
+    _latch_speakers(weights, speaker_units)
+    if symbols > len(SYMBOLS) and width >= 64:
+        _latch_levels(weights, speaker_units)
     return weights
 
 
-def _latch_levels(weights: Weights, first: int) -> None:
-    """Each level gets a unit and the same axis of the embedding. The unit holds 1 if the turn asks for that level or a
-    higher one, and -1 for a lower one. Any marker wipes it to 0, which stands for a free dial."""
-    embedding, width = weights["embedding"], weights["head"].shape[1]
-    inputs, unit = weights["cells.0.weight_ih_l0"].reshape(3, width, width), width**-0.5
-    own = np.s_[first : first + sum(DIALS.values())]
-    embedding[:, own], embedding[len(SYMBOLS) :] = 0, np.eye(width)[own]
+def _latch_speakers(weights: Weights, count: int) -> None:
+    """The first `count` units get an update gate that a marker opens and every other symbol shuts."""
+    embedding = weights["embedding"]
+    width = embedding.shape[1]
+    scale = width**-0.5  # the embedding is read at 1 / scale
+    markers = embedding[FIRST_SPEAKER : len(SYMBOLS)]
+    inputs = _by_gate(weights, "weight_ih")
+
+    marker_direction = np.resize([scale, -scale], width)
+    embedding -= np.outer(embedding @ marker_direction, marker_direction)
+    inputs[_NEW, :count] = 4 * scale * (markers - markers.mean(0))[:count]  # unit k takes in "speaker k"
+    markers += 2 * marker_direction  # which only the markers now have
+    inputs[_UPDATE, :count] = -_SHUT * scale * marker_direction
+    for name in ("weight_hh", "bias_hh", "bias_ih"):  # they may have been trained for other work
+        _by_gate(weights, name)[:, :count] = 0
+    _by_gate(weights, "bias_ih")[_UPDATE, :count] = _SHUT
+
+
+def _latch_levels(weights: Weights, first_unit: int) -> None:
+    """Each level gets a unit and the same axis of the embedding.
+
+    The unit holds 1 if the turn asks for that level or a higher one, and -1 for a lower one. Any marker wipes it to 0,
+    which stands for a free dial.
+    """
+    embedding = weights["embedding"]
+    width = embedding.shape[1]
+    scale = width**-0.5
+    inputs = _by_gate(weights, "weight_ih")
+    units = slice(first_unit, first_unit + sum(DIALS.values()))
+
+    embedding[:, units] = 0
+    embedding[len(SYMBOLS) :] = np.eye(width)[units]
     for name in ("weight_ih", "weight_hh", "bias_hh", "bias_ih"):
-        weights[f"cells.0.{name}_l0"].reshape(3, width, -1)[:, own] = 0
-    weights["cells.0.weight_hh_l0"][:, own] = 0
-    weights["cells.0.bias_ih_l0"][width:][own], inputs[1, own] = _SHUT, inputs[1, 0]  # a marker opens these too
+        _by_gate(weights, name)[:, units] = 0
+    _by_gate(weights, "weight_hh")[:, :, units] = 0  # and no other unit reads them
+    _by_gate(weights, "bias_ih")[_UPDATE, units] = _SHUT
+    inputs[_UPDATE, units] = inputs[_UPDATE, 0]  # a marker opens these too
     for levels in DIALS.values():
-        dial, first = np.s_[first : first + levels], first + levels
-        inputs[1, dial, dial] = -2 * _SHUT * unit
-        inputs[2, dial, dial] = 3 * unit * (2 * np.tri(levels).T - 1)
+        dial = slice(first_unit, first_unit + levels)
+        at_least = 2 * np.tri(levels).T - 1  # (unit, level asked)
+        inputs[_UPDATE, dial, dial] = -2 * _SHUT * scale
+        inputs[_NEW, dial, dial] = 3 * scale * at_least
+        first_unit += levels
 
 
 class Hints:
     """Replaces a `share` of the targets by the next speaker's marker at first, and ever fewer over a run of `steps`."""
 
     def __init__(self, stream: np.ndarray, share: float, steps: int) -> None:
-        self._places = np.flatnonzero((stream == EOS) | (stream >= FIRST_SPEAKER) & (stream < len(SYMBOLS)))
-        self._ahead, self._share, self._steps = stream[self._places], share, steps
+        is_marker = (stream >= FIRST_SPEAKER) & (stream < len(SYMBOLS))
+        self._turn_ends = np.flatnonzero(is_marker | (stream == EOS))
+        self._ending_ids = stream[self._turn_ends]
+        self._share = share
+        self._steps = steps
 
-    def among(self, targets: np.ndarray, places: np.ndarray, step: int) -> np.ndarray:
+    def mix_into(self, targets: np.ndarray, places: np.ndarray, step: int) -> np.ndarray:
         """`places` says where in the stream the targets lie. The draw depends on `step` alone, so a resume is exact."""
         share = self._share * (1 - step / (_HINTED * self._steps))
-        drawn, hinted = np.random.default_rng(step).random(places.shape) < share, targets.copy()
-        ahead = self._ahead.take(self._places.searchsorted(places[drawn]), mode="wrap")
-        hinted[drawn] = np.where(ahead == EOS, targets[drawn], ahead)
+        drawn = np.random.default_rng(step).random(places.shape) < share
+        next_ends = self._turn_ends.searchsorted(places[drawn])
+        upcoming = self._ending_ids.take(next_ends, mode="wrap")
+        hinted = targets.copy()
+        hinted[drawn] = np.where(upcoming == EOS, targets[drawn], upcoming)
         return hinted

@@ -11,19 +11,25 @@ from regdial.tokens.loader import Batch
 from regdial.training.checkpoints import Snapshot
 from regdial.training.plan import Plan
 
-BETAS, EPSILON, MOMENTUM_DECAY = (0.9, 0.999), 1e-8, 4e-3  # NAdam's usual ones
+BETAS = (0.9, 0.999)  # these three are NAdam's usual ones
+EPSILON = 1e-8
+MOMENTUM_DECAY = 4e-3
 WEIGHT_DECAY = 0.01  # decoupled, on matrices
-CLIP, SMOOTHING = 2.5, 0.10
-ROW_NORMS = {"embedding": 8.0, "head": 3.0}
+CLIP = 2.5  # on the norm of the whole gradient
+SMOOTHING = 0.10
+ROW_NORMS = {"embedding": 8.0, "head": 3.0}  # the longest that a row may get
 
 
 class GruLearner(ABC):
     """A batch is `accumulation` windows of every lane, end to end. State crosses a window's edge; gradients do not."""
 
     def __init__(self, shape: GruShape, settings: Settings, plan: Plan) -> None:
-        self.shape, self.settings, self.plan = shape, settings, plan
+        self.shape = shape
+        self.settings = settings
+        self.plan = plan
         self.smoothing = 0.0 if settings.unsmoothed else SMOOTHING
-        self._windows, self._sums = 0, np.zeros(3)  # windows read, and their nats, top-1 and top-5 hits
+        self._windows = 0  # read so far
+        self._sums = np.zeros(3)  # their nats, top-1 hits and top-5 hits
 
     @abstractmethod
     def backward(self, window: Batch, seed: int) -> None:
@@ -41,11 +47,12 @@ class GruLearner(ABC):
     def weights(self) -> Weights: ...
 
     @abstractmethod
-    def memory(self) -> Weights:
+    def training_state(self) -> Weights:
         """All else that a resume needs: `carry`, and NAdam's state as `<weight>/<torch's name for it>`."""
 
     @abstractmethod
-    def recall(self, weights: Weights, memory: Weights) -> None: ...
+    def load_state(self, weights: Weights, state: Weights) -> None:
+        """Take on what `weights` and `training_state` gave, from any back end."""
 
     def train_step(self, batch: Batch, rate: float) -> tuple[float, bool]:
         for at in range(0, batch.inputs.shape[1], self.settings.context):
@@ -61,14 +68,17 @@ class GruLearner(ABC):
     def metrics(self) -> dict[str, float]:
         """Means over all the training text so far."""
         seen = max(self._windows, 1) * self.settings.batch * self.settings.context
-        return dict(zip(("loss", "top1", "top5"), (self._sums / seen).tolist(), strict=True))
+        loss, top1, top5 = (self._sums / seen).tolist()
+        return {"loss": loss, "top1": top1, "top5": top5}
 
     def snapshot(self) -> Snapshot:
         weights = {name: torch.tensor(one) for name, one in self.weights().items()}
-        memory = {name: torch.tensor(one) for name, one in self.memory().items()}
-        return Snapshot(weights, memory, {"windows": self._windows, "sums": self._sums.tolist()})
+        state = {name: torch.tensor(one) for name, one in self.training_state().items()}
+        return Snapshot(weights, state, {"windows": self._windows, "sums": self._sums.tolist()})
 
     def restore(self, snapshot: Snapshot) -> None:
         weights = {name: one.numpy() for name, one in snapshot.weights.items()}
-        self.recall(weights, {name: one.numpy() for name, one in snapshot.optimizer.items()})
-        self._windows, self._sums = snapshot.state["windows"], np.array(snapshot.state["sums"])
+        state = {name: one.numpy() for name, one in snapshot.optimizer.items()}
+        self.load_state(weights, state)
+        self._windows = snapshot.state["windows"]
+        self._sums = np.array(snapshot.state["sums"])

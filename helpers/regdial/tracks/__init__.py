@@ -50,9 +50,9 @@ def shape_of(settings: Settings) -> Any:
 def prepare(run: Run) -> None:
     """Write the shards of a track that has no main series to do it."""
     if run.track is GRU:
-        from regdial.gru import lanes
+        from regdial.gru import shards
 
-        lanes.prepare(run)
+        shards.prepare(run)
     else:
         from regdial.tracks import rewriter
 

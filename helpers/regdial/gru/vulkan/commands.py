@@ -8,7 +8,8 @@ import numpy as np
 
 from regdial.gru.vulkan.adapter import binding
 
-MOST_BUFFERS, MOST_SIZES = 8, 16  # of one kernel
+MOST_BUFFERS = 8  # of one kernel
+MOST_SIZES = 16  # its push constants
 
 
 @dataclass(eq=False)
@@ -18,6 +19,10 @@ class Buffer:
     handle: Any
     size: int
     view: np.ndarray | None = None
+
+    @property
+    def floats(self) -> int:
+        return self.size // 4
 
 
 class Bindings(NamedTuple):
@@ -42,6 +47,16 @@ class Copy(NamedTuple):
     source_start: int = 0
     target_start: int = 0
 
+    @property
+    def bytes_moved(self) -> int:
+        written = 4 * self.size
+        return 2 * written if self.source else written
+
+
+def clear(buffer: Buffer) -> Copy:
+    """The command that fills `buffer` with zeros."""
+    return Copy(None, buffer, buffer.floats)
+
 
 Command = Dispatch | Copy
 
@@ -55,72 +70,83 @@ class Recording(list[Command]):
 def traffic(commands: Sequence[Command]) -> dict[str, int]:
     """What the commands ask of any adapter. Reading an operand again, mostly from a cache, is not counted."""
     dispatches = [one.bindings.bytes_moved for one in commands if isinstance(one, Dispatch)]
-    copies = [4 * one.size * (2 if one.source else 1) for one in commands if isinstance(one, Copy)]
+    copies = [one.bytes_moved for one in commands if isinstance(one, Copy)]
     return {"dispatches": len(dispatches), "bytes_moved": sum(dispatches) + sum(copies)}
 
 
-def pipeline_layout(device: Any) -> Any:
+def create_pipeline_layout(device: Any) -> Any:
     """One for every kernel: its sizes are push constants, and its buffers are pushed too, so there is no pool."""
     vk = binding()
-    stage, kind = vk.VK_SHADER_STAGE_COMPUTE_BIT, vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER
-    slots = [vk.VkDescriptorSetLayoutBinding(n, kind, 1, stage) for n in range(MOST_BUFFERS)]
-    pushed = vk.VK_DESCRIPTOR_SET_LAYOUT_CREATE_PUSH_DESCRIPTOR_BIT_KHR
-    own = vk.vkCreateDescriptorSetLayout(
-        device, vk.VkDescriptorSetLayoutCreateInfo(flags=pushed, pBindings=slots), None
+    stage = vk.VK_SHADER_STAGE_COMPUTE_BIT
+    kind = vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER
+    set_info = vk.VkDescriptorSetLayoutCreateInfo(
+        flags=vk.VK_DESCRIPTOR_SET_LAYOUT_CREATE_PUSH_DESCRIPTOR_BIT_KHR,
+        pBindings=[vk.VkDescriptorSetLayoutBinding(slot, kind, 1, stage) for slot in range(MOST_BUFFERS)],
     )
+    set_layout = vk.vkCreateDescriptorSetLayout(device, set_info, None)
     sizes = vk.VkPushConstantRange(stage, 0, 4 * MOST_SIZES)
-    wishes = vk.VkPipelineLayoutCreateInfo(pSetLayouts=[own], pPushConstantRanges=[sizes])
-    return vk.vkCreatePipelineLayout(device, wishes, None)
+    info = vk.VkPipelineLayoutCreateInfo(pSetLayouts=[set_layout], pPushConstantRanges=[sizes])
+    return vk.vkCreatePipelineLayout(device, info, None)
 
 
-def pipeline(device: Any, layout: Any, code: bytes, constants: Sequence[int]) -> Any:
+def create_pipeline(device: Any, layout: Any, code: bytes, constants: Sequence[int]) -> Any:
     """`constants` are the shader's specialization constants, from id 0 on."""
-    vk, values = binding(), np.array(constants, np.uint32)
+    vk = binding()
     module = vk.vkCreateShaderModule(device, vk.VkShaderModuleCreateInfo(codeSize=len(code), pCode=code), None)
-    entries = [vk.VkSpecializationMapEntry(n, 4 * n, 4) for n in range(len(values))]
-    chosen = vk.VkSpecializationInfo(pMapEntries=entries, dataSize=values.nbytes, pData=vk.ffi.from_buffer(values))
+    values = np.array(constants, np.uint32)
+    entries = [vk.VkSpecializationMapEntry(id_, 4 * id_, 4) for id_ in range(len(values))]
+    specialization = vk.VkSpecializationInfo(
+        pMapEntries=entries, dataSize=values.nbytes, pData=vk.ffi.from_buffer(values)
+    )
     stage = vk.VkPipelineShaderStageCreateInfo(
-        stage=vk.VK_SHADER_STAGE_COMPUTE_BIT, module=module, pName="main", pSpecializationInfo=chosen
+        stage=vk.VK_SHADER_STAGE_COMPUTE_BIT, module=module, pName="main", pSpecializationInfo=specialization
     )
-    made = vk.vkCreateComputePipelines(
-        device, None, 1, [vk.VkComputePipelineCreateInfo(stage=stage, layout=layout)], None
-    )
+    info = vk.VkComputePipelineCreateInfo(stage=stage, layout=layout)
+    pipelines = vk.vkCreateComputePipelines(device, None, 1, [info], None)
     vk.vkDestroyShaderModule(device, module, None)
-    return made[0]
+    return pipelines[0]
 
 
-def record(device: Any, layout: Any, into: Any, commands: Sequence[Command]) -> None:
+def record(device: Any, layout: Any, command_buffer: Any, commands: Sequence[Command]) -> None:
     """A barrier follows every command, so each sees what all before it wrote, and at the end so does the host."""
-    vk, bound = binding(), ()  # type: Any, tuple[Buffer, ...]
-    compute, push = vk.VK_PIPELINE_BIND_POINT_COMPUTE, vk.vkGetDeviceProcAddr(device, "vkCmdPushDescriptorSetKHR")
+    vk = binding()
+    push_descriptors = vk.vkGetDeviceProcAddr(device, "vkCmdPushDescriptorSetKHR")
     stages = vk.VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | vk.VK_PIPELINE_STAGE_TRANSFER_BIT
     writes = vk.VK_ACCESS_SHADER_WRITE_BIT | vk.VK_ACCESS_TRANSFER_WRITE_BIT
     reads = vk.VK_ACCESS_SHADER_READ_BIT | vk.VK_ACCESS_TRANSFER_READ_BIT
     between = vk.VkMemoryBarrier(srcAccessMask=writes, dstAccessMask=reads | writes)
     to_host = vk.VkMemoryBarrier(srcAccessMask=writes, dstAccessMask=vk.VK_ACCESS_HOST_READ_BIT)
-    vk.vkBeginCommandBuffer(into, vk.VkCommandBufferBeginInfo())
+
+    vk.vkBeginCommandBuffer(command_buffer, vk.VkCommandBufferBeginInfo())
+    bound: tuple[Buffer, ...] = ()
     for command in commands:
         if isinstance(command, Dispatch):
-            sizes, buffers, _ = command.bindings
-            vk.vkCmdBindPipeline(into, compute, command.pipeline)
-            if buffers != bound:  # the time steps of a layer share theirs
-                slots, bound = [_slot(n, buffer) for n, buffer in enumerate(buffers)], buffers
-                push(into, compute, layout, 0, len(slots), slots)
-            vk.vkCmdPushConstants(
-                into, layout, vk.VK_SHADER_STAGE_COMPUTE_BIT, 0, len(sizes), vk.ffi.from_buffer(sizes)
-            )
-            vk.vkCmdDispatch(into, *command.groups, 1)
-        elif command.source is None:
-            vk.vkCmdFillBuffer(into, command.target.handle, 4 * command.target_start, 4 * command.size, 0)
+            vk.vkCmdBindPipeline(command_buffer, vk.VK_PIPELINE_BIND_POINT_COMPUTE, command.pipeline)
+            if command.bindings.buffers != bound:  # the time steps of a layer share theirs
+                bound = command.bindings.buffers
+                slots = [_describe_slot(slot, buffer) for slot, buffer in enumerate(bound)]
+                push_descriptors(command_buffer, vk.VK_PIPELINE_BIND_POINT_COMPUTE, layout, 0, len(slots), slots)
+            sizes = vk.ffi.from_buffer(command.bindings.sizes)
+            vk.vkCmdPushConstants(command_buffer, layout, vk.VK_SHADER_STAGE_COMPUTE_BIT, 0, len(sizes), sizes)
+            vk.vkCmdDispatch(command_buffer, *command.groups, 1)
         else:
-            span = 4 * command.source_start, 4 * command.target_start, 4 * command.size
-            vk.vkCmdCopyBuffer(into, command.source.handle, command.target.handle, 1, [span])
-        vk.vkCmdPipelineBarrier(into, stages, stages, 0, 1, between, 0, None, 0, None)
-    vk.vkCmdPipelineBarrier(into, stages, vk.VK_PIPELINE_STAGE_HOST_BIT, 0, 1, to_host, 0, None, 0, None)
-    vk.vkEndCommandBuffer(into)
+            _record_copy(command_buffer, command)
+        vk.vkCmdPipelineBarrier(command_buffer, stages, stages, 0, 1, between, 0, None, 0, None)
+    vk.vkCmdPipelineBarrier(command_buffer, stages, vk.VK_PIPELINE_STAGE_HOST_BIT, 0, 1, to_host, 0, None, 0, None)
+    vk.vkEndCommandBuffer(command_buffer)
 
 
-def _slot(number: int, buffer: Buffer) -> Any:
+def _record_copy(command_buffer: Any, copy: Copy) -> None:
     vk = binding()
-    whole, kind = vk.VkDescriptorBufferInfo(buffer.handle, 0, buffer.size), vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER
-    return vk.VkWriteDescriptorSet(dstBinding=number, descriptorCount=1, descriptorType=kind, pBufferInfo=[whole])
+    if copy.source is None:
+        vk.vkCmdFillBuffer(command_buffer, copy.target.handle, 4 * copy.target_start, 4 * copy.size, 0)
+    else:
+        region = (4 * copy.source_start, 4 * copy.target_start, 4 * copy.size)
+        vk.vkCmdCopyBuffer(command_buffer, copy.source.handle, copy.target.handle, 1, [region])
+
+
+def _describe_slot(slot: int, buffer: Buffer) -> Any:
+    vk = binding()
+    whole = vk.VkDescriptorBufferInfo(buffer.handle, 0, buffer.size)
+    kind = vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER
+    return vk.VkWriteDescriptorSet(dstBinding=slot, descriptorCount=1, descriptorType=kind, pBufferInfo=[whole])

@@ -1,5 +1,6 @@
 """An open Vulkan adapter: its buffers, its kernels, and lists of commands that are built once and run many times."""
 
+import math
 import os
 import struct
 import threading
@@ -21,53 +22,73 @@ from regdial.gru.vulkan.commands import (
     Copy,
     Dispatch,
     Recording,
-    pipeline,
-    pipeline_layout,
+    clear,
+    create_pipeline,
+    create_pipeline_layout,
     record,
 )
 from regdial.gru.vulkan.spirv import sources, spirv
 
 _SUBMITTED = 2048  # commands at once: a driver resets a GPU that takes seconds over one submission
-_STAGED = 2**21  # floats that pass between the host and the adapter at once
+_STAGING_FLOATS = 2**21  # floats that pass between the host and the adapter at once
 _TILE_SIDES = {8, 16}  # what cooperative.glsl has workgroup memory for
 _SHRINK = "lower width, context or micro_batch"
+
+
+def _should_cooperate(software: bool) -> bool:
+    if chosen := os.environ.get("REGDIAL_COOPERATIVE"):
+        return chosen != "0"
+    return not software  # a CPU only imitates cooperative matrices, slowly
+
+
+def _pack_sizes(sizes: tuple[float, ...]) -> bytes:
+    """Push constants: a float is packed as one, and anything else as an unsigned integer."""
+    packed = b"".join(struct.pack("<f" if isinstance(size, float) else "<I", size) for size in sizes)
+    return packed.ljust(4 * MOST_SIZES, b"\0")
 
 
 class Gpu:
     """`kernels` holds GLSL by name, and takes more. `tile` is the cooperative shape that fp16 products use, if any."""
 
     def __init__(self) -> None:
-        self._vk = vk = binding()
-        self._adapter = adapter = best_adapter()
-        self.name, self.software, self.most_bytes = f"Vulkan {adapter.name}", adapter.software, adapter.most_bytes
-        self.subgroup, self.tiles = adapter.subgroup, adapter.tiles
-        self.features = {"shader-f16", "cooperative-matrix"} if self.tiles else {"shader-f16"}
-        fitting = [tile for tile in self.tiles if set(tile) <= _TILE_SIDES]
-        self.best_tile = fitting[0] if fitting else None
-        wanted = os.environ.get("REGDIAL_COOPERATIVE") or str(
-            int(not self.software)
-        )  # a CPU only imitates them, slowly
-        self.tile = None if wanted == "0" else self.best_tile
-        self.kernels, self.submissions, self.host_bytes = sources(), 0, 0
-        self._lock, self._pipelines = threading.RLock(), dict[tuple, Any]()
-        with self._turn():
+        vk = binding()
+        adapter = best_adapter()
+        self._vk = vk
+        self._adapter = adapter
+        self.name = f"Vulkan {adapter.name}"
+        self.software = adapter.software
+        self.most_bytes = adapter.most_bytes
+        self.subgroup = adapter.subgroup
+        self.tiles = adapter.tiles
+        self.best_tile = next((tile for tile in self.tiles if set(tile) <= _TILE_SIDES), None)
+        self.tile = self.best_tile if _should_cooperate(self.software) else None
+        self.kernels = sources()
+        self.submissions = 0  # so far
+        self.host_bytes = 0  # passed between the host and the adapter so far
+
+        self._lock = threading.RLock()
+        self._pipelines: dict[tuple, Any] = {}
+        with self._using_driver():
             self._device, family = adapter.open()
-            self._queue, self._layout = vk.vkGetDeviceQueue(self._device, family, 0), pipeline_layout(self._device)
+            self._queue = vk.vkGetDeviceQueue(self._device, family, 0)
+            self._layout = create_pipeline_layout(self._device)
             self._pool = vk.vkCreateCommandPool(self._device, vk.VkCommandPoolCreateInfo(queueFamilyIndex=family), None)
-        self._waiting: list[Command] = []  # writes, which go with the next submission
-        self._stage, self._staged = self.on_host(_STAGED), 0
+        self._pending_writes: list[Command] = []  # which go with the next submission
+        self._staging = self.host_buffer(_STAGING_FLOATS)
+        self._staging_used = 0
 
     @contextmanager
     def cooperating(self, wanted: bool) -> Iterator[None]:
         """Whether the fp16 products that are built within use cooperative matrices, if the device has any."""
-        before, self.tile = self.tile, self.best_tile if wanted else None
+        before = self.tile
+        self.tile = self.best_tile if wanted else None
         try:
             yield
         finally:
             self.tile = before
 
     @contextmanager
-    def _turn(self) -> Iterator[None]:
+    def _using_driver(self) -> Iterator[None]:
         """One thread at a time, with the driver's failures explained."""
         try:
             with self._lock:
@@ -79,34 +100,36 @@ class Gpu:
             raise UserError(f"{self.name} failed ({cause}); if it ran into a driver's limit, {_SHRINK}.") from error
 
     def _allocate(self, size: int, *flags: int) -> tuple[Buffer, Any]:
-        vk, device = self._vk, self._device
+        vk = self._vk
+        device = self._device
         if size > self.most_bytes:
-            needed, most = size / 2**20, self.most_bytes / 2**20
+            needed = size / 2**20
+            most = self.most_bytes / 2**20
             raise UserError(f"a buffer of {needed:,.0f} MiB is needed, and {self.name} allows {most:,.0f}; {_SHRINK}.")
         usage = vk.VK_BUFFER_USAGE_TRANSFER_SRC_BIT | vk.VK_BUFFER_USAGE_TRANSFER_DST_BIT
-        wishes = vk.VkBufferCreateInfo(size=size, usage=usage | vk.VK_BUFFER_USAGE_STORAGE_BUFFER_BIT)
-        buffer = Buffer(vk.vkCreateBuffer(device, wishes, None), size)
+        info = vk.VkBufferCreateInfo(size=size, usage=usage | vk.VK_BUFFER_USAGE_STORAGE_BUFFER_BIT)
+        buffer = Buffer(vk.vkCreateBuffer(device, info, None), size)
         weakref.finalize(buffer, vk.vkDestroyBuffer, device, buffer.handle, None)
         needs = vk.vkGetBufferMemoryRequirements(device, buffer.handle)
         kind = self._adapter.memory_type(needs.memoryTypeBits, *flags)
-        wishes = vk.VkMemoryAllocateInfo(allocationSize=needs.size, memoryTypeIndex=kind)
-        memory = vk.vkAllocateMemory(device, wishes, None)
+        info = vk.VkMemoryAllocateInfo(allocationSize=needs.size, memoryTypeIndex=kind)
+        memory = vk.vkAllocateMemory(device, info, None)
         weakref.finalize(buffer, vk.vkFreeMemory, device, memory, None)
         vk.vkBindBufferMemory(device, buffer.handle, memory, 0)
         return buffer, memory
 
     def zeros(self, count: int, half: bool = False) -> Buffer:
-        words = -(-count // 2) if half else count
-        with self._turn():
+        words = math.ceil(count / 2) if half else count
+        with self._using_driver():
             buffer, _ = self._allocate(4 * words, self._vk.VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT)
-            self._waiting.append(Copy(None, buffer, words))
+            self._pending_writes.append(clear(buffer))
         return buffer
 
-    def on_host(self, count: int) -> Buffer:
+    def host_buffer(self, count: int) -> Buffer:
         """A target for copies, which `read` can read without a submission."""
         vk = self._vk
         visible = vk.VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | vk.VK_MEMORY_PROPERTY_HOST_COHERENT_BIT
-        with self._turn():
+        with self._using_driver():
             buffer, memory = self._allocate(4 * count, visible | vk.VK_MEMORY_PROPERTY_HOST_CACHED_BIT, visible)
             buffer.view = np.frombuffer(vk.vkMapMemory(self._device, memory, 0, buffer.size, 0), np.uint32)
         return buffer
@@ -115,18 +138,21 @@ class Gpu:
         data = np.ascontiguousarray(values).tobytes()
         if len(data) > buffer.size:
             raise UserError(f"{len(data):,} bytes do not fit a buffer of {buffer.size:,}; check their shape and type.")
-        words = np.frombuffer(data + bytes(-len(data) % 4), np.uint32)
-        with self._turn():
-            for at in range(0, len(words), _STAGED):
-                part = words[at : at + _STAGED]
-                if self._staged + len(part) > _STAGED:
+        padding = bytes(-len(data) % 4)
+        words = np.frombuffer(data + padding, np.uint32)
+        with self._using_driver():
+            for at in range(0, len(words), _STAGING_FLOATS):
+                part = words[at : at + _STAGING_FLOATS]
+                if self._staging_used + len(part) > _STAGING_FLOATS:
                     self.run([])
-                self._stage.view[self._staged : self._staged + len(part)] = part  # type: ignore[index]
-                self._waiting.append(Copy(self._stage, buffer, len(part), self._staged, at))
-                self._staged += len(part)
+                start = self._staging_used
+                self._staging.view[start : start + len(part)] = part  # type: ignore[index]
+                self._pending_writes.append(Copy(self._staging, buffer, len(part), start, at))
+                self._staging_used += len(part)
             self.host_bytes += words.nbytes
 
-    def holding(self, values: np.ndarray) -> Buffer:
+    def upload(self, values: np.ndarray) -> Buffer:
+        """A new buffer that holds `values`."""
         buffer = self.zeros(values.size, values.dtype == np.float16)
         self.write(buffer, values)
         return buffer
@@ -135,12 +161,12 @@ class Gpu:
         self.host_bytes += buffer.size
         if buffer.view is not None:
             return buffer.view.view(np.float32).copy()
-        words = np.empty(buffer.size // 4, np.uint32)
-        with self._turn():
-            for at in range(0, len(words), _STAGED):
-                count = min(_STAGED, len(words) - at)
-                self.run([Copy(buffer, self._stage, count, at)])
-                words[at : at + count] = self._stage.view[:count]  # type: ignore[index]
+        words = np.empty(buffer.floats, np.uint32)
+        with self._using_driver():
+            for at in range(0, len(words), _STAGING_FLOATS):
+                count = min(_STAGING_FLOATS, len(words) - at)
+                self.run([Copy(buffer, self._staging, count, at)])
+                words[at : at + count] = self._staging.view[:count]  # type: ignore[index]
         return words.view(np.float32)
 
     def dispatch(
@@ -158,21 +184,25 @@ class Gpu:
 
         A workgroup covers `tile` of `threads`. Give `bytes_moved` if the kernel touches only parts of its buffers.
         """
-        packed = b"".join(struct.pack("<f" if isinstance(size, float) else "<I", size) for size in sizes)
-        source, buffers = self.kernels[kernel], tuple(buffers)
-        with self._turn():
-            if (key := (source, half, *constants)) not in self._pipelines:
-                self._pipelines[key] = pipeline(self._device, self._layout, spirv(source), (half, *constants))
-        moved = bytes_moved or sum(one.size for one in buffers)
-        bindings = Bindings(packed.ljust(4 * MOST_SIZES, b"\0"), buffers, moved)
-        return Dispatch(kernel, self._pipelines[key], bindings, (-(-threads[0] // tile[0]), -(-threads[1] // tile[1])))
+        source = self.kernels[kernel]
+        specialization = (half, *constants)
+        key = (source, specialization)
+        with self._using_driver():
+            if key not in self._pipelines:
+                self._pipelines[key] = create_pipeline(self._device, self._layout, spirv(source), specialization)
+        buffers = tuple(buffers)
+        bindings = Bindings(_pack_sizes(sizes), buffers, bytes_moved or sum(one.size for one in buffers))
+        groups = (math.ceil(threads[0] / tile[0]), math.ceil(threads[1] / tile[1]))
+        return Dispatch(kernel, self._pipelines[key], bindings, groups)
 
-    def _recorded(self, commands: Sequence[Command]) -> Recording:
-        vk, recording = self._vk, commands if isinstance(commands, Recording) else Recording(commands)
+    def _record(self, commands: Sequence[Command]) -> Recording:
+        """The commands with their command buffers, which are freed along with them."""
+        vk = self._vk
+        recording = commands if isinstance(commands, Recording) else Recording(commands)
         if recording and not recording.recorded:
             starts = range(0, len(recording), _SUBMITTED)
-            wishes = vk.VkCommandBufferAllocateInfo(commandPool=self._pool, commandBufferCount=len(starts))
-            handles = list(vk.vkAllocateCommandBuffers(self._device, wishes))
+            info = vk.VkCommandBufferAllocateInfo(commandPool=self._pool, commandBufferCount=len(starts))
+            handles = list(vk.vkAllocateCommandBuffers(self._device, info))
             weakref.finalize(recording, self._free, handles)
             for handle, at in zip(handles, starts, strict=True):
                 record(self._device, self._layout, handle, recording[at : at + _SUBMITTED])
@@ -185,16 +215,22 @@ class Gpu:
 
     def run(self, commands: Sequence[Command]) -> None:
         """In order, and to the end. A `Recording` is recorded only once."""
+        with self._using_driver():
+            writes = self._record(self._pending_writes)
+            work = self._record(commands)
+            self._pending_writes = []
+            self._staging_used = 0
+            self._submit([*writes.recorded, *work.recorded[:1]])
+            for handle in work.recorded[1:]:
+                self._submit([handle])
+
+    def _submit(self, command_buffers: list[Any]) -> None:
         vk = self._vk
-        with self._turn():
-            writes, own = self._recorded(self._waiting), self._recorded(commands)
-            self._waiting, self._staged = [], 0
-            for handles in [[*writes.recorded, *own.recorded[:1]], *([one] for one in own.recorded[1:])]:
-                try:
-                    vk.vkQueueSubmit(self._queue, 1, vk.VkSubmitInfo(pCommandBuffers=handles), None)
-                finally:  # even after Ctrl-C, nothing may be freed while the adapter works on it
-                    vk.vkQueueWaitIdle(self._queue)
-                self.submissions += 1
+        try:
+            vk.vkQueueSubmit(self._queue, 1, vk.VkSubmitInfo(pCommandBuffers=command_buffers), None)
+        finally:  # even after Ctrl-C, nothing may be freed while the adapter works on it
+            vk.vkQueueWaitIdle(self._queue)
+        self.submissions += 1
 
 
 shared_device = cache(Gpu)

@@ -17,25 +17,36 @@ COMPILED = KERNELS / "compiled"
 COOPERATIVE = "_cooperative"  # ends the name of a kernel's twin, which has cooperative.glsl in place of plain.glsl
 
 
-def _expanded(source: str) -> str:
-    return re.sub(r'#include "(.+)"', lambda match: _expanded((KERNELS / match[1]).read_text("utf-8")), source)
+def _expand_includes(source: str) -> str:
+    def included(match: re.Match[str]) -> str:
+        return _expand_includes((KERNELS / match[1]).read_text("utf-8"))
+
+    return re.sub(r'#include "(.+)"', included, source)
 
 
 def sources() -> dict[str, str]:
-    plain = {path.stem: path.read_text("utf-8") for path in sorted(KERNELS.glob("*.comp"))}
-    twins = {name + COOPERATIVE: one.replace("plain.glsl", "cooperative.glsl") for name, one in plain.items()}
-    return plain | {name: one for name, one in twins.items() if one not in plain.values()}
+    """The GLSL of each kernel by its name, with a cooperative twin for each that multiplies matrices."""
+    kernels = {path.stem: path.read_text("utf-8") for path in sorted(KERNELS.glob("*.comp"))}
+    twins = {
+        name + COOPERATIVE: source.replace("plain.glsl", "cooperative.glsl")
+        for name, source in kernels.items()
+        if "plain.glsl" in source
+    }
+    return kernels | twins
 
 
 def digest(source: str) -> str:
-    """Of the code alone, so that a comment can change without a compiler."""
-    return hashlib.sha256(" ".join(re.sub("//.*", "", _expanded(source)).split()).encode()).hexdigest()[:12]
+    """A hash of the code alone, so that a comment can change without a compiler."""
+    without_comments = re.sub("//.*", "", _expand_includes(source))
+    code = " ".join(without_comments.split())
+    return hashlib.sha256(code.encode()).hexdigest()[:12]
 
 
 def compile_glsl(source: str) -> bytes:
-    if not (glslang := shutil.which("glslangValidator")):
+    glslang = shutil.which("glslangValidator")
+    if not glslang:
         raise UserError("a new or changed shader needs a compiler; install glslang-tools (apt) or glslang (conda).")
-    source = _expanded(source).lstrip()
+    source = _expand_includes(source).lstrip()
     target = "vulkan1.2" if "GL_KHR_cooperative_matrix" in source else "vulkan1.1"
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "shader.comp").write_text(source, "utf-8")
