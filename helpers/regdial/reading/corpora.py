@@ -16,7 +16,7 @@ _PERSONAL_AD = re.compile(r"\b\d\d ?/? ?[mf]\b|\b[mf] ?/ ?\d\d|\b(pm me|a/?s/?l|
 _PASSAGE_CHARS = 320
 
 
-def _passages(paragraph: str) -> Iterator[str]:
+def _split_passages(paragraph: str) -> Iterator[str]:
     """Runs of one to three whole sentences, so that length does not give edited prose away."""
     sentences = _SENTENCE_END.split(" ".join(paragraph.split()))
     for size in cycle((1, 2, 3) if len(paragraph) % 2 else (2, 1, 3)):
@@ -31,7 +31,7 @@ def _passages(paragraph: str) -> Iterator[str]:
             yield passage
 
 
-def _tweets(text: IO[str], name: str) -> _Documents:
+def _parse_tweets(text: IO[str], name: str) -> _Documents:
     for tweet in map(json.loads, text):
         tweet = tweet.get("retweeted_status", tweet)  # a retweet's own text is cut short
         yield re.sub(r"\bRT @\w+:? ?", "", tweet["text"]), iso_date(tweet["created_at"])
@@ -46,11 +46,11 @@ def chat_posts(text: IO[str]) -> Iterator[tuple[str, str]]:
             yield post.get("user", ""), said
 
 
-def _chat(text: IO[str], name: str) -> _Documents:
+def _parse_chat(text: IO[str], name: str) -> _Documents:
     yield from ((said, f"2006-{name[:5]}") for _, said in chat_posts(text))
 
 
-def _web(text: IO[str], name: str) -> _Documents:
+def _parse_web(text: IO[str], name: str) -> _Documents:
     spoken = name in ("overheard.txt", "pirates.txt", "grail.txt")
     for line in text:
         if spoken:  # a line with no speaker is a stage direction
@@ -61,61 +61,61 @@ def _web(text: IO[str], name: str) -> _Documents:
         yield " ".join(line.split()), None
 
 
-def _news(text: IO[str], name: str) -> _Documents:
+def _parse_news(text: IO[str], name: str) -> _Documents:
     for line in text:
-        yield from ((passage, "2006") for passage in _passages(line))
+        yield from ((passage, "2006") for passage in _split_passages(line))
 
 
-def _speeches(text: IO[str], name: str) -> _Documents:
+def _parse_speeches(text: IO[str], name: str) -> _Documents:
     for line in text:
         line = re.sub(r"^[A-Z .]{6,}:|[(\[](?i:applause|laughter)[^)\]]{0,30}[)\]]", "", line)
-        yield from ((passage, name[:4]) for passage in _passages(line))
+        yield from ((passage, name[:4]) for passage in _split_passages(line))
 
 
-def _reddit(text: IO[str], name: str) -> _Documents:
+def _parse_reddit(text: IO[str], name: str) -> _Documents:
     for comment, *_ in csv.reader(text, delimiter="\t"):
         if "[RELIGION]" not in comment:
             yield comment.replace("[NAME]", "@user"), None
 
 
-def _escaped_lines(text: IO[str], name: str) -> _Documents:
+def _parse_escaped_lines(text: IO[str], name: str) -> _Documents:
     yield from ((line.replace("\\n", "\n"), None) for line in text)
 
 
-def _tweet_pairs(text: IO[str], name: str) -> _Documents:
+def _parse_tweet_pairs(text: IO[str], name: str) -> _Documents:
     for pair in map(json.loads, text):
         yield from ((pair[key]["text"], pair[key]["date"]) for key in ("tweet1", "tweet2"))
 
 
-def _abstracts(text: IO[str], name: str) -> _Documents:
+def _parse_abstracts(text: IO[str], name: str) -> _Documents:
     for paper in map(json.loads, text):
-        for passage in _passages(" ".join(paper["source"])):
+        for passage in _split_passages(" ".join(paper["source"])):
             if not re.search(r"[$\\{]", passage):  # TeX
                 yield passage, None
 
 
-def _treebank(text: IO[str], name: str) -> _Documents:
+def _parse_treebank(text: IO[str], name: str) -> _Documents:
     yield from ((line.removeprefix("# text = "), None) for line in text if line.startswith("# text = "))
 
 
-def _conversations(text: IO[str], name: str) -> _Documents:
+def _parse_conversations(text: IO[str], name: str) -> _Documents:
     for conversation in json.load(text).values():
         yield from ((turn["message"], None) for turn in conversation["content"])
 
 
 # By the `parser` key of an entry in `corpus/data/sources.toml`.
 PARSERS: dict[str, Callable[[IO[str], str], _Documents]] = {
-    "tweets": _tweets,
-    "chat": _chat,
-    "web": _web,
-    "news": _news,
-    "speeches": _speeches,
-    "reddit": _reddit,
-    "escaped_lines": _escaped_lines,
-    "tweet_pairs": _tweet_pairs,
-    "abstracts": _abstracts,
-    "treebank": _treebank,
-    "conversations": _conversations,
+    "tweets": _parse_tweets,
+    "chat": _parse_chat,
+    "web": _parse_web,
+    "news": _parse_news,
+    "speeches": _parse_speeches,
+    "reddit": _parse_reddit,
+    "escaped_lines": _parse_escaped_lines,
+    "tweet_pairs": _parse_tweet_pairs,
+    "abstracts": _parse_abstracts,
+    "treebank": _parse_treebank,
+    "conversations": _parse_conversations,
 }
 
 

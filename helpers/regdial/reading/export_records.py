@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from regdial.reading.columns import THREAD, TITLE, BadRecord, normalise_field
-from regdial.reading.exports import EXPORTS, Export, is_segments, slack_member
+from regdial.reading.exports import EXPORTS, Export, is_segments, parse_slack_member
 from regdial.reading.messages import MEDIA, Message, Reading
 
 
@@ -51,7 +51,7 @@ def export_messages(
     records: Iterable[tuple[str, Any]], export: Export, reading: Reading, name: str
 ) -> Iterator[Message]:
     """The messages in an export's records. One that is not shaped as the export's are is a bad row."""
-    holds_messages = export.parse is not slack_member
+    holds_messages = export.parse is not parse_slack_member
     has_several_threads = export.format in ("telegram", "x")
     if holds_messages:
         reading.formats[export.title] += 1

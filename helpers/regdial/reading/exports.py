@@ -60,7 +60,7 @@ def _replace_discord_mentions(text: str, people: Iterable[dict], reading: Readin
 
 @_reads("discord", "DiscordChatExporter's JSON", "content author.name isPinned", "content author.isBot")
 @_reads("discord", "DiscordChatExporter's JSON", "content author.username mentions")
-def _discord(record: dict, message: Message, reading: Reading) -> None:
+def _parse_discord(record: dict, message: Message, reading: Reading) -> None:
     author = record["author"]
     text = record["content"]
     message.speaker = author.get("name") or author["username"]
@@ -77,7 +77,7 @@ def _discord(record: dict, message: Message, reading: Reading) -> None:
 
 
 @_reads("discord", "DiscordChatExporter's CSV", "content authorid author date attachments", table=True)
-def _discord_table(record: dict, message: Message, reading: Reading) -> None:
+def _parse_discord_table(record: dict, message: Message, reading: Reading) -> None:
     message.speaker = record["author"]
     message.date = iso_date(record.get("date"))
     text, message.dropped = notices.discord(record["content"])
@@ -85,7 +85,7 @@ def _discord_table(record: dict, message: Message, reading: Reading) -> None:
 
 
 @_reads("discord", "Discord's data package", "Contents ID Timestamp Attachments")
-def _discord_package(record: dict, message: Message, reading: Reading) -> None:
+def _parse_discord_package(record: dict, message: Message, reading: Reading) -> None:
     """The package holds only what its owner sent, with a folder for each channel."""
     named = (cell for key, cell in record.items() if is_speaker_field(key))  # a column that the user added
     message.speaker = next(named, _ACCOUNT_OWNER)
@@ -95,8 +95,8 @@ def _discord_package(record: dict, message: Message, reading: Reading) -> None:
 
 
 @_reads("discord", "Discord's data package", "contents id timestamp attachments", table=True)
-def _discord_package_table(record: dict, message: Message, reading: Reading) -> None:
-    _discord_package({key.capitalize(): cell for key, cell in record.items()}, message, reading)
+def _parse_discord_package_table(record: dict, message: Message, reading: Reading) -> None:
+    _parse_discord_package({key.capitalize(): cell for key, cell in record.items()}, message, reading)
 
 
 def learn_discord_account(account: dict, reading: Reading) -> None:
@@ -121,7 +121,7 @@ def learn_discord_channels(titles: dict, reading: Reading) -> None:
 
 
 @_reads("slack", "a Slack export", "text ts type", "text ts user", "text ts subtype")
-def _slack(record: dict, message: Message, reading: Reading) -> None:
+def _parse_slack(record: dict, message: Message, reading: Reading) -> None:
     profile = record.get("user_profile") or {}
     kind = record.get("subtype")
     said = record.get("comment", record) if kind == "file_comment" else record
@@ -144,7 +144,7 @@ def _slack(record: dict, message: Message, reading: Reading) -> None:
 
 
 @_reads("slack", "Slack's list of members", "profile id name deleted", "profile id real_name")
-def slack_member(record: dict, message: Message, reading: Reading) -> None:
+def parse_slack_member(record: dict, message: Message, reading: Reading) -> None:
     profile = record.get("profile") or {}
     if not record.get("is_bot"):
         reading.note_names(record["id"], record.get("real_name"), record.get("name"))
@@ -152,7 +152,7 @@ def slack_member(record: dict, message: Message, reading: Reading) -> None:
 
 
 @_reads("telegram", "a Telegram export", "text date from_id", "text date actor_id", "text date type from")
-def _telegram(record: dict, message: Message, reading: Reading) -> None:
+def _parse_telegram(record: dict, message: Message, reading: Reading) -> None:
     message.speaker = record.get("from") or record.get("actor") or str(record.get("from_id") or "")
     message.date = iso_date(record.get("date"))
     text = record.get("text", "")
@@ -168,7 +168,7 @@ def _telegram(record: dict, message: Message, reading: Reading) -> None:
 
 
 @_reads("messenger", "a Messenger or Instagram export", "content sender_name timestamp_ms", "text senderName isUnsent")
-def _meta(record: dict, message: Message, reading: Reading) -> None:
+def _parse_meta(record: dict, message: Message, reading: Reading) -> None:
     message.speaker = markup.fix_mojibake(record.get("sender_name") or record.get("senderName") or "")
     message.order = float(record.get("timestamp_ms") or record.get("timestamp") or 0)
     message.date = iso_date(int(message.order))
@@ -200,7 +200,7 @@ def _replace_google_mentions(text: str, annotations: Iterable[dict], reading: Re
 
 @_reads("google-chat", "a Google Chat export", "text creator.name created_date", "text creator.email topic_id")
 @_reads("google-chat", "a Google Chat export", "attached_files creator.name", "message_state topic_id")
-def _google_chat(record: dict, message: Message, reading: Reading) -> None:
+def _parse_google_chat(record: dict, message: Message, reading: Reading) -> None:
     creator = record.get("creator") or {}
     text = record.get("text") or ""
     original = (record.get("previous_message_versions") or [{}])[0]  # an edited message's date has moved here
@@ -236,7 +236,7 @@ def _cell_like(pattern: str, record: dict) -> str:
 
 @_reads("takeout", "Takeout's YouTube comments", "commenttext commentid channelid", table=True)
 @_reads("takeout", "Takeout's YouTube comments", "livechattext channelid", "takeoutsegments", table=True)
-def _takeout(record: dict, message: Message, reading: Reading) -> None:
+def _parse_takeout(record: dict, message: Message, reading: Reading) -> None:
     """The text is JSON: `takeoutSegments` in older exports, and segments with commas between them in newer ones."""
     in_english = "commentid" in record or "livechatid" in record  # then a row without its text cell is damaged
     missing = None if in_english else ""
@@ -255,7 +255,7 @@ def _takeout(record: dict, message: Message, reading: Reading) -> None:
 
 
 @_reads("youtube", "a YouTube live chat", "replayChatItemAction", "addChatItemAction")
-def _youtube(record: dict, message: Message, reading: Reading) -> None:
+def _parse_youtube(record: dict, message: Message, reading: Reading) -> None:
     """One line of what yt-dlp saves as `live_chat.json`."""
     replayed = record.get("replayChatItemAction", {}).get("actions")
     action = replayed[0] if replayed else record
@@ -278,7 +278,7 @@ def _youtube(record: dict, message: Message, reading: Reading) -> None:
 
 
 @_reads("twitch", "a Twitch chat", "message.body commenter", "message.fragments commenter")
-def _twitch(record: dict, message: Message, reading: Reading) -> None:
+def _parse_twitch(record: dict, message: Message, reading: Reading) -> None:
     commenter = record["commenter"] or {}
     message.speaker = commenter.get("display_name") or commenter.get("name") or ""
     message.date = iso_date(record.get("created_at"))
@@ -289,7 +289,7 @@ def _twitch(record: dict, message: Message, reading: Reading) -> None:
 
 
 @_reads("youtube", "chat-downloader's live chat", "message message_type author.name")
-def _live_chat(record: dict, message: Message, reading: Reading) -> None:
+def _parse_live_chat(record: dict, message: Message, reading: Reading) -> None:
     """What chat-downloader saves of YouTube or Twitch."""
     author = record.get("author") or {}
     message.speaker = author.get("display_name") or author.get("name") or ""
@@ -300,7 +300,7 @@ def _live_chat(record: dict, message: Message, reading: Reading) -> None:
 
 
 @_reads("x", "posts from X", "full_text id_str", "full_text created_at")
-def _tweet(record: dict, message: Message, reading: Reading) -> None:
+def _parse_tweet(record: dict, message: Message, reading: Reading) -> None:
     text = record["full_text"]
     for media in (record.get("entities") or {}).get("media") or ():
         text = text.replace(media["url"], "")  # X adds a link to each picture
@@ -311,7 +311,7 @@ def _tweet(record: dict, message: Message, reading: Reading) -> None:
 
 
 @_reads("x", "direct messages from X", "messageCreate")
-def _direct_message(record: dict, message: Message, reading: Reading) -> None:
+def _parse_direct_message(record: dict, message: Message, reading: Reading) -> None:
     said = record.get("messageCreate")
     if not said:
         message.dropped = NOTICE
@@ -325,7 +325,7 @@ def _direct_message(record: dict, message: Message, reading: Reading) -> None:
 
 @_reads("reddit", "Reddit's comments or posts", "body subreddit", "selftext subreddit", "body link_id")
 @_reads("reddit", "Reddit's comments or posts", "body subreddit", "selftext subreddit", table=True)
-def _reddit(record: dict, message: Message, reading: Reading) -> None:
+def _parse_reddit(record: dict, message: Message, reading: Reading) -> None:
     cells = map(record.get, ("title", "selftext", "body"))
     parts = [cell for cell in cells if cell and type(cell) is str]
     post = record.get("link_id") or record.get("linkid")
