@@ -192,6 +192,7 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(start, tmp_path, caps
 def test_a_relayed_gru_ends_on_its_best_weights_though_an_earlier_session_trained_them(tmp_path):
     settings = {"steps": 6, "validate_steps": 1, "learning_rate": 0.5}  # so high that the loss goes up again
     straight = Run.open(out=released("stopped", tmp_path, "gru"), overrides=settings)
+    straight.stamps.seal()
     shutil.rmtree(straight / "checkpoints")
     relay = Relay(FolderStore(tmp_path / "store"))
     actions.start(relay, straight)

@@ -63,7 +63,8 @@ def released(name, folder, model="llama"):
 def prepared(folder, **overrides):
     """A tiny run with notebooks 01 to 04 done. The stored one spares us running them."""
     run = Run.open(out=released("stopped", folder))
-    return Run.open(out=run.folder, overrides=run.request["overrides"] | {"compile": "off"} | overrides)
+    run.stamps.seal()  # or other settings would have today's release prepare the text again
+    return Run.open(out=run.folder, overrides={"compile": "off"} | overrides)
 
 
 def _command(words, scratch):
