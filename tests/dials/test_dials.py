@@ -16,7 +16,7 @@ from regdial.dials.dial import SHIPPED_DIALS, Dial, named_dials
 from regdial.dials.rulers import WordList
 from regdial.errors import UserError
 from regdial.tokens.copies import copies
-from regdial.tone.cringe import Setting
+from regdial.tone.audience import Audience
 
 POLITE = Dial("polite", 4, WordList(["please", "Thank you", "kindly"], [1, 6, 9]))
 PLAIN = "I really love this song because it is so very good. You should hear it before tomorrow."
@@ -74,7 +74,7 @@ def test_reach_and_cringe_follow_the_dials(own):
     rare = annotator_with(Dial("rare", 3, WordList(["zorp"], [0.5, 2])))
     assert "rare 1 needs 51 tokens" in reach.obstacle(rare, Register.of({"rare": 1}), most_tokens=50)
     assert reach.nearest_possible(rare, Register.of({"rare": 1}), most_tokens=50) == Register.of({"rare": 0})
-    verdict = Setting([PLAIN] * 10, own).judge("please, kindly go 💀")
+    verdict = Audience([PLAIN] * 10, annotator=own).review("please, kindly go 💀").verdict
     assert verdict.error == 1 and verdict.expected == {"polite": 0, "abbrev": 0}
     assert [blame.text for blame in verdict.evidence] == ["please", "kindly"]
 

@@ -25,7 +25,7 @@ from regdial.evaluation.cheat import stuff_keywords
 from regdial.files import read_json
 from regdial.rewriting import tones
 from regdial.rewriting.choosing import Choice
-from regdial.rewriting.meaning import Finding
+from regdial.rewriting.meaning import Verdict
 from regdial.rewriting.rewriter import Rewriter
 from regdial.rewriting.upstream import in_words
 from regdial.server.answering import Relayed, Restyler
@@ -244,24 +244,24 @@ def test_the_shipped_model_is_steered_to_words_that_it_hardly_knows():
     ],
 )
 def test_a_change_of_tone_keeps_capitals_names_and_stand_ins(text, among):
-    assert among in dict(tones.changes(text))
+    assert among in dict(tones.change_tone(text))
 
 
 def test_no_change_of_tone_makes_an_order_of_a_question_or_touches_a_quotation():
     for text in ("Can you swim?", "Use is limited.", 'It says "can you fix the page? thanks"', "My dog died."):
         kept = [token for token in token_pattern().findall(text.lower()) if token not in ".?"]
-        for changed, _ in tones.changes(text):
+        for changed, _ in tones.change_tone(text):
             assert " ".join(kept) in " ".join(t for t in token_pattern().findall(changed.lower()) if t not in ".?")
 
 
 def test_a_dials_own_words_are_added_only_past_the_meaning_check():
     class Check:
-        def judge(self, source, texts):
-            return [Finding(0.9, "added something" * ("hoy" in text)) for text in texts]
+        def judge(self, pairs):
+            return [Verdict(0.9, "added something" if "hoy" in text else "") for _, text in pairs]
 
     source, annotator = "The shop opens at 9.", Annotator.shipped().with_dials([PIRATE])
     request = Register.of({"pirate": 1})
-    checked, quick = (tones.toned([Choice(source, 1)], source, request, annotator, one) for one in (Check(), None))
+    checked, quick = (tones.vary_tone([Choice(source, 1)], source, request, annotator, one) for one in (Check(), None))
     assert [choice.text for choice in quick] == [source]
     assert "The shop opens at 9, matey." in [one.text for one in checked] and "hoy" not in str(checked)
 
@@ -293,6 +293,7 @@ def test_the_server_measures_and_rewrites_on_its_own_dials(fit):
         assert requests.post(f"{url}/rewrite", json=body | {"register": {"polite": 4}}).status_code == 400
 
 
+@pytest.mark.long
 def test_notebook_16_tunes_a_model_that_carries_the_dial(command, tmp_path):
     done = command("run", "--profile", "smoke", "--only", "16", "--out", tmp_path)
     assert done.returncode == 0, done.stderr
