@@ -117,7 +117,7 @@ def test_a_line_that_is_too_long_comes_back_as_it_is(command):
 @settings(max_examples=200, derandomize=True, deadline=None)
 @given(st.lists(st.sampled_from([*"aB .\n\r\t\x0c`|>#\\", "```", "- ", "---", "word " * 15])).map("".join))
 def test_cutting_a_file_into_messages_loses_nothing(text):
-    assert "".join(part.text for part in parts.messages(text)) == text
+    assert "".join(part.text for part in parts.split_messages(text)) == text
 
 
 @pytest.mark.parametrize("text", LABELLED.values(), ids=list(LABELLED))
@@ -129,7 +129,8 @@ def test_every_word_of_a_draft_survives(command, tmp_path, name, text):
 
 
 def test_cringe_and_report_keep_a_drafts_label(command, tmp_path):
-    (like := tmp_path / "audience.txt").write_text("".join(f"see you at {n}\n" for n in range(12)), encoding="utf-8")
+    like = tmp_path / "audience.txt"
+    like.write_text("".join(f"see you at {n}\n" for n in range(12)), encoding="utf-8")
     text = LABELLED["labels"]
     found = results(command("cringe", "-", "--like", like, "--json", stdin=text))
     assert [one["text"] for one in found] == text.splitlines()

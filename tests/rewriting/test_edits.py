@@ -9,7 +9,7 @@ import pytest
 from regdial.dials.annotator import Annotator
 from regdial.dials.register import LEVELS, PRESETS, Register
 from regdial.rewriting import spelling
-from regdial.rewriting.edits import edited, plain
+from regdial.rewriting.edits import edit_towards, standardise
 
 annotator = Annotator.shipped()
 STANDARD = Register(abbrev=0, elong=0)
@@ -33,7 +33,7 @@ TABLES = Path(spelling.__file__).with_name("edits.txt").read_text(encoding="utf-
         ("my bro said there is no cap", Register(slang=0), "my bro said there is no cap"),
         ("the party is lowkey tonight", Register(slang=0), "the party is lowkey tonight"),
         ("yeah i can sit w u , it's far tho", STANDARD, "Yeah, I can sit with you, it's far, though."),
-        ("Painting takes skill.", Register(slang=3, emoji=2), "Yo fam! Painting takes skill. 👀"),
+        ("Painting takes skill.", Register(slang=3, emoji=2), "Painting takes skill. ✨"),
         ("are u fr", STANDARD, "Are you serious?"),
         ("bro thinks he won", Register(slang=0), "bro thinks he won"),
         ("It is an expensive hat.", Register(slang=2), "It is a pricey hat."),
@@ -41,17 +41,18 @@ TABLES = Path(spelling.__file__).with_name("edits.txt").read_text(encoding="utf-
         ("React with 👍 to join 🎉", Register(emoji=0), "React with 👍 to join"),
         ("Friday ✅ Saturday ❌", Register(emoji=0), "Friday ✅ Saturday ❌"),
         ("We won 🎉🏆🙌", Register(emoji=2), "We won 🎉"),
-        ("Sorry, the birthday party is cancelled.", Register(emoji=3), "Sorry, the birthday party is cancelled. 😕😔"),
+        ("Sorry, the birthday party is cancelled.", Register(emoji=3), "Sorry, the birthday party is cancelled. 😩😔"),
         ("Her father died today.", Register(slang=3, abbrev=1, elong=1), "Her father died today."),
         ("Please call me because you can.", Register(abbrev=1), "Pls call me because you can."),
-        ("The shop opens at 9.", Register(abbrev=1), "FYI the shop opens at 9."),
-        ("Will is at the shop.", PRESETS["casual"], "Will is at the shop btw"),
+        ("The shop opens at 9.", Register(abbrev=1), "BTW the shop opens at 9."),
+        ("Will knows about it.", PRESETS["casual"], "Will knows abt it"),
+        ("That film was boring.", PRESETS["casual"], "that film was boring tbh"),
         ("That is so good.", Register(elong=1), "That is sooo good."),
         ("why don't you ask? it's been a week", Register(formal=3), "Why don't you ask? It has been a week."),
     ],
 )
 def test_right_values(text, asked, expected):
-    assert edited(text, asked, annotator) == expected
+    assert edit_towards(text, asked, annotator) == expected
 
 
 @pytest.mark.parametrize(
@@ -62,9 +63,9 @@ def test_right_values(text, asked, expected):
 )  # fmt: skip
 def test_traps_survive(trap):
     for text in (f"pls ask about {trap} tmrw", f"Please ask about {trap} when you can."):
-        assert trap in plain(text)
+        assert trap in standardise(text)
         for request in (STANDARD, *PRESETS.values(), Register(4, 3, 3, 2, 0)):
-            assert trap in edited(text, request, annotator)
+            assert trap in edit_towards(text, request, annotator)
 
 
 @pytest.mark.parametrize(
@@ -73,16 +74,17 @@ def test_traps_survive(trap):
         ("yo bro ngl i cant come tmrw smh 😭", "I can't come tomorrow."),
         ("omggg the pics r sooo good!!!", "The pictures are so good."),
         ("The server is down until 4 pm.", "The server is down until 4 pm."),
+        ("bc work was busy, ill b there in an hr", "Because work was busy, I'll be there in an hour."),
         ("🎉", "🎉"),
         ("", ""),
     ],
 )
-def test_plain(text, expected):
-    assert plain(text) == expected
+def test_standardise(text, expected):
+    assert standardise(text) == expected
 
 
 def test_every_counted_abbreviation_is_in_the_table_or_knowingly_left():
-    table = TABLES.split("[abbreviations]")[1].split("[shortenings]")[0]
+    table = TABLES.split("[abbreviations]")[1].split("[guesses]")[0]
     counted = {
         term.term.split()[0] for term in annotator.terms if term.kind == "abbrev" and "initialism" not in term.gloss
     }
@@ -106,7 +108,7 @@ def test_facts_survive_and_a_text_on_target_is_unchanged():
         text = " ".join(rng.choices(pieces, k=rng.randint(1, 14)))
         request = Register(*(rng.choice([None, *range(count)]) for count in LEVELS.values()))
         facts = re.compile(r"\{[a-z]\}|\$?\d[\d.]*\d|\dpm|Maria")
-        for result in (edited(text, request, annotator), plain(text)):
+        for result in (edit_towards(text, request, annotator), standardise(text)):
             assert facts.findall(result) == facts.findall(text), (text, request)
-        assert edited(text, annotator.measure(text).levels, annotator) == text
-        assert edited(text, Register(), annotator) == text
+        assert edit_towards(text, annotator.measure(text).levels, annotator) == text
+        assert edit_towards(text, Register(), annotator) == text

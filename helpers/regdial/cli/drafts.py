@@ -44,7 +44,7 @@ def _pieces(file: Message) -> Iterator[Draft]:
     from regdial.rewriting import parts
 
     number = 1
-    for part in parts.messages(file.text):
+    for part in parts.split_messages(file.text):
         yield Draft(part.text, f"{file.where} line {number}", is_layout=not part.prose, in_place=True)
         number += part.text.count("\n")
 

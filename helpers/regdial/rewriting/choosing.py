@@ -4,51 +4,76 @@ import math
 from collections.abc import Container, Sequence
 from typing import NamedTuple
 
-from regdial.dials.annotator import Annotator
+from regdial.dials.annotator import Annotator, Measurement
+from regdial.dials.dial import Dial
 from regdial.dials.register import MIN_TOKENS, Register
-from regdial.rewriting.edits import measured
+from regdial.rewriting.edits import measure_cached
 
-# One level off on a dial that was asked for costs 1.
-_KEPT_DIAL = 0.4  # one level off on a dial that was to stay
-_PER_HIT = 0.3  # each emoji or the like too many or too few: with many parts, one part alone may not change a level
-_GIVEN_BEFORE = 3.0
+# Prices. One level off on a dial that was asked for costs 1.
+_KEPT_DIAL_PRICE = 0.4  # one level off on a dial that was to stay
+_HIT_PRICE = 0.3  # each emoji or the like too many or too few: with many parts, one part alone may not change a level
+_REPEAT_PRICE = 3.0  # a text that was given before
 _BLOCK = 40  # parts that are measured together, or the time would grow with the square of the length
 
 
 class Choice(NamedTuple):
+    """A text that may stand for one part, with its price before the register is counted."""
+
     text: str
     price: float
     meaning: float | None = None  # None for the source and its safe edits
 
 
-def _missed(annotator: Annotator, text: str, request: Register, aim: Register, many: bool) -> float:
-    """What a text pays for its register."""
-    found, price = measured(annotator, text), 0.0
-    levels, wanted = dict(found.levels.items()), dict(aim.items())
+def _hits_off(measurement: Measurement, dial: Dial, level: int) -> float:
+    """Count how many hits a text has too many or too few for one level of a rate."""
+    bounds = (0, *dial.rate_edges, math.inf)
+    rate = measurement.raw[dial.name]
+    rate_off = max(bounds[level] - rate, rate - bounds[level + 1], 0)
+    return rate_off * max(measurement.tokens, MIN_TOKENS) / 100
+
+
+def _register_price(annotator: Annotator, text: str, request: Register, aim: Register, count_hits: bool) -> float:
+    measurement = measure_cached(annotator, text)
+    levels = dict(measurement.levels.items())
+    wanted = dict(aim.items())
+    asked = dict(request.items())
+    price = 0.0
     for dial in annotator.dials:
-        missed: float = abs(levels[dial.name] - (level := wanted[dial.name]))
-        if many and dial.rate_edges:
-            rate, (low, high) = found.raw[dial.name], (0, *dial.rate_edges, math.inf)[level : level + 2]
-            missed += _PER_HIT * max(low - rate, rate - high, 0) * max(found.tokens, MIN_TOKENS) / 100
-        price += missed * (_KEPT_DIAL if request.get(dial.name) is None else 1)
+        miss: float = abs(levels[dial.name] - wanted[dial.name])
+        if count_hits and dial.rate_edges:
+            miss += _HIT_PRICE * _hits_off(measurement, dial, wanted[dial.name])
+        price += miss if dial.name in asked else miss * _KEPT_DIAL_PRICE
     return price
+
+
+def _choose_in_block(
+    annotator: Annotator, choices: Sequence[list[Choice]], request: Register, aim: Register, avoid: Container[str]
+) -> list[Choice]:
+    chosen = [min(options, key=lambda choice: choice.price) for options in choices]
+    open_places = [place for place, options in enumerate(choices) if len(options) > 1]
+    has_several = len(open_places) > 1
+    passes = 2 if has_several else 1
+    for place in open_places * passes:
+        head = "".join(choice.text for choice in chosen[:place])
+        tail = "".join(choice.text for choice in chosen[place + 1 :])
+        prices = []
+        for choice in choices[place]:
+            text = head + choice.text + tail
+            price = choice.price + _register_price(annotator, text, request, aim, count_hits=has_several)
+            if text in avoid:
+                price += _REPEAT_PRICE
+            prices.append(price)
+        chosen[place] = choices[place][prices.index(min(prices))]
+    return chosen
 
 
 def choose(
     annotator: Annotator, choices: Sequence[list[Choice]], request: Register, aim: Register, avoid: Container[str]
 ) -> list[Choice]:
-    """Each part in turn takes its best choice beside the others. `aim` is `request` with every dial set."""
-    if len(choices) > _BLOCK:
-        blocks = (choices[first : first + _BLOCK] for first in range(0, len(choices), _BLOCK))
-        return [choice for block in blocks for choice in choose(annotator, block, request, aim, ())]
-    chosen = [min(some, key=lambda choice: choice.price) for some in choices]
-    places = [place for place, some in enumerate(choices) if len(some) > 1]
-    many = len(places) > 1
-    for place in places * (2 if many else 1):
-        head, tail = ("".join(choice.text for choice in side) for side in (chosen[:place], chosen[place + 1 :]))
-        prices = [
-            one.price + _missed(annotator, text, request, aim, many) + _GIVEN_BEFORE * (text in avoid)
-            for one, text in ((one, head + one.text + tail) for one in choices[place])
-        ]
-        chosen[place] = choices[place][prices.index(min(prices))]
+    """Let each part in turn take its best choice beside the others. `aim` is `request` with every dial set."""
+    if len(choices) <= _BLOCK:
+        return _choose_in_block(annotator, choices, request, aim, avoid)
+    chosen = []
+    for first in range(0, len(choices), _BLOCK):
+        chosen += _choose_in_block(annotator, choices[first : first + _BLOCK], request, aim, avoid=())
     return chosen

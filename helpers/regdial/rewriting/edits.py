@@ -2,223 +2,180 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterator
 from functools import lru_cache
-
-from wordfreq import word_frequency
 
 from regdial.dials.annotator import Annotator, Measurement
 from regdial.dials.reach import distance
-from regdial.dials.register import MIN_TOKENS, RATE_EDGES, Register
-from regdial.dials.words import classify_token, emoji_pattern, token_pattern
-from regdial.rewriting import spelling
-from regdial.rewriting.spelling import (
-    Edit,
-    applied,
-    cased,
-    closed,
-    folded,
-    is_sentence,
-    pattern,
-    swapped,
-    swaps,
-    uncased,
-    unclosed,
-)
+from regdial.dials.register import LEVELS, MIN_TOKENS, RATE_EDGES, Register
+from regdial.dials.words import token_pattern
+from regdial.rewriting import additions, spelling
+from regdial.rewriting.mood import mood_of
+from regdial.rewriting.swaps import MASK, Edit, apply_edits, apply_tables, best_edits, find_swaps, fold_and_mask
 
 _ROUNDS = 4  # of measuring and editing, since an edit for one dial can move another
 _MOST_ADDED = 6  # hits of one dial in a round
-_EMOTICON = re.compile(r"(?<!\S)(?:[:;]'?-?[()DPp]+|<3|xD|XD|\^_\^|-_-)(?!\S)")
-_TAIL = re.compile(r"[\s.!?\u200d\u2600-\U0001faff]*$")  # closing marks and emoji
-_DRAWLED = 2e-5  # the least frequency of a word that people would draw out
+_MOST_FORMAL = LEVELS["formal"] - 1
+_MOST_EMOJI = LEVELS["emoji"] - 1
 
 
 @lru_cache(maxsize=64)
-def measured(annotator: Annotator, text: str) -> Measurement:
-    """One rewrite comes back to the same few texts several times."""
+def measure_cached(annotator: Annotator, text: str) -> Measurement:
+    """Measure a text without evidence. One rewrite comes back to the same few texts several times."""
     return annotator.measure(text, evidence=False)
 
 
-def edited(text: str, request: Register, annotator: Annotator) -> str:
-    """`text`, as near to `request` as safe edits bring it. Links and the like must already be stand-ins: `{a}`."""
-    if not re.search("[a-z]", folded(text)):
+def edit_towards(text: str, request: Register, annotator: Annotator) -> str:
+    """Bring `text` as near to `request` as safe edits can. Links and the like must already be stand-ins: `{a}`."""
+    if not re.search("[a-z]", fold_and_mask(text)):
         return text
-    line, misses = text.strip(), dict[str, int]()
-    if request.formal in (None, 3) and not any(getattr(request, dial) for dial in RATE_EDGES):  # only takes away
-        return text.replace(line, _round(line, request, measured(annotator, line), first=True), 1)
-    while line not in misses and len(misses) < _ROUNDS:
-        misses[line] = distance(request, (now := measured(annotator, line)).levels)
-        line = _round(line, request, now, first=len(misses) == 1)
-    return text.replace(text.strip(), min(misses, key=misses.__getitem__), 1)
+    line = text.strip()
+    only_removes = request.formal in (None, _MOST_FORMAL) and not any(request.get(dial) for dial in RATE_EDGES)
+    if only_removes:
+        result = _edit_once(line, request, measure_cached(annotator, line), is_first=True)
+    else:
+        result = _edit_in_rounds(line, request, annotator)
+    return text.replace(line, result, 1)
 
 
-@lru_cache(maxsize=64)  # the meaning check and the vetter both ask
-def plain(text: str) -> str:
-    """`text` in standard spelling and without the marks of its register, for comparing meanings."""
-    text = applied(text, list(spelling.stretches(text)))
-    text = _without_emoticons(applied(text, list(spelling.pictures(text))))
-    text = swapped(text, "apostrophes", "slang", "interjections", "abbreviations", "slang", "respellings")
-    return re.sub(r"!+(?=\s|$)", ".", _tidied(text))
+@lru_cache(maxsize=64)
+def standardise(text: str) -> str:
+    """Put `text` in standard spelling, without the marks of its register, for comparing meanings.
+
+    Nobody is shown the result, so it also takes the likelier reading of an ambiguous abbreviation.
+    """
+    text = apply_edits(text, spelling.find_stretches(text))
+    text = apply_edits(text, spelling.find_decorations(text))
+    text = spelling.drop_emoticons(text)
+    text = apply_tables(text, "apostrophes", "slang", "interjections", "abbreviations", "guesses")
+    text = apply_tables(text, "slang", "respellings")
+    return re.sub(r"!+(?=\s|$)", ".", _tidy(text))
 
 
-def _round(text: str, request: Register, now: Measurement, first: bool) -> str:
+def _edit_in_rounds(text: str, request: Register, annotator: Annotator) -> str:
+    """Edit and measure until nothing changes, and give the version that came nearest."""
+    distances: dict[str, int] = {}
+    while text not in distances and len(distances) < _ROUNDS:
+        measurement = measure_cached(annotator, text)
+        distances[text] = distance(request, measurement.levels)
+        text = _edit_once(text, request, measurement, is_first=len(distances) == 1)
+    return min(distances, key=lambda version: distances[version])
+
+
+def _edit_once(text: str, request: Register, measurement: Measurement, is_first: bool) -> str:
     """Take away, then set the formality, then add, so that what is added is not mended away."""
-    levels = dict(now.levels.items())
-    off = {dial: level for dial, level in request.items() if level != levels[dial]}
-    hits = {dial: now.raw[dial] * max(now.tokens, MIN_TOKENS) / 100 for dial in RATE_EDGES}
+    levels = dict(measurement.levels.items())
+    too_high = {dial: level for dial, level in request.items() if level < levels[dial]}
+    too_low = {dial: level for dial, level in request.items() if level > levels[dial]}
+
     for dial in ("elong", "emoji", "slang", "abbrev"):
-        if dial in off and off[dial] < levels[dial]:
-            count = -_change(text, dial, hits[dial], off[dial]) if off[dial] else None
-            text = applied(text, sorted(_removals(text, dial), key=lambda edit: edit.rank)[:count])
-    if 0 in (off.get("abbrev"), off.get("elong")):
-        text = swapped(text, "apostrophes")
+        if dial in too_high:
+            text = _lower_rate(text, dial, too_high[dial], measurement)
+    if 0 in (too_high.get("abbrev"), too_high.get("elong")):
+        text = apply_tables(text, "apostrophes")
         if request.formal != 0:
-            text = _tidied(swapped(text, "respellings"))
-    if "formal" in off and off["formal"] < levels["formal"]:
-        text = _relaxed(text, request)
-    elif "formal" in off and first:
-        text = _raised(text, off["formal"])
-    for dial, add in (("abbrev", _shortened), ("slang", _slangy), ("elong", _stretched), ("emoji", _decorated)):
-        raised = dial in off and off[dial] > levels[dial]
-        if raised and (lacking := _change(text, dial, hits[dial], off[dial])) > 0:
-            text = add(text, lacking)
+            text = _tidy(apply_tables(text, "respellings"))
+
+    if "formal" in too_high:
+        text = _lower_formality(text, request)
+    elif "formal" in too_low and is_first:
+        text = _raise_formality(text, too_low["formal"])
+
+    for dial in ("abbrev", "slang", "elong", "emoji"):
+        if dial in too_low and mood_of(text) != "grave":
+            text = _raise_rate(text, dial, request, _hits_to_add(text, dial, too_low[dial], measurement))
     return text
 
 
-def _change(text: str, dial: str, hits: float, level: int) -> int:
-    """The fewest hits to add, or below zero to remove, that come nearest to `level`. Some is nearer to 1 than none."""
+def _hits_to_add(text: str, dial: str, level: int, measurement: Measurement) -> int:
+    """Find the fewest hits to add, or below zero to remove, that come nearest to `level`.
+
+    Of two results that are as near, one with some hits is better than one with none.
+    """
+    hits = measurement.raw[dial] * max(measurement.tokens, MIN_TOKENS) / 100
     tokens = len(token_pattern().findall(text))
 
     def cost(change: int) -> tuple[int, bool, int]:
-        length = max(tokens + change * (dial == "emoji"), MIN_TOKENS)
-        reached = bisect_right(RATE_EDGES[dial], round(100 * (hits + change) / length, 6))
+        length = tokens + change if dial == "emoji" else tokens
+        rate = 100 * (hits + change) / max(length, MIN_TOKENS)
+        reached = bisect_right(RATE_EDGES[dial], round(rate, 6))
         return abs(reached - level), reached == 0, abs(change)
 
     return min(range(-round(hits), _MOST_ADDED + 1), key=cost)
 
 
-def _removals(text: str, dial: str) -> list[Edit]:
+def _find_removals(text: str, dial: str) -> list[Edit]:
     if dial == "elong":
-        return list(spelling.stretches(text))
+        return list(spelling.find_stretches(text))
     if dial == "emoji":
-        return list(spelling.pictures(text))
-    return swaps(text, "slang" if dial == "slang" else "abbreviations")
+        return list(spelling.find_decorations(text))
+    return find_swaps(text, "slang" if dial == "slang" else "abbreviations")
 
 
-def _best(text: str, table: str, count: int) -> list[Edit]:
-    return sorted(swaps(text, table), key=lambda edit: edit.rank)[:count]
+def _lower_rate(text: str, dial: str, level: int, measurement: Measurement) -> str:
+    count = -_hits_to_add(text, dial, level, measurement) if level else None
+    return apply_edits(text, best_edits(_find_removals(text, dial), count))
 
 
-def mood_of(text: str) -> str:
-    """By keywords: grave, bad, question, good or neutral."""
-    low = text.lower().replace("’", "'")
-    for mood in ("grave", "bad"):
-        if pattern(f"${mood.upper()}").search(low):
-            return mood
-    if "?" in low:
-        return "question"
-    return "good" if pattern("$GOOD").search(low) and not pattern("$DOUBT").search(low) else "neutral"
-
-
-def _led_by(lead: str, text: str) -> str:
-    """`lead`, then the text, which hands over its opening capital unless that belongs to a name."""
-    lowered = uncased(text, sentences=1)
-    if text[0].isupper():
-        lead = lead.upper() if lead.isalpha() else lead.capitalize()  # FYI, but Yo
-    if lowered[0].isupper() and not re.match(r"I\b", lowered):  # an address before a capital stands by itself
-        lead = lead.replace(",", "." if mood_of(text) == "bad" else "!")
-    return f"{lead} {lowered}"
-
-
-def _shortened(text: str, count: int) -> str:
-    """Swaps first, then one marker. It leads the text where it is the only change and no capital is in the way."""
-    edits = _best(text, "shortenings", count)
-    text = applied(text, edits)
-    low = folded(text)
-    if len(edits) == count or not is_sentence(text) or mood_of(text) == "grave" or pattern("$COURTESY").search(low):
+def _raise_rate(text: str, dial: str, request: Register, count: int) -> str:
+    if count <= 0:
         return text
-    if count > 1 or pattern("$FILLER").match(low) or uncased(text, sentences=1)[0].isupper():
-        fits = mood_of(text) != "bad" and not re.search(r"[.!?] \w", text)
-        return _TAIL.sub(r" btw\g<0>", text, count=1) if fits else text
-    announces = re.match(r"(?:the|our|there|your|ur|all|we)\b[^?]*$", low)
-    return _led_by("fyi" if announces else "btw", text)
+    if dial == "abbrev":
+        return additions.add_abbreviations(text, count)
+    if dial == "slang":
+        return additions.add_slang(text, count)
+    if dial == "elong":
+        return additions.add_stretches(text, count)
+    is_excited = request.emoji == _MOST_EMOJI and text.endswith("!")
+    return additions.add_emoji(text, count, insist=request.formal is None or is_excited)
 
 
-def _slangy(text: str, count: int) -> str:
-    if mood_of(text) == "grave":
-        return text
-    edits = _best(text, "slang to add", min(count, 3))
-    text, missing = applied(text, edits), count - len(edits)
-    if not missing or not is_sentence(text) or pattern("$ADDRESSED").search(folded(text)):
-        return text
-    return _led_by("yo," if missing == 1 else "yo fam,", text)
+def _replace_unmasked(text: str, marks: str, new: str) -> str:
+    """Replace what the pattern `marks` finds outside quotations."""
+    masked = fold_and_mask(text)
+    return re.sub(marks, lambda found: found[0] if masked[found.start()] == MASK else new, text)
 
 
-def _stretched(text: str, count: int) -> str:
-    if mood_of(text) == "grave":
-        return text
-    text = applied(text, edits := _best(text, "stretches", count))
-    return applied(text, sorted(_drawls(text), key=lambda edit: edit.rank)[: count - len(edits)])
+def _tidy(text: str) -> str:
+    """Give the text single marks, the commas that are sure, a closing mark and capitals."""
+    text = _replace_unmasked(text, r"(?<=[a-z]) +(?=[,.!?](?: |$))", "")
+    text = apply_tables(text, "commas")
+    text = _replace_unmasked(text, r"!+\?[!?]*|\?[!?]+", "?")
+    text = _replace_unmasked(text, r"!!+", "!")
+    return spelling.add_capitals(spelling.add_closing_mark(text))
 
 
-def _drawls(text: str) -> Iterator[Edit]:
-    """Edits that draw out a word's last letter, as in "todayyy": best at the end of a clause, and late in the text."""
-    for at in re.finditer(r"(?<!\S)(?<!\d )[a-z]{2,7}[aeoywlnrms](?=([.,!?]|$| [^\w{])| )", folded(text)):
-        word, long = at[0], at[0] + at[0][-1] * 2
-        if text[at.start() : at.end()] != word or classify_token(word).runs or pattern("$UNSTRETCHED").fullmatch(word):
-            continue
-        if at[1] is None and not pattern("$STRESSED").fullmatch(word):
-            continue
-        if word_frequency(word, "en") >= _DRAWLED and spelling.unstretched(long) == word:
-            yield Edit(*at.span(), long, (at[1] is None) * len(text) - at.start())
+def _calm_exclamations(text: str) -> str:
+    """Turn exclamation marks into full stops, except in a name such as Yahoo! or a factorial."""
+    return _replace_unmasked(text, r"(?<=[a-z]{2})(?<![Yy]ahoo)(?<!Jeopardy)!(?=\s+[^a-z\s]|\s*$)", ".")
 
 
-def _decorated(text: str, count: int) -> str:
-    mood, own = mood_of(text), emoji_pattern().findall(text)
-    moods = (spelling.entry("mood emoji", mood) or "").split()
-    topics = [
-        edit.new for edit in _best(text.lower(), "topic emoji", 2) if mood == "good" or edit.new not in "🎉🎂👋🏆"
-    ]
-    pool = moods if mood == "grave" else moods[:1] * (mood != "neutral") + topics + own[-1:] + moods
-    fresh = [picture for picture in dict.fromkeys(pool) if picture not in own]
-    added = "".join((own[-1:] + fresh if own else fresh)[:count])
-    if own and text.endswith(own[-1]):
-        return text + added
-    return f"{text} {added}"
-
-
-def _without_emoticons(text: str) -> str:
-    spare = (at for at in _EMOTICON.finditer(text) if not pattern("$NEEDS_WORD").search(text[: at.start()]))
-    return applied(text, [Edit(*at.span(), "") for at in spare])
-
-
-def _tidied(text: str) -> str:
-    """Single marks, the commas that are sure, a closing mark and capitals."""
-    text = swapped(re.sub(r"(?<=[a-z]) +(?=[,.!?](?: |$))", "", text), "commas")
-    text = re.sub(r"[!?]{2,}", lambda marks: "?" if "?" in marks[0] else "!", text)
-    return cased(closed(text))
-
-
-def _raised(text: str, level: int) -> str:
-    text = _tidied(swapped(_without_emoticons(text), "apostrophes", "respellings"))
+def _raise_formality(text: str, level: int) -> str:
+    text = spelling.drop_emoticons(text)
+    text = _tidy(apply_tables(text, "apostrophes", "respellings"))
     if level >= 2:
-        text = re.sub(r"(?<=[a-z])!(?=\s|$)", _calmed, swapped(text, "standard words"))
-    return swapped(text, "full forms") if level == 3 else text
+        text = _calm_exclamations(apply_tables(text, "standard words"))
+    if level == _MOST_FORMAL:
+        text = apply_tables(text, "full forms")
+    return text
 
 
-def _calmed(mark: re.Match[str]) -> str:
-    """A full stop for an exclamation mark, unless that is part of a name (Yahoo!) or a quotation."""
-    name = re.search(r" [A-Z]\w*$", mark.string[: mark.start()]) and re.match(" [a-z]", mark.string[mark.end() :])
-    return "!" if name or folded(mark.string)[mark.start()] == '"' else "."
+def _relax_one_step(text: str, level: int) -> str:
+    for table in ("everyday words", "contractions"):
+        relaxed = apply_tables(text, table)
+        if relaxed != text:
+            return relaxed
+    return spelling.drop_full_stop(text) if level == 1 else text
 
 
-def _relaxed(text: str, request: Register) -> str:
-    """One step down for a middle level, to be measured again; every step for the lowest."""
+def _lower_formality(text: str, request: Register) -> str:
+    """Take one step for a middle level, to be measured again, and every step for the lowest."""
     if request.formal:
-        steps = (swapped(text, table) for table in ("everyday words", "contractions"))
-        return next((step for step in steps if step != text), unclosed(text) if request.formal == 1 else text)
-    text = swapped(text, "everyday words", "contractions", "spoken forms")
+        return _relax_one_step(text, request.formal)
+    text = apply_tables(text, "everyday words", "contractions", "spoken forms")
     if not request.elong:
-        return unclosed(swapped(uncased(text), "small i"))
-    bare = unclosed(text)  # a stretched text is an excited one: it keeps its capitals
-    return f"{bare}!" if bare != text and mood_of(text) in ("good", "neutral") else bare
+        text = apply_tables(spelling.lower_capitals(text), "small i")
+        return spelling.drop_full_stop(text)
+    unclosed = spelling.drop_full_stop(text)  # a stretched text is an excited one, so it keeps its capitals
+    if unclosed != text and mood_of(text) in ("good", "neutral"):
+        return f"{unclosed}!"
+    return unclosed

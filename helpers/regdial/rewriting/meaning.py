@@ -13,7 +13,7 @@ import numpy as np
 from regdial.corpus import filters
 from regdial.decoding.guard import barred
 from regdial.rewriting import facts
-from regdial.rewriting.edits import plain
+from regdial.rewriting.edits import standardise
 from regdial.rewriting.entailment import Entailment
 
 PASS_MARK = 0.5
@@ -27,7 +27,7 @@ class Verdict(NamedTuple):
 
 def _for_entailment(text: str) -> str:
     """As the entailment model best reads it: in standard spelling, with a capital letter for each stand-in."""
-    return re.sub(r"\{([a-z])\}", lambda stand_in: stand_in[1].upper(), plain(text))
+    return re.sub(r"\{([a-z])\}", lambda stand_in: stand_in[1].upper(), standardise(text))
 
 
 def _adds_offence(source: str, rewrite: str) -> bool:
@@ -39,7 +39,8 @@ def _adds_offence(source: str, rewrite: str) -> bool:
 
 def _loses_question(source: str, rewrite: str) -> bool:
     """A chat message may drop its question mark, and a request may become an order."""
-    return source.rstrip().endswith("?") and "?" not in rewrite and not _QUESTION_OPENING.search(plain(source).lower())
+    lost_its_mark = source.rstrip().endswith("?") and "?" not in rewrite
+    return lost_its_mark and not _QUESTION_OPENING.search(standardise(source).lower())
 
 
 def _entailment_fault(forwards: float, backwards: float) -> str:

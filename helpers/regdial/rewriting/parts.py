@@ -3,19 +3,21 @@
 import re
 from typing import NamedTuple
 
-from regdial.rewriting import layout
+from regdial.rewriting import hiding, layout
+from regdial.rewriting.swaps import ends_in_abbreviation
 
 PART_WORDS = 32  # the parallel sets have few longer messages, so whole sentences are grouped up to this
-_LINE = re.compile(r"([ \t]*(?:(?:[-*+•>]|\d{1,3}[.)]|\[[ xX]\])[ \t]+)*)(.*)", re.S)
-_SENTENCE_END = re.compile(r"(?<=[.!?])(?<!\b[A-Z]\.)(?<!\b(?:Mr|Ms|Dr|St|No|vs)\.)(?<!Mrs\.)(?<!\.[a-z]\.)(\s+)(?=\w)")
+_LINE = re.compile(r"([ \t]*(?:(?:[-*+•]|\d{1,3}[.)]|\[[ xX]\])[ \t]+)*)(.*)", re.S)
+_SENTENCE_GAP = re.compile(r"(?<=[.!?])\s+(?=\w)")
 _WRAPPED = re.compile(
     r"""(?: [^\r\n]*[\w,] \r?\n (?=[a-z])
-          | [^\r\n]{59,}[\w,`] \r?\n (?=[ ]{0,3}(?:>[ ])?[^\W\d_](?!\w*:))  # a full line, and no label after it
+          | [^\r\n]{59,}[\w,`] \r?\n (?=[ ]{0,3}[^\W\d_](?!\w*:))  # a full line, and no label after it
         )* [^\r\n]* (?:\r\n?|\n)?""",
     re.X,
 )
-_BREAK = re.compile(r"\r?\n *(?:> )?")
+_BREAK = re.compile(r"\r?\n *")
 _SENTENCE_MARKS = (".", "!", "?", ":")
+_FULL_LINE = 60  # characters; a line this long may have been wrapped by an editor
 
 
 class Part(NamedTuple):
@@ -23,62 +25,79 @@ class Part(NamedTuple):
     prose: bool
 
 
-def _grouped(line: str) -> list[Part]:
-    sentence, *rest = _SENTENCE_END.split(line)
-    parts = [Part(sentence, True)]
-    for gap, sentence in zip(rest[::2], rest[1::2], strict=True):
-        joined = parts[-1].text + gap + sentence
-        if len(joined.split()) <= PART_WORDS or joined.count("`", 0, len(parts[-1].text)) % 2:
-            parts[-1] = Part(joined, True)
-        else:
-            parts += [Part(gap, False), Part(sentence, True)]
-    return parts
+def _sentence_gaps(line: str) -> list[tuple[int, int]]:
+    """Find the spaces between sentences. Those within a quotation, code or the like do not count."""
+    one_line = re.sub(r"[\r\n]", " ", line)
+    masked = hiding.OPAQUE.sub(lambda span: "x" * len(span[0]), one_line)
+    return [gap.span() for gap in _SENTENCE_GAP.finditer(masked) if not ends_in_abbreviation(line[: gap.start()])]
 
 
-def _lines(text: str) -> list[str]:
-    """The lines of a hard-wrapped sentence stay together. Unlike a chat's, they are long, or have a capital or stop."""
+def _group_sentences(line: str) -> list[Part]:
+    """Cut a line between sentences, into parts of at most `PART_WORDS` words where that can be done."""
+    if len(line.split()) <= PART_WORDS:
+        return [Part(line, True)]
+    gaps = _sentence_gaps(line)
+    sentence_ends = [start for start, _ in gaps] + [len(line)]
+    parts = []
+    part_start = 0
+    for (gap_start, gap_end), next_end in zip(gaps, sentence_ends[1:], strict=True):
+        if len(line[part_start:next_end].split()) > PART_WORDS:
+            parts.append(Part(line[part_start:gap_start], True))
+            parts.append(Part(line[gap_start:gap_end], False))
+            part_start = gap_end
+    return [*parts, Part(line[part_start:], True)]
+
+
+def _join_wrapped_lines(text: str) -> list[str]:
+    """Split a text into lines, but keep a hard-wrapped sentence whole.
+
+    Unlike the lines of a chat, those of such a sentence are long, or have a capital or a full stop.
+    """
     lines: list[str] = []
     for run in filter(None, _WRAPPED.findall(text)):
-        wrapped = run[0].isupper() or run.rstrip().endswith(".") or len(run.splitlines()[0]) >= 60
-        lines += [run] if wrapped else layout.lines_of(run)
+        is_wrapped = run[0].isupper() or run.rstrip().endswith(".") or len(run.splitlines()[0]) >= _FULL_LINE
+        lines += [run] if is_wrapped else layout.lines_of(run)
     return lines
 
 
-def _framed(line: str) -> list[Part]:
-    """A line's indent and bullet, its words, and what ends it. In Markdown a last backslash is a line break."""
+def _split_frame(line: str) -> list[Part]:
+    """Split a line into its indent and bullet, its words, and its ending. In Markdown a last backslash is a break."""
     marker, rest = _LINE.fullmatch(line).groups()  # type: ignore[union-attr]
     body = rest.rstrip().removesuffix("\\").rstrip()
     return [Part(marker, False), Part(body, bool(body)), Part(rest[len(body) :], False)]
 
 
-def unwrapped(part: str) -> str:
+def unwrap(part: str) -> str:
     return _BREAK.sub(" ", part)
 
 
-def wrapped_like(text: str, part: str) -> str:
-    """`text`, with the line breaks of `part` at about the same places."""
-    if text == unwrapped(part):
+def wrap_like(text: str, part: str) -> str:
+    """Give `text` the line breaks of `part`, at about the same places."""
+    if text == unwrap(part):
         return part
-    words, share = text.split(" "), len(text.split(" ")) / len(unwrapped(part).split())
+    words = text.split(" ")
+    growth = len(words) / len(unwrap(part).split())
     gaps = [" "] * (len(words) - 1) + [""]
-    for at in _BREAK.finditer(part):
-        words_before = round(len(unwrapped(part[: at.start()]).split()) * share)
-        place = max(min(words_before, len(words) - 1) - 1, 0)
-        gaps[place] = gaps[place].lstrip(" ") + at[0]
+    for line_break in _BREAK.finditer(part):
+        old_words_before = len(part[: line_break.start()].split())
+        words_before = min(round(old_words_before * growth), len(words) - 1)
+        place = max(words_before - 1, 0)
+        gaps[place] = gaps[place].lstrip(" ") + line_break[0]
     return "".join(word + gap for word, gap in zip(words, gaps, strict=True))
 
 
 def cut(text: str) -> list[Part]:
-    """Joined again, the parts are `text`."""
+    """Cut one message into parts. Joined again, they are `text`."""
+    has_several_lines = len(layout.lines_of(text)) > 1
+    runs = layout.split_runs(text, addresses=True) if has_several_lines else [(text, layout.is_quoted(text))]
     parts = []
-    several_lines = len(layout.lines_of(text)) > 1
-    for run, kept in layout.runs(text, addresses=True) if several_lines else [(text, False)]:
-        if kept:
+    for run, stays in runs:
+        if stays:
             parts.append(Part(run, False))
             continue
-        for line in _lines(run):
-            marker, body, end = _framed(line)
-            parts += [marker, *_grouped(body.text), end]
+        for line in _join_wrapped_lines(run):
+            marker, body, ending = _split_frame(line)
+            parts += [marker, *_group_sentences(body.text), ending]
     return [part for part in parts if part.text]
 
 
@@ -87,23 +106,23 @@ def _has_paragraphs(text: str) -> bool:
 
 
 def file_runs(text: str) -> list[tuple[str, bool]]:
-    """`layout.runs` for a text file. One without blank lines lists messages, so a short line is no signature."""
-    return layout.runs(text, addresses=_has_paragraphs(text))
+    """Split a text file into runs. One without blank lines lists messages, so a short line is no signature there."""
+    return layout.split_runs(text, addresses=_has_paragraphs(text))
 
 
-def messages(text: str) -> list[Part]:
-    """A text file as the messages in it, and the layout around them. Joined again, they are `text`.
+def split_messages(text: str) -> list[Part]:
+    """Split a text file into its messages and the layout around them. Joined again, they are `text`.
 
     Each line is a message, except for the lines of a hard-wrapped paragraph, which make one together.
     """
     parts = []
     has_paragraphs = _has_paragraphs(text)
-    for run, kept in file_runs(text):
-        if kept:
+    for run, stays in file_runs(text):
+        if stays:
             parts.append(Part(run, False))
             continue
-        for joined in _lines(run):
+        for joined in _join_wrapped_lines(run):
             is_paragraph = has_paragraphs or (joined[0].isupper() and joined.rstrip().endswith(_SENTENCE_MARKS))
             for line in [joined] if is_paragraph else layout.lines_of(joined):
-                parts += _framed(line)
+                parts += _split_frame(line)
     return [part for part in parts if part.text]
