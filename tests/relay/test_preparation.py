@@ -22,6 +22,7 @@ from regdial.relay.stores import FolderStore
 from regdial.runs.folder import Run
 
 
+@pytest.mark.long
 def test_the_30m_sources_survive_dropped_connections_a_kill_and_a_new_revision(tmp_path, monkeypatch):
     settings = {"documents": 600, "held_out": 0.1, "workers": 1, "checkpoint_seconds": 0}
     with closing(DatasetHub()) as hub:

@@ -47,6 +47,7 @@ def test_every_notebook_packs_well_under_900_kb_with_its_cells_unchanged():
             assert "".join(cell["source"]) in packed
 
 
+@pytest.mark.long
 def test_a_run_is_prepared_trained_and_exported_on_kaggle_bit_for_bit_beside_a_users_helpers_py(tmp_path):
     with closing(FakeHub()) as hub, closing(FakeKaggle(tmp_path)) as kaggle:
         env = client_environment(tmp_path / "user", hub, kaggle)

@@ -74,6 +74,7 @@ def status(relay):
     return summary(relay.read(), time.time())
 
 
+@pytest.mark.long
 def test_ten_kills_end_in_the_same_weights_as_none(start, tmp_path):
     relay, rng = start(steps=160, lease_seconds=2, checkpoint_seconds=0), random.Random(0)
     straight = restore(relay, relay.read(), tmp_path / "straight", shards=True).folder
@@ -223,6 +224,7 @@ def test_finish_ends_early_and_a_branch_gives_a_second_ending_beside_the_first(s
         actions.fetch(relay, tmp_path / "early")
 
 
+@pytest.mark.long
 def test_a_run_passes_from_two_ranks_to_one_and_a_watching_tick_ends_it_on_two(start, tmp_path, capsys):
     relay = start(steps=10)
     for ranks in (2, 1):
@@ -236,6 +238,7 @@ def test_a_run_passes_from_two_ranks_to_one_and_a_watching_tick_ends_it_on_two(s
     assert actions.fetch(relay, tmp_path / "home").result("training")["plan"]["hardware"].startswith("2 x")
 
 
+@pytest.mark.long
 def test_notebook_10_kills_sessions_and_draws_their_timeline(tmp_path):
     execute("10_relay", tmp_path, {"OUT": ".", "STEPS": 100, "KILLS": 1})
     sessions = read_json(tmp_path / "results/relay.json")["sessions"]

@@ -82,6 +82,7 @@ def test_without_an_index_a_missing_package_is_told_how_to_attach_its_wheel(work
 
 
 @pytest.mark.kaggle_image
+@pytest.mark.long
 def test_a_notebook_alone_installs_from_git_and_builds_what_it_lacks_beside_a_users_helpers(working, tmp_path):
     shutil.copy(ROOT / "notebooks/02_lexicon.ipynb", working)
     (working / "helpers.py").write_text("raise SystemExit('the wrong helpers')\n", encoding="utf-8")

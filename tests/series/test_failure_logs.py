@@ -62,7 +62,7 @@ def test_a_notebook_alone_logs_the_traceback_of_an_earlier_one(faulty_notebooks,
     check_log(capsys.readouterr().err, caught.value)
 
 
-@pytest.mark.parametrize("way", ["relay", "sitting"])
+@pytest.mark.parametrize("way", ["relay", pytest.param("sitting", marks=pytest.mark.long)])
 def test_a_session_logs_the_traceback_of_its_notebook(faulty_notebooks, tmp_path, capsys, way):
     sittings.pack(Run.draft("smoke"), tmp_path / "upload", "kaggle-gpu")
     with zipfile.ZipFile(tmp_path / "upload/run.regdial") as seed:

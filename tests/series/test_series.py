@@ -66,6 +66,7 @@ def test_a_changed_setting_outdates_its_stage_and_all_that_follows(copy):
         Run.open(out=copy).begin("09")
 
 
+@pytest.mark.long
 def test_two_kills_one_while_saving_end_on_the_same_weights(smoke, copy):
     for name in ("model", "checkpoints"):
         shutil.rmtree(copy / name)
@@ -99,6 +100,7 @@ def test_notebook_06_starts_torchrun_for_two_devices(copy, command):
     assert len(list(copy.glob("superseded/*/model/model.safetensors"))) == 1
 
 
+@pytest.mark.long
 def test_a_mistake_under_torchrun_is_still_one_line(copy, regdial):
     done = regdial("run", "--out", copy, "--only", "06", "--set", "ranks=2", "batch=1")
     assert done.stderr.splitlines()[-1] == "regdial: batch=1 cannot be shared among 2 devices; raise it."
