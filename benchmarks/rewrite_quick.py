@@ -15,8 +15,8 @@ from nltk import edit_distance
 
 from regdial.dials.annotator import Annotator
 from regdial.dials.register import PRESETS, Register
-from regdial.rewriting.sets import TIDY_SETS, read_sets
 from regdial.rewriting.rewriter import Rewriter
+from regdial.rewriting.sets import TIDY_SETS, read_sets
 
 SPLITS = {
     "case and punctuation counted, each mark a word": lambda text: re.findall(r"\w+(?:'\w+)*|\S", text),
@@ -26,23 +26,25 @@ annotator = Annotator.shipped()
 quick = Rewriter(annotator).rewrite
 
 
-def sentences(path: Path) -> list[str]:
+def read_sentences(path: Path) -> list[str]:
     with gzip.open(path, "rt", encoding="utf-8") as rows:
         return [row.rstrip("\n").split("\t")[1].replace("’", "'") for row in rows]
 
 
-def word_errors(folder: Path) -> None:
-    raw, standard = sentences(folder / "raw.tsv.gz"), sentences(folder / "norm.tsv.gz")
+def report_word_errors(folder: Path) -> None:
+    raw = read_sentences(folder / "raw.tsv.gz")
+    standard = read_sentences(folder / "norm.tsv.gz")
     levels = annotator.annotate(raw).select("abbrev", "elong").rows()
     pairs = [(text, gold) for text, gold, found in zip(raw, standard, levels, strict=True) if any(found)]
     ours = [(quick(text, Register(abbrev=0, elong=0)), gold) for text, gold in pairs]
     print(f"{len(pairs)} of {len(raw)} RoCS-MT sentences have an abbreviation or a stretch")
     for name, split in SPLITS.items():
-        before, after = (sum(edit_distance(split(text), split(gold)) for text, gold in rows) for rows in (pairs, ours))
+        before = sum(edit_distance(split(text), split(gold)) for text, gold in pairs)
+        after = sum(edit_distance(split(text), split(gold)) for text, gold in ours)
         print(f"  {name}: {before} word errors become {after}, a cut of {1 - after / before:.1%}")
 
 
-def speed() -> None:
+def report_speed() -> None:
     sets = read_sets([TIDY_SETS], annotator)
     texts = [text for one in sets for text in one.versions if 18 <= len(text.split()) <= 22][:400]
     for text in texts[:20]:  # loads the word frequencies and compiles the common patterns
@@ -50,11 +52,13 @@ def speed() -> None:
             quick(text, request)
     start = time.process_time()
     done = [quick(text, request) for request in PRESETS.values() for text in texts]
-    print(f"{len(done) / (time.process_time() - start):.0f} messages a second, over {len(done)} of 18 to 22 words")
+    seconds = time.process_time() - start
+    print(f"{len(done) / seconds:.0f} messages a second, over {len(done)} of 18 to 22 words")
 
 
 if __name__ == "__main__":
-    if not (mirror := os.environ.get("REGDIAL_MIRROR")):
+    mirror = os.environ.get("REGDIAL_MIRROR")
+    if not mirror:
         sys.exit("Set REGDIAL_MIRROR to a folder that holds rocs-mt/raw.tsv.gz and rocs-mt/norm.tsv.gz.")
-    word_errors(Path(mirror).expanduser() / "rocs-mt")
-    speed()
+    report_word_errors(Path(mirror).expanduser() / "rocs-mt")
+    report_speed()
