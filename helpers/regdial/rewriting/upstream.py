@@ -14,7 +14,7 @@ from regdial.dials.dial import Dial
 from regdial.dials.register import Register
 from regdial.errors import UserError
 from regdial.rewriting.proposing import Ask
-from regdial.rewriting.tones import wish
+from regdial.rewriting.tones import describe_level
 
 KEY_VARIABLE = "REGDIAL_UPSTREAM_KEY"
 TIMEOUT = 5, 120  # seconds to connect, and to wait for a reply
@@ -57,7 +57,7 @@ def in_words(register: Register, dials: Sequence[Dial] = ()) -> str:
     wishes = []
     for name, level in register.items():
         if name in own_dials:
-            wishes.append(wish(own_dials[name], level))
+            wishes.append(describe_level(own_dials[name], level))
         else:
             wishes.append(_WISHES[name][level])
     return "; ".join(wishes)
