@@ -84,7 +84,6 @@ def test_checks_that_all_hang_end_within_five_minutes(monkeypatch):
     assert [name for name, _ in checkup.run_checks(PROFILES["quick"])] == list(checkup.CHECKS) and 250 < now[0] < 300
 
 
-@pytest.mark.long
 def test_the_real_command_tries_several_ranks(command):
     done = command("check", "--only", "ranks", "--set", "device=cpu", "--json")
     found = json.loads(done.stdout)

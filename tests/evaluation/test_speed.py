@@ -60,6 +60,7 @@ def test_a_race_charges_for_building_but_not_for_validating(tmp_path, monkeypatc
     assert 119 <= race(Runner, loader, run.settings, 100, target=111, give_up=300)[-1]["seconds"] <= 121
 
 
+@pytest.mark.long
 def test_the_speed_notebook_writes_a_row_for_each_measurement(smoke, tmp_path):
     folder = shutil.copytree(smoke, tmp_path / "run")
     small = {"PROFILE": "smoke", "OUT": ".", "LARGE": "smoke", "ROUNDS": 3, "COMPILE": False, "SEEDS": [0]}

@@ -25,12 +25,12 @@ from regdial.llama.export import export, logit_gaps
 from regdial.llama.folder import load_model
 from regdial.llama.foreign import stored_tokenizer
 from regdial.llama.lora import Lora
-from regdial.rewriting import examples, track
+from regdial.rewriting.sets import TIDY_SETS
 from regdial.runs.folder import Run
 from regdial.tokens import mixture
 from regdial.tokens.shards import write_shards
 from regdial.tokens.tokenizer import Tokenizer, round_trip_gate
-from regdial.tracks import train
+from regdial.tracks import rewriter, train
 
 pytestmark = pytest.mark.long  # importing transformers' models takes seconds
 TEMPLATE = "{% for m in messages %}{{ m.role }}: {{ m.content }}{{ eos_token }}{% endfor %}"
@@ -149,12 +149,13 @@ def test_a_tuned_export_is_of_its_own_family_and_keeps_the_bases_chat_template(b
 
 
 def test_a_rewriter_trains_on_it_and_both_engines_apply_its_adapter(base, tmp_path):
-    lines = (examples.SHIPPED_SETS / "everyday.jsonl").read_text(encoding="utf-8").splitlines()[:4]
+    lines = (TIDY_SETS / "everyday.jsonl").read_text(encoding="utf-8").splitlines()[:4]
     (data := tmp_path / "sets.jsonl").write_text("\n".join(lines), encoding="utf-8")
     settings = {"base": str(base), "steps": 3, "warmup_steps": 1, "batch": 1, "context": 160, "learning_rate": 0.15}
-    track.prepare(run := Run.open("rewrite-smoke", tmp_path / "run", [str(data)], overrides=settings))
+    rewriter.prepare(run := Run.open("rewrite-smoke", tmp_path / "run", [str(data)], overrides=settings))
     assert train(run).finished
-    model, ids, adapter = Lora(load_model(base), track.RANK, 0), list(range(40, 80)), run / "model/adapter.safetensors"
+    model = Lora(load_model(base), rewriter.ALL_TASKS_ADAPTER.rank, 0)
+    ids, adapter = list(range(40, 80)), run / "model/adapter.safetensors"
     untouched = model.logits(torch.tensor([ids]))[0, -1].log_softmax(-1).detach().numpy()
     assert not model.load_state_dict(load_file(adapter), strict=False).unexpected_keys
     expected = model.logits(torch.tensor([ids]))[0, -1].log_softmax(-1).detach().numpy()

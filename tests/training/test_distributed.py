@@ -17,6 +17,8 @@ from regdial.errors import UserError
 from regdial.tracks import train
 from regdial.training import checkpoints
 
+pytestmark = pytest.mark.long  # `regdial check --only ranks`, in tests/checkup, is the short test of several ranks
+
 # Five windows over two ranks, two at a time: the ranks take unequal numbers of passes and of targets.
 SETTINGS = {"batch": 5, "micro_batch": 2}
 FSDP = {"fsdp": "on"}
