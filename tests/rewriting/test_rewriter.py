@@ -15,7 +15,7 @@ from regdial.dials.annotator import Annotator
 from regdial.dials.register import Register
 from regdial.display.rewrite_view import rewrite_html
 from regdial.errors import UserError
-from regdial.rewriting import facts, hiding, loading, parts
+from regdial.rewriting import facts, hiding, loading, parts, repairs
 from regdial.rewriting.rewriter import Rewriter
 
 QUICK = Rewriter(Annotator.shipped())
@@ -314,3 +314,15 @@ def test_the_entailment_model_gives_what_transformers_computes():
     model = AutoModelForSequenceClassification.from_pretrained(ours.folder).requires_grad_(False)
     logits = model(**tokenizer(firsts + seconds, seconds + firsts, padding=True, return_tensors="pt")).logits
     assert ours.both_ways(firsts, seconds).ravel() == pytest.approx(logits.softmax(-1)[:, 1].numpy(), abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    "source, candidate, repaired",
+    [
+        ("{a} {b} so true 😭 {c}", "That is very true.", "{a} {b} That is very true. {c}"),
+        ("{a} so true", "That is very true, {a}.", "That is very true, {a}."),
+        ("the pizza is here 🫶", "The pizza is here! 🍕🎉🫶⏫", "The pizza is here! 🍕🎉🫶"),
+    ],
+)
+def test_a_candidates_small_slips_are_mended(source, candidate, repaired):
+    assert repairs.drop_stray_emoji(repairs.restore_stand_ins(candidate, source), source) == repaired

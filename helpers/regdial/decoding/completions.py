@@ -4,6 +4,7 @@ Completions grow side by side in a batch. Each has its own sampling, seed and en
 """
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -18,6 +19,7 @@ from regdial.tokens.tokenizer import Tokenizer
 MOST_ROWS = 32
 _CACHE_BYTES = 600e6  # that a batch may plan to fill with keys and values
 _USUAL_TOKENS = 48  # that a completion is expected to write, however much room it has
+_SPARE_TOKENS = 8  # or, if it resembles a text, that it is expected to write beyond that text's length
 _GUESSED_TOKENS = 7
 _TEXT_END = re.compile(
     r"""(?<!^\d)(?<!^\d\d)(?<!\b[A-Z])(?<!\b(?:Mr|Ms|Dr|St|vs))(?<!Mrs)(?<!\.[a-z])[.!?]["')*]*(?=\s)  # of a sentence
@@ -39,6 +41,7 @@ class Completion:
     not_first: Ids = ()  # ids that it may not begin with
     lead_in: str = ""  # the end of the text that it continues, for the guard
     resembles: Ids = ()  # a text that it will mostly copy, from which its next tokens are guessed
+    copy_nats: float = 0  # added to the score of each id of that text, until the id has been written
     unpadded: bool = False  # whether to leave out the space that it begins with
     ids: list[int] = field(default_factory=list)
     text: str = ""
@@ -82,6 +85,20 @@ class Completion:
         nearest = min(places, key=lambda place: abs(place - self._copied_to), default=self._copied_to)
         self._copied_to = nearest + 1
 
+    def adjust(self, logits: np.ndarray) -> None:
+        """Apply `not_first` and `copy_nats` to the scores of its next id."""
+        if not self.ids:
+            logits[list(self.not_first)] = -np.inf
+        if self.copy_nats:
+            not_yet_copied = Counter(self.resembles) - Counter(self.ids)
+            logits[list(not_yet_copied)] += self.copy_nats
+
+    @property
+    def expected_length(self) -> int:
+        """With its prompt. Most completions end long before their room does."""
+        expected = len(self.resembles) + _SPARE_TOKENS if self.resembles else max(_USUAL_TOKENS, self.enough)
+        return len(self.prompt) + min(self.room, expected)
+
     @property
     def guess(self) -> Ids:
         return self.resembles[self._copied_to : self._copied_to + _GUESSED_TOKENS]
@@ -94,7 +111,7 @@ def next_batch(waiting: Sequence[Completion], decoder: Decoder) -> list[Completi
     while len(batch) > 1:
         longest_prompt = max(len(one.prompt) for one in batch)
         most_room = max(one.room for one in batch)
-        expected_length = longest_prompt + min(most_room, max(_USUAL_TOKENS, *(one.enough for one in batch)))
+        expected_length = max(one.expected_length for one in batch)
         fits_in_memory = len(batch) * expected_length * token_bytes <= _CACHE_BYTES
         if fits_in_memory and longest_prompt + most_room <= decoder.context:
             break
@@ -103,7 +120,7 @@ def next_batch(waiting: Sequence[Completion], decoder: Decoder) -> list[Completi
 
 
 class Batch:
-    """Completions that are written together. On the 8-bit decoder, more may join between two steps."""
+    """Completions that are written together. More may join between two steps."""
 
     def __init__(self, decoder: Decoder, tokenizer: Tokenizer) -> None:
         self.completions: list[Completion] = []
@@ -113,7 +130,17 @@ class Batch:
         self._bias = np.zeros(decoder.vocab_size, np.float32)
         self._bias[[*tokenizer.never_written, *range(tokenizer.size, decoder.vocab_size)]] = -np.inf
 
-    def join(self, newcomers: Sequence[Completion]) -> None:
+    def step(self, waiting: Sequence[Completion]) -> int:
+        """Let as many of `waiting` join as fit, and add a token to each completion. Returns how many joined."""
+        self._feed()
+        joining = next_batch([*self.completions, *waiting[:MOST_ROWS]], self._decoder)[len(self.completions) :]
+        if joining:
+            self._join(joining)
+        if self.completions:
+            self._draw()
+        return len(joining)
+
+    def _join(self, newcomers: Sequence[Completion]) -> None:
         """Completions with the same prompt read it once."""
         before = len(self.completions)
         self.completions = [*self.completions, *newcomers]
@@ -130,14 +157,13 @@ class Batch:
     def _unfinished_rows(self) -> list[int]:
         return [row for row, one in enumerate(self.completions) if not one.finish]
 
-    def draw(self) -> None:
+    def _draw(self) -> None:
         """Add a token to each unfinished completion."""
         rows = self._unfinished_rows()
         growing = [self.completions[row] for row in rows]
         logits = self._rows.logits()[rows] + self._bias
         for one, own_logits in zip(growing, logits, strict=True):
-            if not one.ids:
-                own_logits[list(one.not_first)] = -np.inf
+            one.adjust(own_logits)
 
         def draw_rows(some_rows: np.ndarray, their_logits: np.ndarray) -> np.ndarray:
             pairs = zip(some_rows, their_logits, strict=True)
@@ -151,7 +177,7 @@ class Batch:
             if not one.finish:  # its client may have left meanwhile
                 one.add(id_, self._tokenizer)
 
-    def feed(self) -> None:
+    def _feed(self) -> None:
         """Those that have ended leave, and the model reads what the others drew."""
         rows = self._unfinished_rows()
         if rows and len(rows) < len(self.completions):
@@ -165,16 +191,13 @@ class Batch:
 
 
 def write_steps(decoder: Decoder, tokenizer: Tokenizer, completions: Sequence[Completion]) -> Iterator[None]:
-    """Write all of `completions`, a batch at a time, and yield after each token."""
+    """Write all of `completions`, and yield after each token. As one ends, the next takes its row."""
     waiting = list(completions)
-    while waiting:
-        batch = Batch(decoder, tokenizer)
-        batch.join(next_batch(waiting, decoder))
-        del waiting[: len(batch.completions)]
-        while batch.completions:
-            batch.draw()
-            yield
-            batch.feed()
+    batch = Batch(decoder, tokenizer)
+    while waiting or batch.completions:
+        joining = batch.step(waiting)
+        del waiting[:joining]
+        yield
 
 
 def write_all(decoder: Decoder, tokenizer: Tokenizer, completions: Sequence[Completion]) -> None:

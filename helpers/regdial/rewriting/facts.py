@@ -40,6 +40,7 @@ _DAYS = "monday tuesday wednesday thursday friday saturday sunday".split()
 _MONTHS = "january february april june july august september october november december".split()  # not the two verbs
 _WORD = re.compile(r"[^\W\d_]+")
 _SENTENCE_START = re.compile(r"""(?:^|[.!?:;…"“(*—]|[^\x00-\u2025])\s*$""")
+_STRETCH = re.compile(r"(.)\1\1", re.IGNORECASE)
 _RARE_ZIPF = 3.0  # a rarer word, with a capital inside a sentence, is taken for a name
 
 
@@ -109,7 +110,7 @@ def names(text: str, is_name: IsName) -> list[str]:
     """Words with one capital that `is_name` knows, and rare ones whose capital no sentence start explains."""
     found = []
     for word in _WORD.finditer(STAND_IN.sub("   ", text)):
-        if len(word[0]) < 3 or not word[0].istitle() or _dates(word[0]):
+        if len(word[0]) < 3 or not word[0].istitle() or _dates(word[0]) or _STRETCH.search(word[0]):
             continue
         starts_sentence = _SENTENCE_START.search(text[max(word.start() - 4, 0) : word.start()])
         is_rare = zipf_frequency(word[0], "en") < _RARE_ZIPF

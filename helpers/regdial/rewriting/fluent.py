@@ -51,11 +51,11 @@ class Fluent(Writer):
     prompts: Prompts | None = None
 
     @classmethod
-    def load(cls, folder: str | Path | None = None, device: str | None = None) -> Self:
+    def load(cls, folder: str | Path | None = None) -> Self:  # type: ignore[override]
         """The shipped tuned model, whose base is downloaded on first use; or the adapter or chat model in `folder`."""
         if folder and not loading.is_adapter(folder):
             folder = Path(folder)
-            return cls(open_decoder(folder, device=device), ChatTokenizer(folder), Annotator.shipped(), chats=True)
+            return cls(open_decoder(folder), ChatTokenizer(folder), Annotator.shipped(), chats=True)
         if not loading.has_all_tasks(folder):
             raise UserError(f"{folder} has learned only to rewrite; train it again with `run --profile rewrite`.")
         with suggest_alternative(_WITHOUT_IT):

@@ -16,7 +16,10 @@ from regdial.rewriting import facts
 from regdial.rewriting.edits import standardise
 from regdial.rewriting.entailment import Entailment
 
-PASS_MARK = 0.5
+PASS_MARK = 0.3
+_FILLER = re.compile(
+    r"\b(?:f+u*c?k+in[g']?|freaking|goddamn|h+m+|(?:ha|he){2,}h?|wow|oh|ugh|please)\b[,.]? ?", re.IGNORECASE
+)
 _QUESTION_OPENING = re.compile(r"\b(?:who|what|when|where|why|how|(?:can|could|would|will) (?:you|someone|anyone))\b")
 
 
@@ -26,8 +29,8 @@ class Verdict(NamedTuple):
 
 
 def _for_entailment(text: str) -> str:
-    """As the entailment model best reads it: in standard spelling, with a capital letter for each stand-in."""
-    return re.sub(r"\{([a-z])\}", lambda stand_in: stand_in[1].upper(), standardise(text))
+    """As the entailment model best reads it: in standard spelling, without fillers, with letters for stand-ins."""
+    return re.sub(r"\{([a-z])\}", lambda stand_in: stand_in[1].upper(), _FILLER.sub("", standardise(text)))
 
 
 def _adds_offence(source: str, rewrite: str) -> bool:

@@ -1,8 +1,8 @@
 """Candidates for a rewrite, from the tuned model. `upstream` takes them from a server instead."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -13,7 +13,12 @@ from regdial.dials.register import Register
 from regdial.rewriting.prompts import Prompts
 
 _GREEDY = Sampling(temperature=0, guarded=False)  # a rewrite may keep its source's swearing, and is checked afterwards
-_VARIED = Sampling(temperature=0.8, top_k=20, top_p=0.9, guarded=False)
+_VARIED = Sampling(temperature=0.7, top_k=20, top_p=0.9, guarded=False)
+# The usual fault of a candidate is to leave something out. So the words of the message are made likelier, by these
+# many nats: a little in a first candidate, and more in those of a second try.
+_FIRST_COPY_NATS = 0.7
+_RETRY_COPY_NATS = (2.0, 3.5, 1.5)
+_GREEDY_CANDIDATES = 2
 _SPARE_TOKENS = 24  # that a rewrite may have, beyond one and a half times its source's
 
 
@@ -23,11 +28,12 @@ class Ask:
 
     text: str
     aim: Register  # with every dial set
-    likely: str  # a guess at the rewrite, which only saves time
+    likely: str  # the message after safe edits, which the rewrite will resemble
     rng: np.random.Generator
     count: int = 1
     greedy: bool = False
     advice: str = ""  # what was wrong with the last try
+    habits: Mapping[str, Any] | None = None  # an audience's, which the tuned model follows in place of `aim`
 
 
 class Proposer(Protocol):
@@ -43,15 +49,23 @@ class TunedProposer:
         self._decoder = decoder
         self._prompts = prompts
 
-    def _completion(self, ask: Ask) -> Completion:
-        prompt = self._prompts.rewrite(ask.text, ask.aim)
+    def _prompt(self, ask: Ask) -> list[int]:
+        prompts = self._prompts
+        if ask.habits and prompts.has_all_tasks:
+            return prompts.audience(ask.habits) + prompts.source(ask.text) + prompts.prefix(Register())
+        return prompts.rewrite(ask.text, ask.aim)
+
+    def _completion(self, ask: Ask, number: int) -> Completion:
+        prompt = self._prompt(ask)
         room = _SPARE_TOKENS + len(self._prompts.text(ask.text)) * 3 // 2
         room = min(room, self._decoder.context - len(prompt))
-        sampling = _GREEDY if ask.greedy else _VARIED
-        return Completion(prompt, sampling, ask.rng, room, enough=room, resembles=self._prompts.text(ask.likely))
+        sampling = _GREEDY if ask.greedy and number < _GREEDY_CANDIDATES else _VARIED
+        copy_nats = _RETRY_COPY_NATS[number % len(_RETRY_COPY_NATS)] if ask.count > 1 else _FIRST_COPY_NATS
+        likely = self._prompts.text(ask.likely)
+        return Completion(prompt, sampling, ask.rng, room, enough=room, resembles=likely, copy_nats=copy_nats)
 
     def propose(self, asks: Sequence[Ask]) -> list[list[str]]:
-        groups = [[self._completion(ask) for _ in range(ask.count)] for ask in asks]
+        groups = [[self._completion(ask, number) for number in range(ask.count)] for ask in asks]
         completions = [one for group in groups for one in group if one.room > 0]
         completions.sort(key=lambda one: len(one.prompt))  # so that those in a batch end at about the same time
         write_all(self._decoder, self._prompts.tokenizer, completions)

@@ -24,18 +24,20 @@ from regdial.dials.annotator import Annotator
 from regdial.dials.dial import Dial
 from regdial.dials.register import PRESETS, Register
 from regdial.errors import UserError
-from regdial.rewriting import facts, hiding, parts
+from regdial.rewriting import facts, hiding, parts, repairs
 from regdial.rewriting.choosing import Choice, choose
-from regdial.rewriting.edits import edited, measured, mood_of
+from regdial.rewriting.edits import edit_towards, measure_cached
 from regdial.rewriting.meaning import MeaningCheck
+from regdial.rewriting.mood import mood_of
 from regdial.rewriting.proposing import Ask, Proposer
-from regdial.rewriting.tones import toned
+from regdial.rewriting.tones import vary_tone
 from regdial.rewriting.upstream import Upstream
+from regdial.rewriting.voices import Place, Voice
 
 MAX_CHARS = 20_000
 _LONGEST_PART = 600  # characters; a longer sentence gets safe edits only
 _PARTS_AT_ONCE = 64  # between two looks at whether a job is still wanted
-_RETRY_CANDIDATES = 4
+_RETRY_CANDIDATES = 3
 _PLAYFUL_DIALS = ("slang", "emoji", "elong")
 # The price of a choice. One level off on a dial that was asked for costs 1.
 _DOUBT_PRICE = 1.0  # for a candidate whose entailment score is 0
@@ -85,6 +87,7 @@ class Job:
     seed: int = 0
     avoid: Container[str] = ()
     abandoned: Event = field(default_factory=Event)  # once it is set, the model writes no more for this job
+    voice: Voice | None = None  # an audience's, which then decides among the choices; `request` is its typical register
 
 
 @dataclass
@@ -100,6 +103,7 @@ class _Line:
     rng: np.random.Generator
     passed: dict[str, float] = field(default_factory=dict)  # candidates, with their entailment scores
     fault: str = ""  # what was wrong, if no candidate passed
+    place: Place = field(default_factory=Place)
 
 
 def register_of(to: str | Register) -> Register:
@@ -128,6 +132,26 @@ def _is_playful(request: Register) -> bool:
 def _sober(request: Register) -> Register:
     """`request`, less what would make grave news playful. Abbreviations go too, since "lol" is among them."""
     return replace(request, slang=0, emoji=0, elong=0, abbrev=0)
+
+
+def _repair(line: _Line, candidates: list[str]) -> list[str]:
+    """The distinct candidates, with their small slips mended. An audience has its own emoji, so those all stay."""
+    repaired = [repairs.restore_stand_ins(text, line.source) for text in candidates if text]
+    if not line.job.voice:
+        repaired = [repairs.drop_stray_emoji(text, line.source) for text in repaired]
+    return list(dict.fromkeys(repaired))
+
+
+def _is_settled(line: _Line) -> bool:
+    """Whether a candidate has passed the meaning check, and for an audience its check too."""
+    voice = line.job.voice
+    return any(not voice or voice.fits(voice.adapt(text, line.place)) for text in line.passed)
+
+
+def _in_voice(choices: list[Choice], voice: Voice, place: Place) -> list[Choice]:
+    """Each choice with the audience's habits, at a price that includes how it then fits."""
+    adapted = [choice._replace(text=voice.adapt(choice.text, place)) for choice in choices]
+    return [choice._replace(price=choice.price + voice.price(choice.text)) for choice in adapted]
 
 
 @dataclass(frozen=True)
@@ -171,7 +195,7 @@ class Rewriter:
         prose = " ".join(part.text for part in cut if _is_prose(part))
         if not prose:
             return "it has no words to rewrite" if job.text.strip() else "it is empty"
-        if not reach.distance(job.request, measured(self.annotator, job.text).levels):
+        if not job.voice and not reach.distance(job.request, measure_cached(self.annotator, job.text).levels):
             return "it is already in that register"
         return "" if routing.is_english(hiding.OPAQUE.sub(" ", prose)) else "it is not in English"
 
@@ -180,24 +204,29 @@ class Rewriter:
         rng = np.random.default_rng(whole_seed(job.seed))
         lines = []
         for part in prose:
-            spans = hiding.hidden_spans(part)
-            source = hiding.hide(parts.unwrapped(part), spans[: hiding.MOST_HIDDEN])
+            spans = hiding.hidden_spans(parts.unwrap(part))
+            source = hiding.hide(parts.unwrap(part), spans[: hiding.MOST_HIDDEN])
             aim = self._aim(job.request, part if len(prose) > 1 else job.text)
             lines.append(_Line(job, part, spans, source, job.request, aim, rng))
-        if _is_playful(job.request) and any(self._is_grave(line.source) for line in lines):
-            for line in lines:
+        may_be_playful = job.voice is not None or _is_playful(job.request)
+        is_grave = may_be_playful and any(
+            self._is_grave(line) for line in lines
+        )
+        for line in lines:
+            line.place = Place(line is lines[0], line is lines[-1], is_grave)
+            if is_grave:
                 line.request = _sober(line.request)
                 line.aim = _sober(line.aim)
         return lines
 
-    def _is_grave(self, source: str) -> bool:
-        if mood_of(source) == "grave":
+    def _is_grave(self, line: _Line) -> bool:
+        if mood_of(parts.unwrap(line.part)) == "grave":  # the news may be in a hidden quotation
             return True
-        return bool(self.proposer and len(source) <= _LONGEST_PART and self.proposer.is_grave(source))
+        return bool(self.proposer and len(line.source) <= _LONGEST_PART and self.proposer.is_grave(line.source))
 
     def _aim(self, request: Register, text: str) -> Register:
         """Every dial set. Where the text's own level rules out one that was asked for, it gives way."""
-        aim = Register.of([*measured(self.annotator, text).levels.items(), *request.items()])
+        aim = Register.of([*measure_cached(self.annotator, text).levels.items(), *request.items()])
         if not reach.obstacle(self.annotator, aim):
             return aim
         return replace(aim, emoji=0) if request.emoji is None else replace(aim, formal=1)
@@ -208,12 +237,12 @@ class Rewriter:
         if line.request.slang is not None or line.request.formal is not None:
             return True
         # Who asks only about emoji, abbreviations or stretches expects the other words to stay.
-        after_edits = edited(line.source, line.request, self.annotator)
-        return reach.distance(line.request, measured(self.annotator, after_edits).levels) > 0
+        after_edits = edit_towards(line.source, line.request, self.annotator)
+        return reach.distance(line.request, measure_cached(self.annotator, after_edits).levels) > 0
 
     def _write(self, lines: list[_Line]) -> None:
         self._try(lines, count=1)
-        self._try([line for line in lines if not line.passed], count=_RETRY_CANDIDATES)
+        self._try([line for line in lines if not _is_settled(line)], count=_RETRY_CANDIDATES)
 
     def _try(self, lines: list[_Line], count: int) -> None:
         """Ask for `count` candidates for each line, and keep those that pass the check."""
@@ -221,40 +250,49 @@ class Rewriter:
         lines = [line for line in lines if not line.job.abandoned.is_set()]
         asks = []
         for line in lines:
-            likely = edited(line.source, line.aim, self.annotator)
-            greedy = count == 1 and line.job.seed == 0
-            asks.append(Ask(line.source, line.aim, likely, line.rng, count, greedy, line.fault))
-        candidates = [list(dict.fromkeys(filter(None, some))) for some in self.proposer.propose(asks)]
+            voice = line.job.voice
+            likely = (
+                voice.adapt(line.source, line.place) if voice else edit_towards(line.source, line.aim, self.annotator)
+            )
+            habits = voice.describe(line.place) if voice else None
+            greedy = line.job.seed == 0
+            asks.append(Ask(line.source, line.aim, likely, line.rng, count, greedy, line.fault, habits))
+        candidates = [_repair(line, texts) for line, texts in zip(lines, self.proposer.propose(asks), strict=True)]
         pairs = [(line.source, text) for line, texts in zip(lines, candidates, strict=True) for text in texts]
         verdicts = dict(zip(pairs, self.check.judge(pairs), strict=True))
         for line, texts in zip(lines, candidates, strict=True):
             found = {text: verdicts[line.source, text] for text in texts}
-            line.passed = {text: verdict.score for text, verdict in found.items() if not verdict.fault}
+            line.passed |= {text: verdict.score for text, verdict in found.items() if not verdict.fault}
             line.fault = max(found.values()).fault if found else "was empty or did not end"
 
     def _edited_forms(self, text: str, wanted: Register, is_alone: bool) -> list[str]:
         """Among several parts, a rate that each met alone would be too high for the whole, so some go without."""
-        forms = [edited(text, wanted, self.annotator)]
+        forms = [edit_towards(text, wanted, self.annotator)]
         if not is_alone:
             without_rates = Register.of({dial: level if dial == "formal" else 0 for dial, level in wanted.items()})
-            forms.append(edited(text, without_rates, self.annotator))
+            forms.append(edit_towards(text, without_rates, self.annotator))
         return forms
 
     def _choices(self, line: _Line, is_alone: bool) -> list[Choice]:
         """What may stand for one part."""
         if len(line.spans) > hiding.MOST_HIDDEN:
             return [Choice(line.part, 0)]
-        safe_texts = [*self._edited_forms(line.source, line.request, is_alone), line.source]
+        voice = line.job.voice
+        edits_aim = _sober(line.request) if voice else line.request  # what an audience adds, its voice adds
+        safe_texts = [*self._edited_forms(line.source, edits_aim, is_alone), line.source]
         choices = [Choice(text, _EDITS_ONLY_PRICE) for text in safe_texts]
         for candidate, score in line.passed.items():
             price = _DOUBT_PRICE * (1 - score)
             choices.append(Choice(candidate, price, score))
-            for text in self._edited_forms(candidate, replace(line.aim, slang=None), is_alone):
-                choices.append(Choice(text, price + _EDITED_PRICE, score))
-        choices += toned(choices, line.source, line.request, self.annotator, self.check)
+            if not voice:
+                edited_forms = self._edited_forms(candidate, line.aim, is_alone)
+                choices += [Choice(text, price + _EDITED_PRICE, score) for text in edited_forms]
+        choices += vary_tone(choices, line.source, line.request, self.annotator, self.check)
+        if voice:
+            choices = _in_voice(choices, voice, line.place)
         cheapest = {choice.text: choice for choice in sorted(choices, key=lambda choice: -choice.price)}
         return [
-            choice._replace(text=parts.wrapped_like(hiding.reveal(text, line.spans), line.part))
+            choice._replace(text=parts.wrap_like(hiding.reveal(text, line.spans), line.part))
             for text, choice in cheapest.items()
         ]
 
@@ -265,7 +303,10 @@ class Rewriter:
             self._choices(next(waiting), len(lines) == 1) if _is_prose(part) else [Choice(part.text, 0)] for part in cut
         ]
         request = lines[0].request
-        chosen = choose(self.annotator, choices, request, self._aim(request, job.text), job.avoid)
+        if job.voice:
+            chosen = [min(some, key=lambda choice: (choice.text in job.avoid, choice.price)) for some in choices]
+        else:
+            chosen = choose(self.annotator, choices, request, self._aim(request, job.text), job.avoid)
         text = "".join(choice.text for choice in chosen)
         fault = next((line.fault for line in lines if line.fault and not line.passed), "")
         scores = [choice.meaning for choice in chosen if choice.meaning is not None]
@@ -276,7 +317,9 @@ class Rewriter:
         """Why `text` is not all that was asked for; empty if it is."""
         if fault:
             return f"the model could not keep the meaning of a sentence (it {fault}), so that got only safe edits"
-        if not reach.distance(job.request, measured(self.annotator, text).levels):
+        if job.voice:
+            return "" if job.voice.fits(text) else "this is the nearest that keeps the meaning, and it still sounds off"
+        if not reach.distance(job.request, measure_cached(self.annotator, text).levels):
             return ""
         if lines[0].request != job.request:
             return "this reads as grave news, so it was not made playful"
@@ -309,6 +352,6 @@ class Rewriter:
         result = Rewrite(text)
         result.source = source
         result.request = request
-        result.levels = measured(self.annotator, text).levels if levels is None else levels
+        result.levels = measure_cached(self.annotator, text).levels if levels is None else levels
         result.kept = Kept(ok, None if meaning is None else round(meaning, 3), kept_spans, text == source, reason)
         return result

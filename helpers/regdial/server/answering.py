@@ -11,7 +11,7 @@ from functools import cache
 
 import numpy as np
 
-from regdial.decoding.completions import Batch, Completion, next_batch
+from regdial.decoding.completions import Batch, Completion
 from regdial.decoding.guard import barred
 from regdial.decoding.sampling import Sampling, whole_seed
 from regdial.dials.annotator import Annotator
@@ -21,6 +21,7 @@ from regdial.rewriting.fluent import NUCLEUS, Fluent
 from regdial.rewriting.rewriter import MAX_CHARS, Job, Rewrite, Rewriter
 from regdial.rewriting.upstream import Refused, Upstream, split_thinking
 from regdial.server.api import ChatRequest, Json, Refusal, chunk, passed_on
+from regdial.tone.audience import Audience
 
 MOST_REQUESTS = 64  # waiting or being answered
 _TEMPERATURE = 0.7  # as in `regdial chat`
@@ -30,8 +31,14 @@ _JSON = re.compile(r"""\s*(?:\{\s*"|\[\s*[{"\d]).*[}\]]\s*""", re.S)
 class Restyler:
     """Rewrites for all requests. Those that arrive while one batch is written make up the next."""
 
-    def __init__(self, load: Callable[[], Rewriter], annotator: Annotator | None = None) -> None:
-        """`load` is called for the first rewrite, and `annotator` has the dials that requests may ask for."""
+    def __init__(
+        self, load: Callable[[], Rewriter], annotator: Annotator | None = None, audience: Audience | None = None
+    ) -> None:
+        """`load` is called for the first rewrite, and `annotator` has the dials that requests may ask for.
+
+        With an `audience`, texts are written in its voice, except on the dials that a request sets.
+        """
+        self.audience = audience
         self.annotator = annotator or Annotator.shipped()
         self._load = cache(lambda: load().with_dials(self.annotator.dials))
         self._waiting: list[tuple[Job, asyncio.Future]] = []
@@ -52,7 +59,7 @@ class Restyler:
                     result.set_result(outcome)
 
     async def rewrite(self, text: str, register: Register, seed: int) -> Rewrite:
-        job = Job(text, register, seed)
+        job = self.audience.job(text, seed, register) if self.audience else Job(text, register, seed)
         result = asyncio.get_running_loop().create_future()
         self._waiting.append((job, result))
         if not self._worker or self._worker.done():
@@ -71,7 +78,7 @@ class Restyler:
     async def _restyle(self, choice: Json, register: Register, seed: int) -> None:
         """Set the register of a choice's prose. Its tool calls, and thinking or JSON in its content, stay."""
         content = choice["message"].get("content")
-        if register == Register() or not isinstance(content, str):
+        if (register == Register() and not self.audience) or not isinstance(content, str):
             return
         thinking, answer = split_thinking(content)
         if len(answer) > MAX_CHARS or _JSON.fullmatch(answer):
@@ -115,9 +122,13 @@ class Local:
         self._stepped = asyncio.Event()
         self._worker: asyncio.Task | None = None
 
+    def _register(self, asked: ChatRequest) -> Register:
+        register = asked.wanted(self.restyler.annotator)
+        return self.restyler.audience.register_with(register) if self.restyler.audience else register
+
     def can_stream(self, asked: ChatRequest) -> bool:
         """Whether the model writes in the register by itself. If not, its whole reply is rewritten first."""
-        return self._fluent.unlearned(asked.wanted(self.restyler.annotator)) == Register()
+        return not self.restyler.audience and self._fluent.unlearned(self._register(asked)) == Register()
 
     def completions(self, asked: ChatRequest) -> list[Completion]:
         temperature = _TEMPERATURE if asked.temperature is None else asked.temperature
@@ -125,29 +136,21 @@ class Local:
         sampling = Sampling(asked.max_completion_tokens or asked.max_tokens, temperature, top_p=top_p)
         stops = [asked.stop] if isinstance(asked.stop, str) else asked.stop or []
         seed = whole_seed(asked.seed)
-        first = self._fluent.reply(asked.turns(), asked.wanted(self.restyler.annotator), sampling, seed, stops)
+        first = self._fluent.reply(asked.turns(), self._register(asked), sampling, seed, stops)
         return [replace(first, ids=[], rng=np.random.default_rng(seed + index)) for index in range(asked.n or 1)]
 
     async def _work(self) -> None:
         batch = Batch(self._fluent.decoder, self._fluent.tokenizer)
 
-        def step(joining: list[Completion]) -> None:
-            batch.feed()
-            if joining:
-                batch.join(joining)
-            if batch.completions:
-                batch.draw()
-
         while self._waiting or batch.completions:
-            growing = [one for one in batch.completions if not one.finish]
-            waiting = [one for one in self._waiting if not one.finish]
-            joining = next_batch([*growing, *waiting], self._fluent.decoder)[len(growing) :]
-            self._waiting = waiting[len(joining) :]
+            self._waiting = [one for one in self._waiting if not one.finish]
+            offered = list(self._waiting)
             try:
-                await asyncio.to_thread(step, joining)
+                joined = await asyncio.to_thread(batch.step, offered)
+                del self._waiting[:joined]
             except Exception:  # such as a lack of memory: this batch fails, and the next is tried
                 logging.getLogger(__name__).exception("A batch failed.")
-                for one in (*growing, *joining):
+                for one in batch.completions:
                     one.finish = one.finish or "failed"
             self._stepped.set()
             self._stepped.clear()
@@ -170,7 +173,7 @@ class Local:
 
     def _report(self, asked: ChatRequest, text: str) -> Json:
         """The key `regdial` of a choice that was written in a register, with the keys of a rewrite."""
-        register = asked.wanted(self.restyler.annotator)
+        register = self._register(asked)
         if register == Register():
             return {}
         result = Rewriter(self.restyler.annotator).unchanged(text, register, "it was written in its register")
@@ -195,16 +198,23 @@ class Local:
         completions = self.completions(asked)
         async for _ in self._steps(completions):
             pass
+        audience = self.restyler.audience
+        fixed = asked.wanted(self.restyler.annotator)
         choices = []
         for index, one in enumerate(completions):
+            text = one.text
+            if audience:
+                question = asked.turns()[-1]["content"]
+                text = await asyncio.to_thread(audience.retype, text, question, asked.seed or 0, fixed)
             choice = {
                 "index": index,
-                "message": {"role": "assistant", "content": one.text},
+                "message": {"role": "assistant", "content": text},
                 "finish_reason": one.finish,
             }
-            choices.append(choice | self._report(asked, one.text))
-        unlearned = self._fluent.unlearned(asked.wanted(self.restyler.annotator))
-        await self.restyler.restyle_all(choices, unlearned, asked.seed)
+            choices.append(choice | self._report(asked, text))
+        unlearned = self._fluent.unlearned(self._register(asked))
+        if unlearned != Register():
+            await self.restyler.restyle_all(choices, fixed if audience else unlearned, asked.seed)
         return {"choices": choices, "usage": _usage(completions)}
 
 
