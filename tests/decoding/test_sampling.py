@@ -104,7 +104,8 @@ from regdial.decoding.writer import Writer
 
 folder = find_llama(sys.argv[1])
 class Even:
-    context, vocab_size, room, score = 64, read_shape(folder).vocab_size, 8, len
+    shape = read_shape(folder)
+    context, vocab_size, room, score = 64, shape.vocab_size, 8, len
     def start(self, prompts, max_tokens): self.keep(prompts); return self
     def logits(self): return np.zeros((self.count, self.vocab_size), np.float32)
     def keep(self, rows): self.count = len(rows)

@@ -213,6 +213,7 @@ def test_an_option_that_fails_its_gate_is_refused(tmp_path, monkeypatch):
         train(prepared(tmp_path, int8="backward"))
 
 
+@pytest.mark.long
 def test_notebook_12_goes_from_a_users_log_to_a_model_that_chats(command, tmp_path):
     from regdial.corpus.conversations import SAMPLE
 

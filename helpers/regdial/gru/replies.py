@@ -69,15 +69,15 @@ def write_turns(
         if not is_writing.any():
             break
         written[is_writing, place] = ids[is_writing]
-        logits = lanes.read(written[:, place : place + 1])[:, 0].astype(np.float64)
+        logits[:] = lanes.read(written[:, place : place + 1])[:, 0]
     return [spell(row[row != PAD]).strip() for row in written]
 
 
 def pick_nearest(texts: Sequence[str], registers: Sequence[Register], annotator: Annotator) -> np.ndarray:
     """`texts` holds as many candidates for each of `registers` in turn. Returns the place of the nearest to each."""
     candidates = len(texts) // len(registers)
-    measured = annotator.annotate_few(texts).select(annotator.names).to_numpy()
-    measured = measured.reshape(len(registers), candidates, len(DIALS))
+    levels = annotator.annotate_few(texts).select(annotator.names).to_numpy()
+    measured = levels.reshape(len(registers), candidates, len(DIALS))
     asked = np.array([[register.get(dial) for dial in annotator.names] for register in registers], float)
     distances = np.nansum(np.abs(measured - asked[:, None]), -1)  # a free dial is NaN
     return np.arange(len(registers)) * candidates + distances.argmin(1)

@@ -159,7 +159,7 @@ class VulkanLearner(recipe.GruLearner):
         return self.fetch(self._master.weights)
 
     def training_state(self) -> Weights:
-        state = {}
+        state: Weights = {}
         for kind, buffers in self._moments.items():
             state |= {f"{name}/{kind}": moment for name, moment in self.fetch(buffers).items()}
         for name in self.shape.tensors:
