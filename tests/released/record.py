@@ -5,13 +5,14 @@
 
 Never record from later code to make a test pass: what is recorded here is what users already have.
 
-`stored/COMMIT/` has two archives, because every Llama folder repeats a 410 kB annotator; `tar -xf` opens them.
+`stored/COMMIT/` has archives, because every Llama folder repeats a 410 kB annotator; `tar -xf` opens them.
 
     llama.tar.xz      stopped/ (a run with a checkpoint), finished/ (the same run, with export/), relay/ (a store)
     gru.tar.xz        stopped/, model/, and a saved talk with that model and one with the shipped GRU
     expected.json     what the release read, wrote and said from them
 
-With 7de35d2 the Llama has the scaled recipe and a fitted dial, llama/pirate.json. There are also llama/sitting/ (the
+With 7de35d2 the Llama has the scaled recipe and a fitted dial, llama/pirate.json. There are also rewriter.tar.xz
+(a stopped run, and a finished adapter), llama/sitting/ (the
 store in a sitting's output) and gru/relay/, and llama/relay/ has been given that release's package. The two
 zips of the package, 3 MB, are left out, so a later release fails its tests if it reads them.
 
@@ -165,6 +166,21 @@ def record_dialogue():
     return talks
 
 
+def record_rewriter():
+    from helpers.rewriting import examples, track
+
+    lines = (examples.SHIPPED_SETS / "everyday.jsonl").read_bytes().splitlines()[:40]
+    Path("sets.jsonl").write_bytes(b"\n".join(lines))
+    run = Run.open("rewrite-smoke", "rewriter/stopped", "sets.jsonl", overrides={"steps": STOP_AT + 2, "context": 96})
+    track.prepare(run)
+    shutil.copytree("rewriter/stopped", "whole rewriter")
+    regdial("train", "whole rewriter")
+    shutil.copytree("whole rewriter/model", "rewriter/model")
+    train(run, StopEarly())
+    shutil.rmtree("rewriter/stopped/checkpoints/plateau")
+    archive("rewriter")
+
+
 def describe_run(folder, options):
     run = Run.open(out=folder)
     done = [stage for stage in run.stages if run.done(stage)]
@@ -200,6 +216,8 @@ def record():
     with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
         llama = record_llama()
         talks = record_dialogue()
+        if not IS_FIRST_RELEASE:
+            record_rewriter()
         options = {"llama/stopped": LLAMA, "llama/finished": LLAMA, "gru/stopped": GRU}
         runs = {folder: describe_run(folder, words) for folder, words in options.items()}
         write_expected({"runs": runs, "llama": llama, "talks": talks, "profiles": describe_profiles()})

@@ -14,6 +14,7 @@ from fake_services import execute
 from relay_parts import ONE_THREAD
 from safetensors.numpy import load_file
 
+from regdial.dials.register import PRESETS
 from regdial.relay import remote, sittings
 from regdial.relay.bundles import receive
 from regdial.relay.ledger import summary
@@ -22,6 +23,7 @@ from regdial.relay.session import work
 from regdial.relay.state import Relay
 from regdial.relay.stores import FolderStore
 from regdial.relay.tick import tick
+from regdial.rewriting.loading import load_tuned
 from regdial.runs.folder import Run
 from regdial.settings import settings_for
 
@@ -87,8 +89,8 @@ def test_every_profile_keeps_its_values_and_its_stage_keys(stored):
     recipe = {key: request[key] for key in request.keys() & {"recipe"}}
     for name, expected in stored["profiles"].items():
         settings = stored["profiles"]["quick"]["settings"] | expected["settings"]
-        assert values(settings_for(name, {}), settings) == settings, name
         run = Run(Path("absent"), {"profile": name, "data": [], "column": "", "overrides": {}, "terms": None} | recipe)
+        assert values(run.settings, settings) == settings, name
         assert {stage: run.stamps.key(stage)[:12] for stage in expected["keys"]} == expected["keys"], name
 
 
@@ -201,3 +203,24 @@ def test_a_sitting_that_is_packed_again_goes_on_from_the_releases_output(stored,
     now = summary(relay_in("store").read(), time.time())
     assert (now["state"], now["sessions"]) == ("finished", released["status"]["sessions"] + 1)
     assert Run.open(out="outputs/smoke").done("06")
+
+
+@only_7de35d2
+def test_an_adapter_still_rewrites_under_the_prompt_that_it_learned(stored, succeed, command):
+    done = succeed("rewrite", "see u at 8", "--to", "formal", "--model", "rewriter/model", "--json")
+    assert "8" in json.loads(done.stdout)["text"]
+    prompts = load_tuned("rewriter/model").prompts
+    read = prompts.tokenizer.decode(prompts.rewrite("see u", PRESETS["online"]))
+    assert read == "<|endoftext|> see u<|endoftext|> street smile SMS casual"
+    assert "only to rewrite" in command("chat", "--model", "rewriter/model").stderr
+
+
+@only_7de35d2
+def test_an_adapters_training_resumes_at_its_own_size(stored, succeed):
+    assert "Resuming from step 30" in succeed("train", "rewriter/stopped").stderr
+    ours, theirs = (
+        load_file(f"{folder}/adapter.safetensors") for folder in ("rewriter/stopped/model", "rewriter/model")
+    )
+    assert ours.keys() == theirs.keys() and not Path("rewriter/stopped/superseded").exists()
+    for name in theirs:  # the last two steps read other batches
+        np.testing.assert_allclose(ours[name], theirs[name], rtol=0, atol=0.02, err_msg=name)

@@ -18,6 +18,7 @@ from regdial.rewriting.loading import find_adapter
 from regdial.rewriting.prompts import Prompts
 from regdial.rewriting.sets import TIDY_SETS, TRAINING_SETS, ParallelSet, read_sets, split
 from regdial.runs.folder import Run
+from regdial.settings import PROFILES
 from regdial.tokens.loader import NO_TARGET
 from regdial.tracks import prepare, train
 from regdial.training import loop
@@ -122,3 +123,11 @@ def test_notebook_15_trains_an_adapter_that_the_command_loads(tmp_path, capsys):
     capsys.readouterr()
     assert main(["rewrite", "see u at 8", "--to", "formal", "--model", str(tmp_path), "--json"]) == 0
     assert "8" in json.loads(capsys.readouterr().out)["text"]
+
+
+def test_a_new_run_has_todays_profile_and_can_go_on_only_from_an_adapter_of_its_base(tmp_path):
+    assert Run.open("rewrite", tmp_path / "new").settings == PROFILES["rewrite"]
+    run = Run.open("rewrite-smoke", tmp_path / "toy", str(FEW), overrides={"from_release": True})
+    prepare(run)
+    with pytest.raises(UserError, match="needs the base HuggingFaceTB"):
+        train(run)

@@ -113,6 +113,8 @@ def make_request(
     if not stored:
         request["recipe"] = 2
     request["profile"] = profile or request["profile"]
+    if request["profile"] == "rewrite" and stored.get("profile") != "rewrite":
+        request["recipe"] = 3
     if data is not None:
         names = [data] if isinstance(data, str) else data
         request["data"] = [outside_input(str(name), folder) for name in names]

@@ -123,7 +123,17 @@ def settings_for(profile: str, overrides: Mapping[str, Any]) -> Settings:
     return replace(settings, **changes)
 
 
+def _values_of_recipe(request: Mapping[str, Any]) -> dict[str, Any]:
+    """A request stores only its profile's name. Its `recipe` says which values the profile had, where they changed."""
+    recipe = request.get("recipe", 1)
+    if recipe == 1:
+        return {"scaled_rate": 0.0}
+    if recipe == 2 and request["profile"] == "rewrite":
+        base = request.get("base", {}).get("path", "HuggingFaceTB/SmolLM2-360M-Instruct")
+        return {"base": base, "steps": 822, "learning_rate": 7e-3}
+    return {}
+
+
 def requested_settings(request: Mapping[str, Any], changes: Mapping[str, Any] | None = None) -> Settings:
-    """The settings of a stored request, with `changes`. One that has no `recipe` keeps its unscaled rate."""
-    older = {} if "recipe" in request else {"scaled_rate": 0.0}
-    return settings_for(request["profile"], older | request["overrides"] | dict(changes or {}))
+    """The settings of a stored request, with `changes`."""
+    return settings_for(request["profile"], _values_of_recipe(request) | request["overrides"] | dict(changes or {}))

@@ -127,7 +127,7 @@ class Gru:
     )
     unsmoothed: bool = _setting(False, "06", "train without label smoothing", needs="unsmoothed")
     from_release: bool = _setting(
-        False, "06", "start from the model of release 0.1.0: width 256, 3 layers", needs="from_release"
+        False, "06", "start from the shipped adapter, or from the GRU of release 0.1.0", needs="from_release"
     )
     accumulation: int = _setting(1, "06", "windows of each lane in an optimizer step", 1, needs="dialogue")
     carry: bool = _setting(True, "06", "start each window from the last one's state", needs="dialogue")

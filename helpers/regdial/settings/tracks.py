@@ -158,7 +158,11 @@ GRU = TrackSpec(
 REWRITER = TrackSpec(
     name="rewriter",
     chosen_by="rewriter",
-    settings=(_setting_names(Rewriting, Loop, Machine) | {"base", "held_out", "context", "seed", "requests"})
+    settings=(
+        _setting_names(Rewriting, Loop, Machine)
+        | {"base", "held_out", "context", "seed", "requests"}
+        | {"from_release"}
+    )
     - {"general_share", "scaled_rate", "warm_start", "half_weights", "ranks", "fsdp", "compile"},
     check=_check_rewriter,
     stages={"04": Stage("15_rewriting", (), ("shards",)), "06": Stage("15_rewriting", ("shards",), ("model",))},
