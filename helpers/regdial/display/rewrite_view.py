@@ -17,8 +17,9 @@ def changes_html(source: str, text: str) -> str:
     old, new = (re.findall(r"\S+\s*", one) for one in (source, text))
     old_keys, new_keys = ([word.strip().lower() for word in side] for side in (old, new))
     pieces = []
-    for kind, *ends in SequenceMatcher(None, old_keys, new_keys).get_opcodes():
-        went, came = escape("".join(old[ends[0] : ends[1]])), escape("".join(new[ends[2] : ends[3]]))
+    for kind, old_start, old_end, new_start, new_end in SequenceMatcher(None, old_keys, new_keys).get_opcodes():
+        went = escape("".join(old[old_start:old_end]))
+        came = escape("".join(new[new_start:new_end]))
         pieces.append(came if kind == "equal" else f'<del style="opacity:.75">{went}</del> <ins>{came}</ins>')
     return "".join(pieces)
 
@@ -42,8 +43,11 @@ def rewrite_html(rewriter: Rewriter, result: Rewrite) -> str:
 def rewriting(rewriter: Rewriter, message: str = "", preset: str = "casual") -> widgets.VBox:
     """A message, the dials, and its rewrite, made anew whenever either changes."""
     box = widgets.Textarea(message, description="message", placeholder="Paste one", rows=2, continuous_update=False)
-    box.style.description_width, box.layout.width = "initial", "100%"
-    result, status, given = widgets.HTML(layout={"min_height": "10em"}), Status(), list[Rewrite]()
+    box.style.description_width = "initial"
+    box.layout.width = "100%"
+    result = widgets.HTML(layout={"min_height": "10em"})
+    status = Status()
+    given: list[Rewrite] = []  # for this message and these dials
 
     def write(another: bool = False) -> None:
         if given and (given[-1].source, given[-1].request) != (box.value, sliders.register):
@@ -51,10 +55,12 @@ def rewriting(rewriter: Rewriter, message: str = "", preset: str = "casual") -> 
         if given and not another:  # leaving the box for a button has done the work already
             return
         with status.busy("Rewriting"):
-            result.value, before = "", [*given]
+            result.value = ""
+            before = [*given]
             given.clear()
             rewrite = rewriter.rewrite(box.value, sliders.register, len(before), before)
-            given[:], result.value = [*before, rewrite], rewrite_html(rewriter, rewrite)
+            given.extend([*before, rewrite])
+            result.value = rewrite_html(rewriter, rewrite)
 
     sliders = DialSliders(PRESETS[preset], write, "as is", rewriter.annotator.levels, rewriter.annotator.dials)
     presets = [button(name, lambda pressed: sliders.set(PRESETS[pressed.description])) for name in PRESETS]
