@@ -18,7 +18,8 @@ from regdial.llama.adapters import tuned_shape
 from regdial.llama.folder import read_shape
 from regdial.llama.model import Llama, Shape
 from regdial.settings import settings_for
-from regdial.tracks.rewriter import RewriteLearner
+from regdial.tokens.loader import TreeBatch
+from regdial.tracks.rewriter import AdapterLearner
 from regdial.training import devices
 from regdial.training.learner import Learner
 from regdial.training.plan import Plan
@@ -52,10 +53,12 @@ def test_fsdp_in_a_group_of_one_learns_what_a_plain_learner_does(precision):
     assert losses[1] == pytest.approx(losses[0], abs=2e-3) and losses[1][-1] < losses[1][0] - 0.05
 
 
-@pytest.mark.parametrize(("kind", "precision"), [(Learner, "bf16"), (Learner, "fp16"), (RewriteLearner, "fp16")])
+@pytest.mark.parametrize(("kind", "precision"), [(Learner, "bf16"), (Learner, "fp16"), (AdapterLearner, "fp16")])
 def test_adapters_learn_and_resume(kind, precision):
     shape = tuned_shape(SHIPPED, 8) if kind is Learner else replace(read_shape(SHIPPED), context=8)
     settings, batch = replace(SETTINGS, recompute=precision == "fp16"), probes.random_batch(shape, 1)
+    if kind is AdapterLearner:
+        batch = TreeBatch(batch.inputs, batch.targets, batch.starts, forks=batch.starts & False)
     first, second = (kind(shape, settings, Plan("", precision, 1, False), SHIPPED) for _ in range(2))
     first.loss_scale.scale = min(first.loss_scale.scale, 64)  # or the first steps would only search for a scale
     before = first.train_step(batch, 3e-3)[0]
