@@ -26,7 +26,7 @@ from regdial.files import write_json
 from regdial.reading.downloads import pinned_file
 from regdial.reading.readers import read
 from regdial.runs.folder import software
-from regdial.tone.cringe import sample
+from regdial.tone.audience import sample
 
 HERE = Path(__file__).parent
 NOT_SLANG = (  # swearing and everyday reductions

@@ -38,6 +38,7 @@ WRITERS = [
     ("relay pack --profile smoke --out PATH", ""),
     ("cringe ../ready/lines.txt --like ../ready/lines.txt --propose PATH", ""),
     ("report ../ready/lines.txt --out PATH", ""),
+    ("report ../ready/lines.txt --save PATH", ""),
     ("dial fit mine --words ../ready/lines.txt --out PATH", ""),
     ("chat --model ../ready/gru/model --state PATH", "hello\n"),
     ("chat --model ../ready/gru/model", "/save PATH\n"),

@@ -15,12 +15,21 @@ if TYPE_CHECKING:
     from regdial.dials.annotator import Measurement
     from regdial.dials.dial import Dial
     from regdial.gru.talk import Talker
-    from regdial.rewriting.rewriter import Rewrite
+    from regdial.tone.audience import Audience
 
     Dials = Iterable[Dial | str | Path]  # your own, or their files
 
-__all__ = ["Register", "annotate", "load", "load_dialogue", "measure", "rewrite"]
+__all__ = ["Audience", "Register", "annotate", "load", "load_dialogue", "measure", "rewrite"]
 __version__ = "0.2.0"
+
+
+def __getattr__(name: str) -> Any:
+    """`Audience` needs Polars and NumPy, which a light command must not load."""
+    if name != "Audience":
+        raise AttributeError(f"module 'regdial' has no attribute {name!r}")
+    from regdial.tone.audience import Audience
+
+    return Audience
 
 
 def measure(text: str, *, dials: Dials = ()) -> Measurement:
@@ -39,22 +48,40 @@ def annotate(data: Any, column: str | None = None, *, dials: Dials = (), raw: bo
 
 
 def rewrite(
-    text: str,
-    to: str | Register,
+    text: Any,
+    to: str | Register | Audience,
     *,
     seed: int = 0,
     quick: bool = False,
     model: str | Path | None = None,
     upstream: str | None = None,
     dials: Dials = (),
-) -> Rewrite:
-    """Rewrite `text` in the register `to`, a preset's name or levels. The string also has `levels` and `kept`."""
-    from regdial.rewriting.loading import load_rewriter
-    from regdial.rewriting.rewriter import check_length, register_of
+) -> Any:
+    """Rewrite a text, or a list or column of them, for `to`: a preset's name, levels or an audience.
 
-    check_length(text)
-    request = register_of(to)  # a mistake is named before any model is loaded
-    return load_rewriter(model, quick, upstream).with_dials(dials).rewrite(text, request, seed)
+    One text gives a string that also has `levels` and `kept`, a list gives a list of those, and a Series a Series.
+    """
+    from regdial.rewriting.columns import rewrite_texts, shaped_like, texts_in
+    from regdial.rewriting.loading import load_rewriter
+    from regdial.rewriting.rewriter import Job, check_length, register_of
+    from regdial.tone.audience import Audience
+
+    texts = [text] if isinstance(text, str) else texts_in(text, "rewrite")
+    distinct = [one for one in dict.fromkeys(texts) if one is not None]
+    for one in distinct:
+        check_length(one)
+    if isinstance(to, Audience):
+        to.require_enough()
+        dials = [*dials, *(dial for dial in to.annotator.dials if dial.ruler)]
+        jobs = [to.job(one, seed) for one in distinct]
+    else:
+        request = register_of(to)
+        jobs = [Job(one, request, seed) for one in distinct]
+    rewriter = load_rewriter(model, quick, upstream).with_dials(dials)  # a mistake was named before any model loads
+    if isinstance(text, str):
+        return rewriter.rewrite_all(jobs)[0]
+    rewrites = rewrite_texts(jobs, rewriter)
+    return shaped_like(text, [None if one is None else rewrites[one] for one in texts])
 
 
 def load(model: str | Path | None = None, *, dials: Dials = ()) -> Writer:

@@ -1,18 +1,16 @@
-"""Scoring drafts against a setting, and the two commands."""
+"""Scoring drafts against an audience, and the two commands."""
 
 import json
 import random
 
 import pytest
 
+from regdial import Audience
 from regdial.cli import main
 from regdial.dials.annotator import Annotator
 from regdial.dials.formality import CLASSIC
 from regdial.dials.lexicon import with_changes
 from regdial.dials.register import DIALS
-from regdial.rewriting.rewriter import Rewriter
-from regdial.tone.cringe import Setting
-from regdial.tone.suggesting import suggest
 
 THINGS = "budget schedule proposal contract survey inspection agenda report invoice licence".split()
 OFFICE = [f"The {a} was reviewed by the committee in connection with the {b}." for a in THINGS for b in THINGS[:4]]
@@ -22,7 +20,7 @@ CHAT = [
 
 
 def judged(draft, texts):
-    return Setting(texts, Annotator.shipped()).judge(draft)
+    return Audience(texts).review(draft).verdict
 
 
 @pytest.fixture
@@ -75,18 +73,18 @@ def test_dead_slang_is_named_unless_the_setting_still_uses_it():
 
 def room(size, seed):
     """Short messages with slang and emoji, and long ones without. A few have a rare term."""
-    draw, rare = random.Random(seed), [term.term for term in Annotator.shipped().terms if term.source == "established"]
+    draw, rare = random.Random(seed), [term.term for term in Annotator.shipped().terms if term.source == "dumps"]
     words = [*THINGS, *"the we it is was not that and you have for this with today".split()]
     for _ in range(size):
         short = draw.random() < 0.5
         said = draw.choices(words, k=draw.randint(2, 7) if short else draw.randint(20, 28))
-        habits = {"bruh": 0.3 * short, "lol": 0.3 * short, "💀": 0.4 * short, draw.choice(rare): 0.08}
+        habits = {"bruh": 0.3 * short, "lol": 0.3 * short, "💀": 0.4 * short, draw.choice(rare): 0.02}
         yield " ".join(said + [habit for habit, share in habits.items() if draw.random() < share])
 
 
 @pytest.fixture(scope="module")
 def setting():
-    return Setting(room(1500, seed=0), Annotator.shipped())
+    return Audience(room(1500, seed=0))
 
 
 def test_few_of_the_audiences_own_messages_are_flagged(setting):
@@ -99,25 +97,31 @@ def test_few_of_the_audiences_own_messages_are_flagged(setting):
 def test_a_draft_is_held_to_the_messages_of_its_length(setting):
     long = "we have the report and the budget for you today and it is not with the agenda that you have for this survey"
     assert not setting.review("the report bruh lol 💀").flagged
-    assert "Too many emoji" in " ".join(map(str, setting.review(f"{long} bruh lol 💀").findings))
+    assert "more emoji" in " ".join(map(str, setting.review(f"{long} bruh lol 💀").findings))
 
 
 @pytest.mark.parametrize(
     ("draft", "says"),
     [
-        (
-            "the agenda is on fleek",
-            "Dated slang that nobody here uses: “on fleek”. None of the audience's 1,500",
-        ),
-        ("this survey is lit", "Dated slang that nobody here uses: “lit”"),
-        ("we have the survey. Fire!", "A word that nobody here uses: “Fire”"),
-        ("YOLOOO the budget", "Dated slang that nobody here uses: “YOLOOO”"),
-        ("the budget has rizz", "A word that nobody here uses: “rizz”"),
-        ("we leverage the survey", "A word that nobody here uses: “leverage”"),
-        ("the survey is zorptacular", "A word that nobody here uses: “zorptacular”"),
-        ("bruh the bruh report bruh bruh", "Too much slang for this audience: “bruh”. None of"),
+        ("the agenda is on fleek", "It has dated slang that this audience never uses: “on fleek”."),
+        ("this survey is lit", "dated slang that this audience never uses: “lit”"),
+        ("we have the survey. Fire!", "It has slang that this audience never uses: “Fire”."),
+        ("YOLOOO the budget", "“YOLOOO”"),
+        ("the budget has rizz", "“rizz”"),
+        ("bruh the bruh report bruh bruh", "It has more slang than this audience uses: “bruh”."),
+        ("Members are requested to bring a towel.", "It is much stiffer than this audience's messages"),
+        ("We shall commence at noon.", "much stiffer"),
+        ("GET YOUR TICKETS NOW!!!", "It is much louder than this audience's messages: “GET YOUR TICKETS NOW!!!”."),
+        ("Nobody cares, so read the rules.", "It is much ruder than this audience's messages: “Nobody cares”."),
+        ("Are you people blind?", "much ruder"),
         ("the survey is lit by a fire", None),
         ("it's giving me an error", None),
+        ("New merch and a collab are out, so DM us ASAP for pics.", None),
+        ("Feed the scoby before you autolyse the levain.", None),
+        ("Bring tea, a cap, and swag. It is peak season and the soup is salty.", None),
+        ("We meet at the Sigma building.", None),
+        ("The NASA talk on HTML and the GPU is at 5 PM!", None),
+        ("Take the trash out, and shut up shop at six.", None),
         ("", None),
     ],
 )
@@ -130,7 +134,7 @@ def test_it_says_in_words_what_is_off(setting, draft, says):
 def test_a_term_that_the_user_removed_or_called_current_is_not_dated(tmp_path):
     (tmp_path / "terms.txt").write_text("-yolo\ngroovy\n")
     shipped = Annotator.shipped()
-    own = Setting(CHAT, Annotator(with_changes(shipped.terms, tmp_path / "terms.txt"), shipped.weights))
+    own = Audience(CHAT, annotator=Annotator(with_changes(shipped.terms, tmp_path / "terms.txt"), shipped.weights))
     assert not any(finding.kind == "dated" for finding in own.review("yolo, a groovy report").findings)
 
 
@@ -143,11 +147,31 @@ def test_a_term_that_the_user_removed_or_called_current_is_not_dated(tmp_path):
         ('the code is "yolo"', None),
         ("the theme is yolo", None),
         ("the report bruh", None),
+        ("Please be advised that the hall is shut.", "The hall is shut."),
+        ("Please be advised of the new rota.", None),
+        ("Kindly ensure that the door is shut prior to noon.", "Please make sure that the door is shut before noon."),
+        ("we pwned the survey", None),
+        ("yeet the report", None),
+        ("we should just yeet", None),
+        ("GET YOUR TICKETS NOW!!!", "Get your tickets now!"),
+        ("Read the rules, you idiots.", None),
     ],
 )
-def test_a_rewrite_changes_only_what_was_blamed_and_only_where_that_is_safe(setting, draft, rewrite):
-    found = suggest(draft, setting.review(draft), setting, Rewriter(Annotator.shipped()))
-    assert (found and (found.text, found.fits)) == (rewrite and (rewrite, True))
+def test_a_suggestion_is_a_whole_sentence_that_fits_or_there_is_none(setting, draft, rewrite):
+    assert setting.check(draft).suggestion == rewrite
+
+
+def test_swearing_and_shouting_are_no_fault_where_the_audience_does_the_same():
+    rowdy = Audience(
+        [line.format(thing) for thing in THINGS for line in ("fuck the {}", "WHAT A GREAT {} MY FRIENDS!!!")]
+    )
+    assert not rowdy.check("this shit is late").flagged and not rowdy.check("WHAT A DAY!!!").flagged
+    assert rowdy.check("you idiots lost the report").flagged
+
+
+def test_measure_ends_with_the_share_of_texts_at_each_level(cli):
+    summary = cli("measure chat.txt")[1].splitlines()[-7:]
+    assert "40 texts" in summary[0] and summary[3].split() == ["emoji", "25%", "0%", "75%", "0%"]
 
 
 def test_measure_gives_a_json_line_for_each_row_in_order(cli, tmp_path):
@@ -175,7 +199,7 @@ def test_cringe_proposes_terms_that_then_count(cli, tmp_path):
     assert code == 0 and [row["text"] for row in rows] == CHAT[:3] and {"error", "evidence"} <= rows[0].keys()
     before, after = (cli(f"measure few.txt --json {option}")[1] for option in ("", "--terms terms.txt"))
     assert [(rows[1]["levels"]["slang"], rows[2]["levels"]["emoji"]) for rows in (before, after)] == [(0, 0), (2, 2)]
-    assert "A word that nobody here uses: “lol”" in cli("cringe few.txt --like office.txt")[1]
+    assert "slang that this audience never uses: “lol”" in cli("cringe few.txt --like office.txt")[1]
 
 
 def test_json_keeps_the_released_keys_and_a_line_for_a_bad_row(cli, tmp_path):

@@ -9,15 +9,15 @@ import pytest
 from lab import BROWSER
 from playwright.sync_api import sync_playwright
 
+from regdial import Audience
 from regdial.cli import main
 from regdial.dials.dial import Dial, Level
 from regdial.dials.rulers import WordList
-from regdial.reading.messages import Reading
-from regdial.tone.discretion import Discretion
 
 PEOPLE = ["Zorana Quillfeather", "xX_vexmoor_Xx", "Pookie", "Tobiah Renn", "Will Stone"]
 LINES = ["the raid was zorped", "ask zorana about it", "vexmoor did it again", "bruh that map", "pookie got it", "ok"]
 LINES += ["thanks brindlewick", "see you at the gate, tobiahh", "my number is 415-555-2671 btw"]
+LINES += ["the sertraline helps"]
 MARKUP = '<script>document.title="x"</script> <img src=x.png> {{ 7 * 7 }} &amp;'
 DRAFTS = ["the map is on fleek, Zorana Quillfeather, mail zq@example.org, yolo", "the raid was zorped", MARKUP]
 
@@ -34,7 +34,7 @@ def folder(tmp_path_factory):
             text = draw.choice(LINES) + " lol" * (channel == "memes") + " 💀" * (month > 6)
             rows.writerow([f"2024-{month:02}-{draw.randint(1, 28):02}", channel, draw.choice(PEOPLE), text])
     (folder / "drafts.txt").write_text("\n".join(DRAFTS), encoding="utf-8")
-    assert not report(folder, "page.html", folder / "drafts.txt", "--like")
+    assert not report(folder, "page.html", "--save", folder / "saved.json", folder / "drafts.txt", "--like")
     return folder
 
 
@@ -50,36 +50,54 @@ def test_the_page_tells_the_voice_by_time_and_channel_and_judges_each_draft(fold
     said = words(folder / "page.html")
     assert "720 messages by 5 people" in said and "Many messages have an emoji or emote (50%)" in said
     assert "0% in the earlier half of this table, 100% in the later" in said and "March 2024 60" in said
-    assert re.search(r"use chat abbreviations range from .{2,30} to 100% in memes", said)
-    assert re.search(r"Its own words zorped \d+ Slang bruh \d+", said) and "💀 360" in said
+    assert re.search(r"use chat abbreviations range from .{2,30} to 100% in Channel \d", said)
+    assert re.search(r"Slang bruh \d+%", said) and "💀 50%" in said
     assert "Draft 1: ✗ Sounds off" in said and "Draft 2: ✓ Fits" in said and "the map is great, [name]" in said
 
 
-def test_the_page_holds_no_personal_detail(folder):
-    page = (folder / "page.html").read_text("utf-8").lower()
+@pytest.mark.parametrize("name", ["page.html", "saved.json"])
+def test_what_is_handed_over_holds_no_personal_detail(folder, name):
+    page = (folder / name).read_text("utf-8").lower()
     details = "zorana quillfeather vexmoor pookie tobiah renn brindlewick 555 example.org export.csv".split()
-    assert [detail for detail in details if detail in page] == [] and "unnamed chat 1" in page
+    details += ["general", "memes", "sertraline", "zorped"]
+    assert [detail for detail in details if detail in page] == [] and "channel 1" in page
+
+
+@pytest.fixture(scope="module")
+def audience(folder):
+    return Audience(folder / "Zorana's export.csv")
 
 
 @pytest.mark.parametrize(
-    ("channel", "speakers", "shown"),
+    ("draft", "shown"),
     [
-        ("general", 9, "general"),
-        ("announcements", 1, "announcements"),
-        ("logs/off-topic.txt", 9, "off-topic"),
-        ("Guild - Text - help [812345678901234567].json", 9, "Guild - Text - help"),
-        ("Marisol Okonkwo", 2, None),
-        ("zoranaquillfeather", 9, None),
-        ("mpdm-ana--bo--cy-1", 3, None),
-        ("D02AB3CDE", 3, None),
-        ("Direct Messages - the gang", 4, None),
-        ("will", 2, None),
+        ("Will is bringing the cake.", "[name] is bringing the cake."),
+        ("Will you bring it? We will see.", "Will you bring it? We will see."),
+        ("thanks will, and ask stone", "thanks [name], and ask [name]"),
+        ("Rose and Hunter won on Friday.", "[name] and [name] won on Friday."),
+        (
+            "Hope you like the rose. Mark your calendars for 5 May.",
+            "Hope you like the rose. Mark your calendars for 5 May.",
+        ),
+        ("Well done, Badger! Tell krellix and @moth too.", "Well done, [name]! Tell [word] and [name] too."),
+        ("Parking is free, says sarah in #mod-chat", "Parking is free, says [name] in [name]"),
+        ("Bring your sertraline and a trowel.", "Bring your [word] and a trowel."),
     ],
 )
-def test_a_channel_is_named_only_if_it_cannot_be_a_private_chat(channel, speakers, shown):
-    reading = Reading()
-    reading.note_names(*PEOPLE)
-    assert Discretion(reading).channel(channel, speakers) == shown
+def test_a_drafts_names_are_masked_also_when_they_are_ordinary_words(audience, tmp_path, draft, shown):
+    audience.report(tmp_path / "page.html", [draft])
+    assert shown in words(tmp_path / "page.html")
+
+
+def test_channels_are_named_only_on_request(folder):
+    assert not report(folder, "named.html", "--channel-names")
+    assert "to 100% in memes" in words(folder / "named.html")
+
+
+def test_a_saved_audience_gives_the_same_page(folder):
+    for name, source in (("from_export.html", "Zorana's export.csv"), ("from_saved.html", "saved.json")):
+        assert not main(["report", str(folder / source), "--out", str(folder / name)])
+    assert (folder / "from_export.html").read_bytes() == (folder / "from_saved.html").read_bytes()
 
 
 def test_chats_of_a_messenger_are_never_named(tmp_path):
@@ -88,10 +106,10 @@ def test_chats_of_a_messenger_are_never_named(tmp_path):
         lines = (f"25/03/2024, 10:{minute:02} - {PEOPLE[minute % 5]}: see you there" for minute in range(30))
         (tmp_path / f"chats/{name}.txt").write_text("\n".join(lines), encoding="utf-8")
     assert not main(["report", str(tmp_path / "chats"), "--out", str(tmp_path / "page.html")])
-    assert "Unnamed chat 2" in (said := words(tmp_path / "page.html")) and "club" not in said
+    assert "Channel 2" in (said := words(tmp_path / "page.html")) and "club" not in said
 
 
-def test_a_report_replaces_a_report_takes_a_dial_and_can_be_more_discreet(folder):
+def test_a_report_replaces_a_report_and_takes_a_dial(folder):
     guide = [Level("<calm>", "a private example"), Level("raiding", "another")]
     Dial("raids", 2, WordList(["raid"], [0.5]), guide).save(folder / "raids.json")
     (folder / "again.html").write_bytes((folder / "page.html").read_bytes())
@@ -118,6 +136,9 @@ def test_in_a_browser_text_stays_text_and_marks_need_no_colour(folder):
         assert len(requests) == 1 and page.title() == "Tone report" and page.locator("script, img").count() == 0
         assert "<script>" in (markup := page.locator("article > blockquote").last.inner_text()) and "7 * 7" in markup
         assert page.evaluate("document.documentElement.scrollWidth") <= 380
+        assert page.evaluate(
+            "[...document.querySelectorAll('.table')].every(box => box.scrollWidth <= box.clientWidth)"
+        )
         mark, papers = page.locator("mark").first, []
         assert mark.inner_text() == "on fleek"
         for media, scheme in (("screen", "light"), ("screen", "dark"), ("print", "dark")):

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from regdial.cli.gru import add_backend_options, load_talker
+from regdial.cli.inputs import add_like_options, load_audience
 from regdial.cli.options import Commands, add_dials, asked_register, format_levels
 from regdial.cli.say import print_growing
 from regdial.dials.register import LEVELS, Register
@@ -15,6 +16,7 @@ from regdial.errors import UserError, notice, printable
 if TYPE_CHECKING:
     from regdial.decoding.chat import Chat
     from regdial.gru.talk import Talk
+    from regdial.tone.audience import Audience
 
 
 def add_commands(commands: Commands) -> None:
@@ -22,6 +24,7 @@ def add_commands(commands: Commands) -> None:
     chat.add_argument("--model", metavar="M", help="a Llama tuned to reply, or a GRU such as dialogue")
     chat.add_argument("--system", metavar="TEXT", default="", help="who the fluent model is, and what it knows")
     add_dials(chat)
+    add_like_options(chat)
     chat.add_argument("--match", action="store_true", help="take the dials that you leave out from your message")
     chat.add_argument("--plain", action="store_true", help="quicker: no steering, and no dials of your own")
     chat.add_argument("--seed", metavar="N", type=int, help="the same seed and messages get the same replies")
@@ -77,6 +80,8 @@ class _GruSession:
     def __init__(self, args: argparse.Namespace, register: Register) -> None:
         self._args = args
         self._talker = load_talker(args)
+        if audience := load_audience(args, self._talker.annotator):
+            register = audience.register_with(register)
         self._talk = self._new_talk()
         if args.state and args.state.exists():
             self._talk.restore(args.state)
@@ -120,8 +125,9 @@ class _LlamaSession:
 
     help = "/slang 2 sets a dial and /slang frees it; /match answers in your register; /reset; /quit"
 
-    def __init__(self, chat: "Chat", args: argparse.Namespace, register: Register) -> None:
+    def __init__(self, chat: "Chat", args: argparse.Namespace, register: Register, audience: "Audience | None") -> None:
         self._chat = chat
+        self._audience = audience
         self._args = args
         self._annotator = chat.writer.annotator
         self._annotator.check(register)
@@ -146,6 +152,11 @@ class _LlamaSession:
         chat = self._chat
         args = self._args
         asked = chat.matching(line, self._register) if self._match else self._register
+        if self._audience:
+            register = self._audience.register_with(asked)
+            reply = chat.reply(line, register, temperature=args.temperature, plain=args.plain)
+            print(printable(self._audience.retype(reply, line, args.seed or 0, asked)), flush=True)
+            return
         if chat.only_grows(asked, args.plain):
             print_growing(chat.stream(line, asked, args.temperature, args.plain))
         else:
@@ -180,11 +191,13 @@ def _open_session(args: argparse.Namespace, register: Register) -> _GruSession |
     if needs_gru:
         raise UserError("--state, --backend, --half and the --no options are for the dialogue GRU; leave them out.")
     if not is_fluent:
-        return _LlamaSession(Chat(load(args.model, dials=args.dial), args.seed), args, register)
+        llama = load(args.model, dials=args.dial)
+        return _LlamaSession(Chat(llama, args.seed), args, register, load_audience(args, llama.annotator))
     annotator = Annotator.shipped().with_dials(args.dial)
     annotator.check(register)  # before anything is downloaded
+    audience = load_audience(args, annotator)
     fluent = Fluent.load(args.model).with_dials(annotator.dials)
-    return _LlamaSession(FluentChat(fluent, args.seed, args.system), args, register)
+    return _LlamaSession(FluentChat(fluent, args.seed, args.system), args, register, audience)
 
 
 def _chat(args: argparse.Namespace) -> None:

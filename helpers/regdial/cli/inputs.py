@@ -5,10 +5,14 @@ import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from regdial.cli.options import format_levels
+from regdial.errors import notice
 from regdial.reading.messages import BOT, FORMATS, Reading
 
 if TYPE_CHECKING:
+    from regdial.dials.annotator import Annotator
     from regdial.reading.records import Row
+    from regdial.tone.audience import Audience
 
 
 def add_reading_options(parser: argparse.ArgumentParser, prefix: str = "") -> None:
@@ -31,10 +35,32 @@ def reading_of(args: argparse.Namespace, max_chars: int = 20_000, prefix: str = 
     return Reading(column, max_chars, format, speaker)
 
 
-def like_options(args: argparse.Namespace) -> tuple[str, str, str]:
-    """The column, format and speaker of the `--like` file."""
-    reading = reading_of(args, prefix="like-")
-    return reading.column, reading.format, reading.speaker
+def add_like_options(parser: argparse.ArgumentParser, required: bool = False) -> None:
+    """Add `--like` and the options for its file, which `load_audience` reads."""
+    about = "an audience: its messages, or the file that `regdial report --save` made of them"
+    parser.add_argument("--like", metavar="FILE", required=required, help=about)
+    add_reading_options(parser, "like-")
+
+
+def read_audience(file: str, reading: Reading, annotator: "Annotator") -> "Audience":
+    from regdial.tone.audience import Audience
+
+    return Audience(file, column=reading.column, format=reading.format, speaker=reading.speaker, annotator=annotator)
+
+
+def load_audience(args: argparse.Namespace, annotator: "Annotator") -> "Audience | None":
+    """Read the audience to write for, if `--like` names one, and tell the user its register."""
+    if not args.like:
+        return None
+    from regdial.tone.audience import FEWEST_MESSAGES
+
+    audience = read_audience(args.like, reading_of(args, prefix="like-"), annotator)
+    notice(f"The audience's typical register is {format_levels(audience.register.items())}.")
+    if audience.size < FEWEST_MESSAGES:
+        notice(
+            f"It has too few messages to show its habits; give at least {FEWEST_MESSAGES}, and better some hundreds."
+        )
+    return audience
 
 
 def typed_rows(file: str, reading: Reading) -> Iterator["Row"]:

@@ -3,6 +3,7 @@
 import argparse
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -67,14 +68,6 @@ def rows_with_notices(file: str, reading: Reading) -> Iterator["Row"]:
         yield row
 
 
-def read_sample(file: str, column: str, format: str = "", speaker: str = "") -> list[str]:
-    """Read the texts that a `--like` option stands for."""
-    from regdial.tone.cringe import sample
-
-    rows = rows_with_notices(file, Reading(column, MAX_CHARS, format, speaker))
-    return sample((row.text for row in rows if not row.problem and row.text.strip()), 20_000)
-
-
 def format_line(text: str, width: int = 110) -> str:
     """Put `text` on one line, with nothing in it that a terminal would obey."""
     line = printable(" ".join(text.split()))
@@ -111,14 +104,25 @@ def _list_reasons(dial: "Dial", measured: "Measurement") -> list[str]:
     return [f"{name} {part:+.2f}" for name, part in largest]
 
 
-def _print_measurement(annotator: "Annotator", text: str) -> None:
-    measured = annotator.measure(text)
+def _print_measurement(annotator: "Annotator", text: str, measured: "Measurement") -> None:
     width = max(map(len, annotator.names))
     print(format_line(text))
     for dial in annotator.dials:
         level = measured.levels.get(dial.name)
         reasons = format_line(", ".join(_list_reasons(dial, measured)), 90)
         print(f"  {dial.name:<{width}} {level}{measured.raw[dial.name]:>8.2f}  {reasons}".rstrip())
+
+
+def _print_summary(annotator: "Annotator", counts: Counter[tuple[str, int]], texts: int) -> None:
+    """Print the share of the texts at each level of each dial."""
+    from regdial.tone.description import percent
+
+    width = max(map(len, annotator.names))
+    print(f"\nThe share of the {texts:,} texts at each level:")
+    print(" " * (width + 2) + "".join(f"{level:>6}" for level in range(max(annotator.levels.values()))))
+    for dial, levels in annotator.levels.items():
+        shares = [percent(counts[dial, level] / texts) for level in range(levels)]
+        print(f"  {dial:<{width}}" + "".join(f"{share:>6}" for share in shares))
 
 
 def _measure(args: argparse.Namespace) -> None:
@@ -129,6 +133,13 @@ def _measure(args: argparse.Namespace) -> None:
     if args.json:
         _print_json_lines(annotator, rows)
         return
+    counts: Counter[tuple[str, int]] = Counter()
+    texts = 0
     for row in rows:
         if not row.problem:
-            _print_measurement(annotator, row.text)
+            measured = annotator.measure(row.text)
+            _print_measurement(annotator, row.text, measured)
+            counts.update(measured.levels.items())
+            texts += 1
+    if texts > 1:
+        _print_summary(annotator, counts, texts)

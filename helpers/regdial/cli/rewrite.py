@@ -3,20 +3,20 @@
 import argparse
 import json
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import closing
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from regdial.cli.drafts import Draft, read_drafts
-from regdial.cli.inputs import add_reading_options, reading_of
+from regdial.cli.inputs import add_like_options, add_reading_options, load_audience, reading_of
 from regdial.cli.options import Commands, add_dials, asked_register, format_levels
-from regdial.cli.say import register_like
 from regdial.dials.register import PRESETS, Register
 from regdial.errors import UserError, notice, printable
 from regdial.status import StatusLine
 
 if TYPE_CHECKING:
-    from regdial.rewriting.rewriter import Rewrite, Rewriter
+    from regdial.rewriting.rewriter import Job, Rewrite, Rewriter
+    from regdial.tone.audience import Audience
 
 _MOST_VERSIONS = 20
 _MESSAGES_AT_ONCE = 64
@@ -29,8 +29,7 @@ def add_commands(commands: Commands) -> None:
     add_reading_options(parser)
     parser.add_argument("--to", metavar="PRESET", choices=tuple(PRESETS), help=", ".join(PRESETS))
     add_dials(parser, "as the text has it")
-    parser.add_argument("--like", metavar="FILE", help="take the dials that you leave out from these texts")
-    add_reading_options(parser, "like-")
+    add_like_options(parser)
     parser.add_argument("--quick", action="store_true", help="safe edits only: no model and no download")
     parser.add_argument("--model", metavar="M", help="a rewrite run's folder; with --upstream, a model's name there")
     parser.add_argument("--upstream", metavar="URL", help="take candidates from an OpenAI-compatible server")
@@ -40,22 +39,39 @@ def add_commands(commands: Commands) -> None:
     parser.set_defaults(handler=_rewrite)
 
 
-def _request(args: argparse.Namespace) -> Register:
+class _Target(NamedTuple):
+    """The dials that were set, and the audience that gives the rest."""
+
+    fixed: Register
+    audience: "Audience | None"
+
+    @property
+    def request(self) -> Register:
+        return self.audience.register_with(self.fixed) if self.audience else self.fixed
+
+    def job(self, text: str, seed: int, avoid: Container[str]) -> "Job":
+        from regdial.rewriting.rewriter import Job
+
+        voice = self.audience.voice(text, seed, self.fixed) if self.audience else None
+        return Job(text, self.request, seed, avoid, voice=voice)
+
+
+def _target(args: argparse.Namespace) -> _Target:
     """A dial's own option wins over --to, and that over --like."""
     from regdial.dials.annotator import Annotator
 
     annotator = Annotator.shipped().with_dials(args.dial)
     flags = annotator.check(asked_register(args))
     levels = [*PRESETS.get(args.to, Register()).items(), *flags.items()]
-    if args.like:
-        levels = [*register_like(args, annotator).items(), *levels]
-    if not levels:
+    if not levels and not args.like:
         raise UserError(f"no register was asked for; add --to with one of {', '.join(PRESETS)}, a dial, or --like.")
-    return Register.of(levels)
+    return _Target(Register.of(levels), load_audience(args, annotator))
 
 
 def _remark(result: "Rewrite") -> str:
     """What the user should be told of a rewrite, if anything."""
+    if not result.kept.reason:
+        return ""
     if result.kept.unchanged:
         return f"unchanged: {result.kept.reason}"
     missed = [(dial, level) for dial, level in result.levels.items() if result.request.get(dial) not in (None, level)]
@@ -63,11 +79,10 @@ def _remark(result: "Rewrite") -> str:
 
 
 def _rewrite_drafts(
-    rewriter: "Rewriter", drafts: list[Draft], request: Register, args: argparse.Namespace
+    rewriter: "Rewriter", drafts: list[Draft], target: _Target, args: argparse.Namespace
 ) -> list[list["Rewrite"]]:
     """The `-n` results for each draft. Layout that is copied in place has none."""
-    from regdial.rewriting.rewriter import Job
-
+    request = target.request
     results: list[list[Rewrite]] = [[] for _ in drafts]
     prose = []
     for draft, versions in zip(drafts, results, strict=True):
@@ -78,7 +93,7 @@ def _rewrite_drafts(
         elif not draft.in_place:
             versions += [rewriter.unchanged(draft.text, request, "it is code or layout")] * args.n
     for seed in range(args.seed, args.seed + args.n):
-        jobs = [Job(draft.text, request, seed, avoid=versions) for draft, versions in prose]
+        jobs = [target.job(draft.text, seed, versions) for draft, versions in prose]
         for (_, versions), result in zip(prose, rewriter.rewrite_all(jobs), strict=True):
             versions.append(result)
     return results
@@ -122,7 +137,7 @@ def _batches(drafts: Iterable[Draft]) -> Iterator[list[Draft]]:
         yield batch
 
 
-def _rewrite_file(load: Callable[[], "Rewriter"], request: Register, args: argparse.Namespace) -> None:
+def _rewrite_file(load: Callable[[], "Rewriter"], target: _Target, args: argparse.Namespace) -> None:
     from regdial.rewriting.rewriter import MAX_CHARS
 
     rewriter = None
@@ -133,7 +148,7 @@ def _rewrite_file(load: Callable[[], "Rewriter"], request: Register, args: argpa
     with closing(StatusLine()) as status:
         for drafts in _batches(read_drafts(args.file, reading_of(args, MAX_CHARS), in_place)):
             rewriter = rewriter or load()  # once the file has opened
-            results = _rewrite_drafts(rewriter, drafts, request, args)
+            results = _rewrite_drafts(rewriter, drafts, target, args)
             status.close()
             for draft, versions in zip(drafts, results, strict=True):
                 remark = _print(draft, versions, args.json)
@@ -165,17 +180,17 @@ def _rewrite(args: argparse.Namespace) -> None:
         raise UserError("standard input can be read only once; give a file for --file or for --like.")
     if not 1 <= args.n <= _MOST_VERSIONS:
         raise UserError(f"-n {args.n} is out of range; ask for 1 to {_MOST_VERSIONS} rewrites.")
-    request = _request(args)
+    target = _target(args)
 
     def load() -> "Rewriter":
         return load_rewriter(args.model, args.quick, args.upstream).with_dials(args.dial)
 
     if args.file is not None:
-        _rewrite_file(load, request, args)
+        _rewrite_file(load, target, args)
         return
     check_length(args.text)
     draft = Draft(args.text)
-    (versions,) = _rewrite_drafts(load(), [draft], request, args)
+    (versions,) = _rewrite_drafts(load(), [draft], target, args)
     remark = _print(draft, versions, args.json)
     if remark and not args.json:
         notice(f"({remark})")

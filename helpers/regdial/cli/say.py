@@ -7,8 +7,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from regdial.cli.inputs import add_reading_options, like_options
-from regdial.cli.measure import read_sample
+from regdial.cli.inputs import add_like_options, load_audience
 from regdial.cli.options import Commands, add_dials, asked_register, format_levels
 from regdial.dials.register import Register
 from regdial.errors import UserError, notice, printable
@@ -24,8 +23,7 @@ def add_commands(commands: Commands) -> None:
     parser = commands.add_parser("say", help="write text in a register")
     parser.add_argument("prompt", metavar="PROMPT", nargs="?", default="", help="the text to continue")
     add_dials(parser)
-    parser.add_argument("--like", metavar="FILE", help="take the dials that you leave out from these texts")
-    add_reading_options(parser, "like-")
+    add_like_options(parser)
     parser.add_argument("--requests", metavar="FILE", help='a JSON object of levels per line, such as {"slang": 2}')
     parser.add_argument("--model", metavar="M", help="a run's folder, an export or a Hub repo; reference is small")
     parser.add_argument("--plain", action="store_true", help="quicker: one sample, with no steering")
@@ -54,17 +52,6 @@ def _read_requests(name: str, flags: Register, check: Callable[[Register], Regis
     return requests
 
 
-def register_like(args: argparse.Namespace, annotator: "Annotator") -> Register:
-    """The register that `--like` stands for, which the user is told."""
-    from regdial.decoding.steering import typical_register
-
-    if not (sample := read_sample(args.like, *like_options(args))):
-        raise UserError(f"{args.like} holds no text to take a register from; give a file with a text on each line.")
-    like = typical_register(annotator, sample)
-    notice(f"The sample's register is {format_levels(like.items())}.")
-    return like
-
-
 def print_growing(texts: Iterable[str]) -> None:
     """Print a text as it is written. Each of `texts` goes on from the one before."""
     shown = 0
@@ -80,9 +67,6 @@ def _registers(args: argparse.Namespace, flags: Register, annotator: "Annotator"
     count = args.n * len(registers)
     if not 1 <= count <= _MOST_TEXTS:
         raise UserError(f"-n {args.n} asks for {count:,} texts; ask for 1 to {_MOST_TEXTS:,}.")
-    if args.like:
-        like = register_like(args, annotator)
-        registers = [Register.of([*like.items(), *register.items()]) for register in registers]
     return [register for register in registers for _ in range(args.n)]
 
 
@@ -107,7 +91,7 @@ def _print_texts(
         else:
             print(printable(begun + text), flush=True)
         missed = [(dial, levels[dial]) for dial, level in register.items() if level != levels[dial]]
-        if args.plain or not missed:
+        if args.plain or args.like or not missed:
             continue
         reason = writer.obstacle(args.prompt, register, args.max_tokens)
         if reason and reason not in told:
@@ -132,7 +116,10 @@ def _say(args: argparse.Namespace) -> None:
     sampling = Sampling(args.max_tokens, args.temperature)
     llama = load(args.model) if args.model and not is_adapter(args.model) else None
     annotator = llama.annotator if llama else Annotator.shipped()
-    registers = _registers(args, flags, annotator.with_dials(args.dial))
+    annotator = annotator.with_dials(args.dial)
+    asked = _registers(args, flags, annotator)
+    audience = load_audience(args, annotator)
+    registers = [audience.register_with(register) for register in asked] if audience else asked
     # Only now, so that a mistake is named before anything is downloaded.
     writer = (llama or Fluent.load(args.model)).with_dials(args.dial)
     if llama:
@@ -143,4 +130,8 @@ def _say(args: argparse.Namespace) -> None:
         return
     requests = [(args.prompt, register) for register in registers]
     steering = None if args.plain else Steering()
-    _print_texts(writer, registers, writer.write_each(requests, sampling, args.seed, steering), begun, args)
+    texts = writer.write_each(requests, sampling, args.seed, steering)
+    if audience and not llama:
+        pairs = zip(texts, asked, strict=True)
+        texts = (audience.retype(text, begun, args.seed or 0, fixed, is_reply=False) for text, fixed in pairs)
+    _print_texts(writer, registers, texts, begun, args)

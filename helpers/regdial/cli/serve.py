@@ -2,6 +2,7 @@
 
 import argparse
 
+from regdial.cli.inputs import add_like_options, load_audience
 from regdial.cli.options import Commands, add_dial_files
 from regdial.errors import notice
 
@@ -15,6 +16,7 @@ def add_commands(commands: Commands) -> None:
     )
     parser.add_argument("--upstream", metavar="URL", help="take the answers from an OpenAI-compatible server")
     parser.add_argument("--quick", action="store_true", help="rewrite by safe edits only, which take no time")
+    add_like_options(parser)
     add_dial_files(parser)
     parser.set_defaults(handler=_serve)
 
@@ -29,10 +31,11 @@ def _serve(args: argparse.Namespace) -> None:
     from regdial.server.app import application, listen, server_of
 
     annotator = Annotator.shipped().with_dials(args.dial)
+    audience = load_audience(args, annotator)
     listener, key = listen(args.host, args.port)
     with listener:
         adapter = args.model if args.model and not args.upstream and is_adapter(args.model) else None
-        restyler = Restyler(lambda: load_rewriter(None if args.quick else adapter, args.quick), annotator)
+        restyler = Restyler(lambda: load_rewriter(None if args.quick else adapter, args.quick), annotator, audience)
         if args.upstream:
             app = application(Relayed(Upstream(args.upstream, args.model), restyler), key)
         else:

@@ -5,7 +5,7 @@ The model writes every token and nothing is edited. The price is some twenty tim
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -67,14 +67,6 @@ def plan(annotator: Annotator, register: Register, max_tokens: int | None, conte
     shortest = reach.shortest_length(aim, annotator.dials)
     room = max_tokens or max(PLAIN_TOKENS, round(1.75 * shortest))
     return Goal(aim, shortest, min(room, limit), reach.obstacle(annotator, register, limit))
-
-
-def typical_register(annotator: Annotator, texts: Sequence[str]) -> Register:
-    """The register of the most typical text: the one nearest to the mean levels of them all."""
-    measured = annotator.annotate(texts)
-    levels = measured.select(annotator.names).to_numpy()
-    distances = np.square(levels - levels.mean(axis=0)).sum(axis=1)
-    return annotator.registers(measured[int(distances.argmin())])[0]
 
 
 def _complete_formal_request(register: Register, annotator: Annotator) -> Register:

@@ -43,7 +43,7 @@ def ordinary_words() -> dict[str, float]:
     return {word: share for word, share in get_frequency_dict("en", "small").items() if word not in names}
 
 
-def _fold_case(text: str) -> str:
+def fold_case(text: str) -> str:
     """In lower case and without accents, as people often type a name."""
     if text.isascii():
         return text.lower()
@@ -78,7 +78,7 @@ class Names:
         name = _strip_suffix(name)
         self._count += 1
         typed = _WORD.findall(unicodedata.normalize("NFC", name))[:_MOST_WORDS]
-        words = tuple(map(_fold_case, typed))
+        words = tuple(map(fold_case, typed))
         common = ordinary_words()
         trust_capitals = self._count < _CROWD
         if len(words) > 1:
@@ -111,11 +111,11 @@ class Names:
 
     def hide(self, text: str, stand_in: str) -> str:
         """Put `stand_in` for each name in `text`. Links and emails are left whole, for scrubbing to find."""
-        if not self._firsts or self._firsts.isdisjoint(_WORD.findall(_fold_case(text))):
+        if not self._firsts or self._firsts.isdisjoint(_WORD.findall(fold_case(text))):
             return text
         composed = unicodedata.normalize("NFC", text)
         tokens = [token for token in _TOKEN.finditer(composed) if not token["address"]]
-        words = [_fold_case(token[0]) for token in tokens]
+        words = [fold_case(token[0]) for token in tokens]
         pieces: list[str] = []
         done = 0
         for first, token in enumerate(tokens):

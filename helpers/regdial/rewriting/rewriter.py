@@ -209,9 +209,7 @@ class Rewriter:
             aim = self._aim(job.request, part if len(prose) > 1 else job.text)
             lines.append(_Line(job, part, spans, source, job.request, aim, rng))
         may_be_playful = job.voice is not None or _is_playful(job.request)
-        is_grave = may_be_playful and any(
-            self._is_grave(line) for line in lines
-        )
+        is_grave = may_be_playful and any(self._is_grave(line) for line in lines)
         for line in lines:
             line.place = Place(line is lines[0], line is lines[-1], is_grave)
             if is_grave:

@@ -119,9 +119,9 @@ class TextRequest(BaseModel):
     levels: _Levels = None
     seed: int = 0
 
-    def wanted(self, annotator: Annotator) -> Register:
+    def wanted(self, annotator: Annotator, has_audience: bool) -> Register:
         register = _combine_registers(annotator, self.levels)
-        if register == Register():
+        if register == Register() and not has_audience:
             raise UserError('no register was asked for; add "register", as a preset\'s name or as levels.')
         return register
 

@@ -153,7 +153,8 @@ def application(source: Local | Relayed, key: str = "") -> ASGIApp:
 
     async def rewrite(request: Request) -> Response:
         asked = _text_request(request)
-        rewritten = await source.restyler.rewrite(asked.text, asked.wanted(annotator), asked.seed)
+        register = asked.wanted(annotator, has_audience=source.restyler.audience is not None)
+        rewritten = await source.restyler.rewrite(asked.text, register, asked.seed)
         return _json(rewritten.as_dict())
 
     routes = [

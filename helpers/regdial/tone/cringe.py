@@ -1,47 +1,36 @@
-"""Whether a draft sounds like its audience, and what is off if not. It judges the style, not the topic or the tact.
-
-There are two tests, of the draft's words and of its dials. Each limit is set by the audience's own messages of about
-the draft's length, so that about one in twenty of those would be flagged.
-"""
+"""Whether a draft sounds like its audience, and what is off if not. It judges the style, and never the topic."""
 
 import heapq
-import math
-import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
-from typing import NamedTuple, TypeVar
+from functools import lru_cache, partial
+from typing import NamedTuple
 
 import numpy as np
 
-from regdial.dials.annotator import Annotator, Measurement
-from regdial.dials.register import MIN_TOKENS, Register
-from regdial.errors import UserError
-from regdial.tone.vocabulary import DATED, Use, Vocabulary, strain_of
+from regdial.dials.annotator import Annotator, Evidence, Measurement
+from regdial.dials.register import MIN_TOKENS, RATE_EDGES, Register
+from regdial.tone.manners import Lapse, find_rudeness, find_shouting, total_points
+from regdial.tone.spread import DECIMALS, Peers, Table, Test, positions_of
+from regdial.tone.vocabulary import DATED, HARMLESS, STIFF, Use, Vocabulary, total_cost
 
-_T = TypeVar("_T")
-FEWEST_TEXTS, ENOUGH_TEXTS, MOST_TEXTS = 10, 200, 100_000
-_FEWEST_PEERS = 300  # with fewer, two or three odd messages would set the limit and let forced slang through
-_MOST_PEERS, _LENGTH_RATIO = 3000, 1.3
-_WORD_ALARMS, _DIAL_ALARMS = 0.035, 0.015  # the shares of the audience's own messages that each test may flag
-_WORD_FLOOR, _DIAL_FLOOR = 2.0, 1.5  # the lowest limits, or in a very even room any trifle would be flagged
-_ORDINARY = 2.0  # nats: a dial that one message in seven matches adds nothing
-_SCORE_STEP = 0.75  # levels from the median, under which a score is not off however even the room is
-_NEAREST = 0.25  # a setting may have several voices, and a draft need match only one
-_STALE = {"dead": 1.0, "aging": 0.5}  # levels that each such term adds to the error
-_WORTH_NAMING = 1.0  # a word's cost, or a dial's surprise
-_TOO = {
-    "slang": "Too much slang",
-    "emoji": "Too many emoji",
-    "abbrev": "Too many abbreviations",
-    "elong": "Too many stretched words",
-    "formal": "Too formal",
-    "-formal": "Too casual",
+_NEAREST_SHARE = 0.25  # an audience may have several voices, and a draft need match only one
+_STALE_LEVELS = {"dead": 1.0, "aging": 0.5}  # what each such term adds to the error
+_COST_WORTH_NAMING = 1.0
+_MOST_QUOTED = 5
+_STIFFER = "It is much stiffer than this audience's messages"
+_SAYINGS = {
+    Test("slang", 1): "It has more slang than this audience uses",
+    Test("emoji", 1): "It has more emoji than this audience uses",
+    Test("abbrev", 1): "It has more abbreviations than this audience uses",
+    Test("elong", 1): "It stretches more words than this audience does",
+    Test("formal", 1): _STIFFER,
+    Test("formal", -1): "It is much more casual than this audience's messages",
 }
 
 
 class Blame(NamedTuple):
-    """A span of the draft, the dial it pushed, and why that is out of place."""
+    """A span of the draft, the dial that it pushed, and why that is out of place."""
 
     start: int
     end: int
@@ -51,7 +40,7 @@ class Blame(NamedTuple):
 
 
 class Verdict(NamedTuple):
-    """`error` is in levels per dial. `unusual` is the share of the setting's texts of that length that fit better."""
+    """`error` is in levels per dial. `unusual` is the share of the audience's texts of that length that fit better."""
 
     error: float
     unusual: float
@@ -61,189 +50,193 @@ class Verdict(NamedTuple):
 
 
 class Finding(NamedTuple):
-    """One thing that is off. `kind` is `dated`, `foreign`, `more` or `less`, and `basis` gives the count behind it."""
+    """One thing that is off. `kind` is `dated`, `foreign`, `more` or `less`. As a string it is one sentence."""
 
     kind: str
     says: str
-    basis: str
     spans: list[Blame]
 
     def __str__(self) -> str:
-        words = ", ".join(dict.fromkeys(f"“{span.text}”" for span in self.spans))
-        return f"{self.says}{': ' * bool(words)}{words}. {self.basis}"
+        words = list(dict.fromkeys(f"“{span.text}”" for span in self.spans))
+        return f"{self.says}: {', '.join(words[:_MOST_QUOTED])}." if words else f"{self.says}."
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Review:
-    """A draft that is not `flagged` has findings only about dated terms. `aim` sets the dials that are off."""
+    """The check's word on a draft. One that is not `flagged` has findings only about dated terms."""
 
     flagged: bool
     findings: list[Finding]
-    aim: Register
-    strain: float  # the higher of the two tests' scores, each over its limit; above 1 is flagged
+    aim: Register  # the audience's level for each dial that is off
+    strain: float  # the highest of the tests' scores, each over its limit; above 1 is flagged
     verdict: Verdict
+    suggestion: str | None = None
+
+    @property
+    def headline(self) -> str:
+        if self.flagged:
+            return "✗ Sounds off"
+        return "✓ Fits, with a remark" if self.findings else "✓ Fits"
+
+    def __repr__(self) -> str:
+        lines = [f"{self.headline}.", *(f"  {finding}" for finding in self.findings)]
+        if self.suggestion:
+            lines.append(f"  Try: {self.suggestion}")
+        return "\n".join(lines)
 
 
-def sample(texts: Iterable[_T], size: int) -> list[_T]:
-    """At most `size` of `texts`, spread over all of them and the same on every run."""
-    shuffled = heapq.nsmallest(size, enumerate(texts), key=lambda item: zlib.crc32(str(item[0]).encode()))
-    return [text for _, text in shuffled]
+class _Draft:
+    """A draft's measurements, as a table of one row and as the spans behind them."""
+
+    def __init__(self, text: str, measured: Measurement, uses: list[Use], longest_peer: float) -> None:
+        self.text = text
+        self.slang = [use for use in uses if use.tier not in STIFF]
+        self.stiff = [use for use in uses if use.tier in STIFF]
+        self.shouting = find_shouting(text)
+        self.rudeness = find_rudeness(text)
+
+        raw = dict(measured.raw)
+        harmless = {place for use in uses if use.tier in HARMLESS for place in range(use.start, use.end)}
+        self.evidence: list[Evidence] = []
+        for span in measured.evidence:
+            if span.dial in ("slang", "abbrev") and not harmless.isdisjoint(range(span.start, span.end)):
+                raw[span.dial] -= 100 * span.weight / max(measured.tokens, MIN_TOKENS)
+            else:
+                self.evidence.append(span)
+
+        is_marked = any(span.dial in RATE_EDGES for span in self.evidence)
+        self.is_tidy = text[:1].isupper() and text.rstrip().endswith((".", "?", "!")) and not is_marked
+
+        dilution = min(1, longest_peer / max(measured.tokens, 1))  # a draft longer than any message has room for more
+        values = {
+            "tokens": measured.tokens,
+            "words": total_cost(self.slang, dilution),
+            "stiffness": total_cost(self.stiff, dilution),
+            "loudness": total_points(self.shouting) * max(dilution, 0.5),
+            "rudeness": total_points(self.rudeness),
+        }
+        values |= {f"{dial}_raw": value for dial, value in raw.items()}
+        self.row = {name: np.array([round(value, DECIMALS)]) for name, value in values.items()}
 
 
-def _limit(scores: np.ndarray, alarms: float, floor: float) -> float:
-    """The score that at most the share `alarms` of further messages will pass; of few scores, the highest."""
-    rank = min(math.ceil((1 - alarms) * (len(scores) + 1)), len(scores))
-    return max(float(np.sort(scores)[rank - 1]), floor) + 1e-6  # a tie is not flagged, however it was rounded
+class Checker:
+    """Compares drafts with an audience's measurements and vocabulary."""
+
+    def __init__(self, table: Table, vocabulary: Vocabulary, annotator: Annotator) -> None:
+        self._vocabulary = vocabulary
+        self._annotator = annotator
+        self._peers_of_length = lru_cache(maxsize=256)(partial(Peers, table, annotator=annotator))
+
+    def review(self, text: str) -> Review:
+        measured = self._annotator.measure(text)
+        peers = self._peers_of_length(measured.tokens)
+        draft = _Draft(text, measured, self._vocabulary.uses(text), peers.longest)
+        strains = {test: float(strain[0]) for test, strain in peers.strains(draft.row).items()}
+        if draft.is_tidy:  # everyday topic words lower the formality score too
+            strains.pop(Test("formal", -1), None)
+        failed = [test for test, strain in strains.items() if strain > 1]
+
+        dated = [use for use in draft.slang if use.tier in DATED and use.cost >= _COST_WORTH_NAMING]
+        findings = _describe_terms(dated, "dated")
+        for test in failed:
+            findings += self._explain(test, draft, dated)
+
+        aim = {test.name: self._typical_level(test.name, peers) for test in failed if test.side}
+        verdict = self._verdict(draft, measured, peers, dated, findings)
+        return Review(bool(failed), _drop_repeats(findings), Register.of(aim), max(strains.values()), verdict)
+
+    def _typical_level(self, dial: str, peers: Peers) -> int:
+        return min(max(round(peers.median[dial]), 0), self._annotator.levels[dial] - 1)
+
+    def _explain(self, test: Test, draft: _Draft, dated: Sequence[Use]) -> list[Finding]:
+        """Say why `draft` failed a test."""
+        if test.side:
+            return [self._describe_dial(test, draft.evidence)]
+        if test.name == "words":
+            least = min(_COST_WORTH_NAMING, max(use.cost for use in draft.slang) / 2)
+            return _describe_terms([use for use in draft.slang if use.cost >= least and use not in dated], "foreign")
+        if test.name == "stiffness":
+            return [Finding("more", _STIFFER, [_blame(use, "more formal than the setting") for use in draft.stiff])]
+        if test.name == "loudness":
+            return [_describe_lapses(draft.text, draft.shouting, "loud", "louder")]
+        return [_describe_lapses(draft.text, draft.rudeness, "rude", "ruder")]
+
+    def _describe_dial(self, test: Test, evidence: Sequence[Evidence]) -> Finding:
+        kind = "more" if test.side > 0 else "less"
+        spans = [span for span in evidence if span.dial == test.name and span.weight * test.side > 0]
+        dial = self._annotator.dials[self._annotator.names.index(test.name)]
+        if test.name == "formal":
+            spans = []  # the words that weigh most are often its topic's; what is off is the sentence as a whole
+        elif not dial.rate_edges:  # nearly every word moves a score a little
+            spans = sorted(heapq.nlargest(3, spans, key=lambda span: abs(span.weight)))
+        says = _SAYINGS.get(test, f"It is much {kind} “{test.name}” than this audience's messages")
+        return Finding(kind, says, [_blame(span, f"{kind} {test.name} than the setting") for span in spans])
+
+    def _verdict(
+        self, draft: _Draft, measured: Measurement, peers: Peers, dated: Sequence[Use], findings: Sequence[Finding]
+    ) -> Verdict:
+        names = self._annotator.names
+        position = positions_of(draft.row, self._annotator)[0]
+        distances = np.abs(position - peers.positions).sum(1)
+        nearest = distances.argsort(kind="stable")[: max(3, int(_NEAREST_SHARE * len(distances)))]
+        staleness = sum(_STALE_LEVELS[use.tier] for use in dated)
+        error = (float(distances[nearest].mean()) + staleness) / len(names)
+        expected = peers.positions[nearest].mean(0).clip(0).round(1).tolist()
+        return Verdict(
+            error=round(error, 4),
+            unusual=round(peers.share_that_fits_better(draft.row), 3),
+            levels=dict(measured.levels.items()),
+            expected=dict(zip(names, expected, strict=True)),
+            evidence=_blame_each_once(findings),
+        )
 
 
-class _Peers:
-    """The messages of about one length: a row of raw values and of positions for each, and their words' prices."""
-
-    def __init__(
-        self, raw: np.ndarray, positions: np.ndarray, tokens: np.ndarray, words: np.ndarray, rates: np.ndarray
-    ) -> None:
-        self.positions, self.longest, self._rates = positions, np.quantile(tokens, 0.9), rates
-        self._sorted, self.median = np.sort(raw, axis=0), np.median(positions, axis=0)
-        self._usual, self._mean = np.quantile(positions, [0.05, 0.95], axis=0), positions.mean(0)
-        dials = self.surprise(raw, positions, tokens, own=True).sum(1)
-        self.limits = _limit(words, _WORD_ALARMS, _WORD_FLOOR), _limit(dials, _DIAL_ALARMS, _DIAL_FLOOR)
-        self.ranks = self.rank(np.maximum(words / self.limits[0], dials / self.limits[1]), positions)
-
-    def as_far(self, raw: np.ndarray, positions: np.ndarray) -> np.ndarray:
-        """For each row and dial, how many of these messages go at least as far the same way."""
-        columns = list(zip(self._sorted.T, raw.T, strict=True))
-        above = np.array([len(known) - known.searchsorted(values) for known, values in columns]).T
-        below = np.array([known.searchsorted(values, side="right") for known, values in columns]).T
-        return np.where(self._rates | (positions > self.median), above, below)
-
-    def surprise(self, raw: np.ndarray, positions: np.ndarray, tokens: np.ndarray, own: bool = False) -> np.ndarray:
-        """In nats, for each row and dial. Only a score can be too low: nobody cringes at a lack of slang."""
-        nats = -np.log((self.as_far(raw, positions) - own + 0.5) / (len(self.positions) + 1))
-        beyond = np.maximum(positions - self._usual[1], (self._usual[0] - positions) * ~self._rates).clip(0)
-        hits = raw * np.maximum(tokens, MIN_TOKENS)[:, None] / 100
-        counts = np.where(self._rates, hits > 0.99, np.abs(positions - self.median) >= _SCORE_STEP)
-        return counts * (nats - _ORDINARY + beyond / 2).clip(0)
-
-    def rank(self, strain: np.ndarray | float, positions: np.ndarray) -> np.ndarray:
-        """What `unusual` orders by. Most messages have no strain, so the distance from the mean breaks ties."""
-        return np.round(strain + 1e-4 * np.abs(positions - self._mean).sum(-1), 9)
+def _blame(span: Use | Evidence, reason: str) -> Blame:
+    return Blame(span.start, span.end, span.text, span.dial, reason)
 
 
-class Setting:
-    """A community's texts: `size` of them, with their terms in `vocabulary`."""
-
-    def __init__(self, texts: Iterable[str], annotator: Annotator) -> None:
-        self.annotator, texts = annotator, sample(texts, MOST_TEXTS)
-        if len(texts) < FEWEST_TEXTS:
-            raise UserError(f"the setting has {len(texts)} texts; give at least {FEWEST_TEXTS}, one on each line.")
-        frame, self.size = annotator.annotate(texts), len(texts)
-        self.vocabulary = Vocabulary(texts, annotator)
-        self._rates = np.array([bool(dial.rate_edges) for dial in annotator.dials])
-        self._raw = frame.select(f"{name}_raw" for name in annotator.names).to_numpy().round(6)
-        self._positions = self._placed(self._raw, frame.select(annotator.names).to_numpy())
-        self._tokens = frame["tokens"].to_numpy()
-        self._peers = lru_cache(maxsize=256)(self._of_length)
-
-    def _placed(self, raw: np.ndarray, levels: np.ndarray) -> np.ndarray:
-        """The levels, with scores on a continuous scale so that a step across an edge is a small one."""
-        positions = levels.astype(float)
-        for column in np.flatnonzero(~self._rates):
-            edges = (0, *self.annotator.edges[self.annotator.names[column]], 1)
-            positions[:, column] = np.interp(raw[:, column], edges, np.arange(len(edges)) - 0.5)
-        return positions
-
-    def _of_length(self, tokens: int) -> _Peers:
-        apart = np.abs(np.log((self._tokens + 1) / (tokens + 1)))
-        fewest = min(_FEWEST_PEERS, self.size) - 1
-        reach = max(np.partition(apart, fewest)[fewest], math.log(_LENGTH_RATIO))
-        rows = np.flatnonzero(apart <= reach)[:_MOST_PEERS]  # the texts are shuffled
-        words = self.vocabulary.strain[rows]
-        return _Peers(self._raw[rows], self._positions[rows], self._tokens[rows], words, self._rates)
-
-    def judge(self, draft: str) -> Verdict:
-        """Score one draft, and name the words to blame. `review` also says whether it fits, and why not."""
-        return self.review(draft).verdict
-
-    def review(self, draft: str) -> Review:
-        """Whether one draft fits, and what is off."""
-        measured, names = self.annotator.measure(draft), self.annotator.names
-        levels, peers = dict(measured.levels.items()), self._peers(measured.tokens)
-        raw = np.array([[measured.raw[name] for name in names]]).round(6)
-        position = self._placed(raw, np.array([[levels[name] for name in names]]))
-        surprise, uses = peers.surprise(raw, position, np.array([measured.tokens]))[0], self.vocabulary.uses(draft)
-        by_words = strain_of(uses, min(1, peers.longest / max(measured.tokens, 1))) / peers.limits[0]
-        strain = float(max(by_words, surprise.sum() / peers.limits[1]))
-
-        stale = [use for use in uses if use.tier in DATED and use.cost >= _WORTH_NAMING]
-        findings, aim = self._of_words(stale, "dated"), {}
-        if strain > 1:
-            bar = min(_WORTH_NAMING, max(use.cost for use in uses) / 2) if by_words > 1 else _WORTH_NAMING
-            findings += self._of_words([use for use in uses if use.cost >= bar and use not in stale], "foreign")
-            bar = min(_WORTH_NAMING, surprise.max() / 2) if by_words <= 1 else _WORTH_NAMING
-            for column in np.flatnonzero(surprise >= bar).tolist():
-                side = 1 if self._rates[column] or position[0, column] > peers.median[column] else -1
-                counts = int(peers.as_far(raw, position)[0, column]), len(peers.positions)
-                if not (findings and names[column] == "formal" and side < 0):  # slang is casual, and was named
-                    findings.append(self._of_dial(measured, column, side, *counts))
-                aim[names[column]] = int(
-                    np.clip(round(peers.median[column]), 0, self.annotator.dials[column].levels - 1)
-                )
-
-        gaps = position - peers.positions
-        nearest = gaps[np.abs(gaps).sum(1).argsort(kind="stable")[: max(3, int(_NEAREST * len(gaps)))]]
-        error = (np.abs(nearest).sum(1).mean() + sum(_STALE[use.tier] for use in stale)) / len(names)
-        expected = dict(zip(names, (position[0] - nearest.mean(0)).clip(0).round(1).tolist(), strict=True))
-        rank = peers.rank(strain, position[0])
-        unusual = (peers.ranks < rank).mean() + (peers.ranks == rank).mean() / 2
-        evidence = sorted(_each_once(findings))
-        verdict = Verdict(round(float(error), 4), round(float(unusual), 3), levels, expected, evidence)
-        return Review(strain > 1, list(_without_repeats(findings)), Register.of(aim), strain, verdict)
-
-    def _of_words(self, uses: Sequence[Use], kind: str) -> list[Finding]:
-        findings = []
-        for seen in (False, True):
-            if some := [use for use in uses if bool(use.messages) == seen]:
-                several = len({use.text.lower() for use in some}) > 1
-                one = "A phrase" if " " in some[0].text else "A word"
-                what = "Dated slang" if kind == "dated" else "Words" if several else one
-                plural = several and kind != "dated"
-                how = f"{'are' if plural else 'is'} rare here" if seen else "nobody here uses"
-                most = max(use.messages for use in some)
-                among = f"of the audience's {self.size:,} messages"
-                basis = f"{'Each is in at most' if several else 'It is in'} {most:,} {among}."
-                basis = basis if seen else f"None {among} has {'any of them' if several else 'it'}."
-                reason = "rare in the setting" if seen else "not used in the setting"
-                spans = [Blame(*use[:3], use.dial, f"{use.tier} slang" if kind == "dated" else reason) for use in some]
-                findings.append(Finding(kind, f"{what} that {how}", basis, spans))
-        return findings
-
-    def _of_dial(self, measured: Measurement, column: int, side: int, as_far: int, peers: int) -> Finding:
-        name, kind = self.annotator.names[column], "more" if side > 0 else "less"
-        spans = [at for at in measured.evidence if at.dial == name and at.weight * side > 0]
-        if not self._rates[column]:  # nearly every word moves a score a little
-            spans = [at for at in spans if len(at.text) > 5 or name != "formal" or side < 0]  # not "we" or "will"
-            spans = sorted(heapq.nlargest(3, spans, key=lambda at: abs(at.weight)))
-        says = _TOO.get("-" * (side < 0) + name, f"Too {'high' if side > 0 else 'low'} on “{name}”")
-        among = f"the audience's {peers:,} messages" + (" nearest in length" if peers < self.size else "")
-        basis = f"{f'Only {as_far:,}' if as_far else 'None'} of {among} {'go' if as_far > 1 else 'goes'} as far."
-        blamed = [Blame(*at[:4], f"{kind} {name} than the setting") for at in spans]
-        return Finding(kind, f"{says} for this audience", basis, blamed)
+def _describe_terms(uses: Sequence[Use], kind: str) -> list[Finding]:
+    """Make one finding of some dated or foreign terms, if there are any."""
+    if not uses:
+        return []
+    how_often = "hardly ever" if any(use.messages for use in uses) else "never"
+    if kind == "dated":
+        spans = [_blame(use, f"{use.tier} slang") for use in uses]
+        return [Finding(kind, f"It has dated slang that this audience {how_often} uses", spans)]
+    spans = [_blame(use, "rare in the setting" if use.messages else "not used in the setting") for use in uses]
+    return [Finding(kind, f"It has slang that this audience {how_often} uses", spans)]
 
 
-def _without_repeats(findings: Iterable[Finding]) -> Iterator[Finding]:
-    """One word that is out of place is not also "too much slang"."""
-    named = set[int]()
+def _describe_lapses(text: str, lapses: Sequence[Lapse], quality: str, comparative: str) -> Finding:
+    """Lapses with only a space between them are quoted together."""
+    spans: list[Blame] = []
+    for start, end, _ in lapses:
+        if spans and not text[spans[-1].end : start].strip(" "):
+            start = spans.pop().start
+        spans.append(Blame(start, end, text[start:end], quality, f"{comparative} than the setting"))
+    return Finding("more", f"It is much {comparative} than this audience's messages", spans)
+
+
+def _drop_repeats(findings: Iterable[Finding]) -> list[Finding]:
+    """A word that is out of place is not also "more slang", nor is the draft then also "more casual"."""
+    kept: list[Finding] = []
     for finding in findings:
-        if not (len(finding.spans) == 1 and finding.spans[0].dial != "formal" and finding.spans[0].start in named):
-            yield finding
-        named.update(span.start for span in finding.spans)
+        named = {span.start for earlier in kept for span in earlier.spans}
+        adds_no_span = bool(finding.spans) and all(span.start in named for span in finding.spans)
+        is_said = any(earlier.says == finding.says for earlier in kept)
+        is_implied = bool(kept) and finding.says == _SAYINGS[Test("formal", -1)]
+        if not (adds_no_span or is_said or is_implied):
+            kept.append(finding)
+    return kept
 
 
-def _each_once(findings: Iterable[Finding]) -> Iterator[Blame]:
-    """One reason for each span: its age, else a rate that it raised, else its rarity or a score."""
-    taken = set[int]()
-    spans = [(finding.kind, span) for finding in findings for span in finding.spans]
-    for _, span in sorted(spans, key=lambda pair: (pair[0] != "dated", pair[1].dial == "formal", pair[0] != "more")):
-        if taken.isdisjoint(places := range(span.start, span.end)):
+def _blame_each_once(findings: Iterable[Finding]) -> list[Blame]:
+    """Give one reason for each span: that of the first finding to name it."""
+    taken: set[int] = set()
+    blamed = []
+    for span in (span for finding in findings for span in finding.spans):
+        places = range(span.start, span.end)
+        if taken.isdisjoint(places):
             taken.update(places)
-            yield span
+            blamed.append(span)
+    return sorted(blamed)

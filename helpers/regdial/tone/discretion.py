@@ -1,91 +1,115 @@
-"""What a page that will be passed around may show of a chat. In doubt it shows less."""
+"""What a page or a file that will be passed around may show. In doubt it shows less."""
 
 import re
-import unicodedata
-from collections import Counter
-from collections.abc import Sequence
-from pathlib import PurePosixPath
+from collections.abc import Iterable, Sequence
+from functools import cache
+from pathlib import Path
 
 import polars as pl
+from wordfreq import word_frequency
 
 from regdial.corpus.scrubbing import PLACEHOLDERS, scrub
 from regdial.errors import printable
-from regdial.reading.chat_logs import STYLES
-from regdial.reading.exports import EXPORTS
-from regdial.reading.messages import Reading
-from regdial.reading.names import Names, common_names, ordinary_words
+from regdial.reading.names import Names, common_names, fold_case, is_person, ordinary_words
+from regdial.rewriting.swaps import opens_sentence
+from regdial.rewriting.tables import pattern
 
-_STAND_INS = dict(zip(PLACEHOLDERS, ("[name]", "[link]", "[email]", "[phone]", "[address]", "[account]"), strict=True))
-_PRIVATE_FORMATS = ("whatsapp", "zoom", "telegram", "messenger", "google-chat", "x")  # a chat is named after its people
-_PRIVATE_TITLES = tuple(kind.title for kinds in (EXPORTS, STYLES) for kind in kinds if kind.format in _PRIVATE_FORMATS)
-_PRIVATE_CHANNEL = re.compile(r"\b(?:dms?|pm|mpdm|direct|private|with|ticket)\b|@|\d{3}|^[dg](?=\w*\d)\w+$")
-_SPOKEN_TO = (
-    r"(?:@|\b(?:hi|hey|hello|thanks|thx|ask|tell|ping|cc|dear|bye|sorry|welcome|congrats) )(\w+)|^(\w+)[:,]|(\w+)'s"
+_NAME = "[name]"
+_STAND_INS = dict(zip(PLACEHOLDERS, (_NAME, "[link]", "[email]", "[phone]", "[address]", "[account]"), strict=True))
+_WORD = re.compile(r"(?P<stand_in><\|\w+\|>)|[@#][\w-]+|\w+(?:['’](?!s\b)\w+)?")
+_NOT_NAMES = set(
+    """monday tuesday wednesday thursday friday saturday sunday january february march july september october november
+    december i i'm i'll i've i'd english christmas easter halloween discord twitch slack reddit youtube zoom""".split()
 )
-_GROUP = 3  # speakers; with fewer, a channel is a private talk and a word is a personal one
-_NAMELIKE = 0.1  # the share of a word's uses that may look like a name's
+_MONTHS_AND_NAMES = ("april", "may", "june", "august")
+_DATE_BEFORE = re.compile(r"(?:\d\w*|\b(?:in|of|until|since|next|this|last|early|late))[ -]$", re.IGNORECASE)
+_ADDRESSES = re.compile(
+    r"\b(?:hi|hey|hello|thanks|thx|thank you|ask|tell|ping|cc|dm|message|dear|bye|sorry|welcome|congrats|call|text|"
+    r"email|well done|props to|thanks to|shout-?out to|talk to|speak to),? $",
+    re.IGNORECASE,
+)
+_ACTS = re.compile(r"['’]s\b|[,:]| (?:and|is|has|was|will|said|says|can|wants|needs|got|did|won|made|just|\w{3,}ed)\b")
+_FUNCTION_WORD = "$DET|$PREP|$SUBJECT|$LINK|$WH|$CLAUSE|(?!will|may)$AUX|(?:all|everyone|me|us|them|him|not|here|there)"
+_EVERYDAY = 1e-4  # a frequency; so common a word is no name for its capital alone
+_UNKNOWN = 1e-7  # a frequency; a rarer word may be a handle
+_CROWD = 2000  # among so many names, most ordinary words are somebody's
 
 
-def _plain(text: str) -> str:
-    return "".join(sign for sign in unicodedata.normalize("NFKD", text.casefold()) if not unicodedata.combining(sign))
+@cache
+def _word_names() -> set[str]:
+    listed = Path(__file__).with_name("word_names.txt").read_text(encoding="utf-8")
+    return set(re.sub("#.*", "", listed).split())
+
+
+def _name_parts(name: str) -> list[str]:
+    spaced = re.sub("(?<=[a-z])(?=[A-Z])", " ", name)
+    return re.findall(r"\w+", fold_case(name)) + re.findall(r"[^\W\d_]{3,}", fold_case(spaced))
 
 
 class Discretion:
-    """Knows the people of some finished readings. With `strict`, no channel's name and no unlisted word is shown."""
+    """Knows some people's names, and the messages whose rare words may be private. A saved audience has neither."""
 
-    def __init__(self, *readings: Reading, strict: bool = False) -> None:
-        names = [name for reading in readings for name in reading.names]
-        self._names, self._strict = Names(names), strict
-        self._private = any(kind.startswith(_PRIVATE_TITLES) for reading in readings for kind in reading.formats)
-        self._whole = {word for name in names for word in re.findall(r"\w+", _plain(name))}
-        spaced = (re.sub("(?<=[a-z])(?=[A-Z])", " ", name) for name in names)
-        self._parts = self._whole | {part for name in spaced for part in re.findall(r"[^\W\d_]{3,}", _plain(name))}
-        self._openings = {part[:end] for part in self._parts for end in range(3, min(len(part), 12))}
+    def __init__(self, names: Iterable[str] = (), texts: pl.Series | None = None) -> None:
+        self._people = [name for name in names if is_person(name)]
+        self._texts = texts
+        self._parts = {part for name in self._people for part in _name_parts(name)}
 
-    def hidden(self, text: str) -> str:
-        """`text` with a stand-in for each speaker's name, link, email address and number of a phone or an account."""
-        text = printable(text.encode(errors="replace").decode())
-        text = scrub(pl.Series([self._names.hide(text, PLACEHOLDERS[0])])).item()
-        return re.sub("|".join(map(re.escape, _STAND_INS)), lambda found: _STAND_INS[found[0]], text)
+    def with_names(self, names: Iterable[str]) -> "Discretion":
+        return Discretion([*self._people, *names], self._texts)
 
-    def allows_term(self, term: str) -> bool:
-        """Whether a term of the lexicon is nobody's name here."""
-        return _plain(term) not in self._whole
+    def is_name(self, term: str) -> bool:
+        """Whether a term from our own lists is a member's name here. In a crowd nobody is known by such a word."""
+        return len(self._people) < _CROWD and fold_case(term) in self._parts
 
-    def _is_namelike(self, word: str) -> bool:
-        """A name or a part of one; or, of a word that is not ordinary, one cut short or with more on its end."""
-        if word in self._parts or word in common_names():
+    def mask(self, drafts: Sequence[str], public: set[str]) -> list[str]:
+        """Put a stand-in for each name, handle, contact detail and private word. `public` has the lexicon's words."""
+        names = Names(self._people)
+        readable = [printable(draft.encode(errors="replace").decode()) for draft in drafts]
+        scrubbed = scrub(pl.Series([names.hide(draft, PLACEHOLDERS[0]) for draft in readable], dtype=pl.String))
+        used = self._words_used()
+        masked = [_WORD.sub(lambda word: self._mask_word(word, public, used), draft) for draft in scrubbed]
+        return [re.sub(r"\[name\](?: \[name\])+", _NAME, draft) for draft in masked]
+
+    def _words_used(self) -> set[str] | None:
+        if self._texts is None:
+            return None
+        return set(self._texts.str.to_lowercase().str.extract_all(r"\w+").explode().unique())
+
+    def _mask_word(self, word: re.Match[str], public: set[str], used: set[str] | None) -> str:
+        if word["stand_in"]:
+            return _STAND_INS.get(word[0], word[0])
+        if word[0][0] in "@#" and not word[0][1:].isdigit():
+            return _NAME
+        key = fold_case(word[0]).replace("’", "'")
+        if key[0].isdigit() or key[0] == "#" or key in _NOT_NAMES or pattern(_FUNCTION_WORD).fullmatch(key):
+            return word[0]
+        if self._is_used_as_name(key, word, public):
+            return _NAME
+        unstretched = {re.sub(r"(.)\1{2,}", length, key) for length in (r"\1", r"\1\1")}
+        if any(form in ordinary_words() or form in public for form in unstretched):
+            return word[0]
+        may_be_private = used is None or word[0].lower() in used
+        return "[word]" if may_be_private or word_frequency(key, "en") < _UNKNOWN else word[0]
+
+    def _is_used_as_name(self, key: str, word: re.Match[str], public: set[str]) -> bool:
+        """A name that is also an ordinary word is told by its capital, or by the words around it."""
+        text = word.string
+        before = text[max(0, word.start() - 20) : word.start()]
+        after = text[word.end() : word.end() + 20]
+        if key in common_names():
             return True
-        stems = (word[:end] for end in range(4, len(word)))
-        return word not in ordinary_words() and (word in self._openings or not self._parts.isdisjoint(stems))
-
-    def allowed_words(self, words: Sequence[str], messages: pl.DataFrame) -> dict[str, int]:
-        """Those of some unlisted words that look like nobody's name, each with its number of messages."""
-        keys = {word.lower(): word for word in words if word.isalpha() and not self._is_namelike(_plain(word))}
-        if self._strict or not keys:
-            return {}
-        found = messages.with_row_index().select("index", "speaker", word=pl.col("text").str.extract_all(r"\w+"))
-        found = found.explode("word").with_columns(key=pl.col("word").str.to_lowercase())
-        counts = found.filter(pl.col("key").is_in(list(keys))).group_by("key")
-        capitalised = pl.col("word").str.contains(r"^\p{Lu}\p{Ll}+$").mean()
-        rows = counts.agg(pl.col("index").n_unique(), pl.col("speaker").n_unique(), capitalised).iter_rows()
-        lower = (text.lower().replace("’", "'") for text in messages["text"])
-        spoken_to = Counter("".join(match) for text in lower for match in re.findall(_SPOKEN_TO, text))
-        fewest = min(_GROUP, messages["speaker"].n_unique())
-        allowed = {
-            key: uses
-            for key, uses, speakers, capitals in rows
-            if speakers >= fewest and max(capitals, spoken_to[key] / uses) <= _NAMELIKE
-        }
-        return {word: allowed[key] for key, word in keys.items() if key in allowed}
-
-    def channel(self, name: str, speakers: int) -> str | None:
-        """A channel's name, unless it may be that of a private chat or hold a person's."""
-        name = re.sub(r"(?:\.(?:txt|log|csv|tsv|jsonl?|gz))+$| \[\d+\]", "", PurePosixPath(name).name)
-        words = re.findall(r"[^\W\d_]+", _plain(re.sub("(?<=[a-z])(?=[A-Z])", " ", name)))
-        if self._strict or self._private or not words or _PRIVATE_CHANNEL.search(_plain(name).replace("_", " ")):
-            return None
-        ordinary = name.islower() and all(word in ordinary_words() for word in words)
-        if any(map(self._is_namelike, words)) or not (speakers >= _GROUP or ordinary):
-            return None
-        return name[:40] if self.hidden(name) == name else None
+        if key in _MONTHS_AND_NAMES and (_DATE_BEFORE.search(before) or re.match(r" \d", after)):
+            return False
+        is_inside = not opens_sentence(text, word.start()) and not before.endswith("\n")
+        is_addressed = bool(_ADDRESSES.search(before))
+        if key in _word_names() or self.is_name(key):
+            if word[0].istitle():
+                return is_inside or not pattern(r" (?:$SUBJECT|$DET|everyone|all\b)").match(after.lower())
+            is_a_thing = pattern("(?:$DET|$SUBJECT) $").search(before.lower())
+            is_rare = ordinary_words().get(key, 0) < _EVERYDAY
+            return is_addressed or (not is_a_thing and (is_rare or bool(_ACTS.match(after))))
+        if not word[0].istitle() or key in public and not is_addressed:
+            return False
+        if key not in ordinary_words():
+            return True
+        return is_inside and (is_addressed or ordinary_words()[key] < _EVERYDAY or bool(_ACTS.match(after)))

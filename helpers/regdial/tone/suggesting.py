@@ -1,107 +1,116 @@
-"""A rewrite for a draft that the cringe check flagged. What was not blamed stays, the audience's own slang included."""
+"""Mend what the cringe check blamed in a draft. An edit is made only where the sentence is sure to stay whole."""
 
 import re
-from collections.abc import Iterable, Iterator
+import tomllib
+from collections.abc import Callable, Iterable
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
-from regdial.dials.register import Register
 from regdial.rewriting.hiding import OPAQUE
-from regdial.rewriting.rewriter import MAX_CHARS, Rewriter
-from regdial.rewriting.spelling import Edit, applied, folded, is_name, pattern
-from regdial.tone.cringe import Blame, Review, Setting
+from regdial.rewriting.spelling import add_capitals, find_decorations, find_stretches
+from regdial.rewriting.swaps import Edit, apply_edits, find_swaps, fold_and_mask, is_name
+from regdial.rewriting.tables import pattern
+from regdial.tone.cringe import Blame, Review
 
 _BREAK = r"[.!?,;:\n\u2600-\U0001faff]"
-_OPENS, _CLOSES = re.compile(rf"(?:^|{_BREAK})\s*$"), re.compile(rf"\s*(?:$|{_BREAK})")
+_OPENS_CLAUSE = re.compile(rf"(?:^|{_BREAK})\s*$")
+_OPENS_SENTENCE = re.compile(r"(?:^|[.!?\n])\s*$")
+_CLOSES_CLAUSE = re.compile(rf"\s*(?:$|{_BREAK})")
 _GREETING = re.compile(r"\b(?:hey|hi|hello|yo|morning|what's up|sup) $")
-_NEEDS_IT = r"(?:$DET|$PREP|$AUX|$CLAUSE|$SUBJECT|\b(?:be|so|say|says|said|and|or|love|miss|tell|ask|call|called)) $"
-_PRAISES = r"(?:$AUX|\b(?:be|been|so|too|pretty|totally|super|really|hella|lowkey|looks?|its|thats)|'s|'re) $"
-_ALSO_NOUNS = ("great", "mediocre", "outstanding")  # "fire" may be a fire, and "da bomb" takes no article
-_ROUNDS = 4  # once one aside has gone, the one before it closes the clause
-_WINDOW = 40  # characters of context
+_NEEDS_A_WORD = r"(?:$DET|$PREP|$AUX|$CLAUSE|$LINK|\b(?:be|say|says|word|pretty|very|too|really|totally)) $"
+_WHOLE_CLAUSE = r" (?:$CLAUSE |$SUBJECT $AUX|(?:this|that|(?:the|our|my|your)(?: \w+){1,2}) $AUX)"
+_LINKING_VERB = r"(?:\b(?:is|are|was|were|be|been|looks?|its|thats)|'s|'re)(?: (?:so|pretty|totally|really|just))? $"
+_ROUNDS = 4  # once one tag has gone, the one before it closes the clause
+_CONTEXT = 40  # characters
+_FEWEST_WORDS_LEFT = 2
 
 
-class Suggestion(NamedTuple):
-    """`fits` is the check's word on the new text, and `left` holds what is still blamed in it."""
-
-    text: str
-    fits: bool
-    left: list[str]
+def _split_terms(listed: str) -> list[str]:
+    return re.split(r",\s+", listed)
 
 
 @cache
-def _plain_words() -> dict[str, str]:
-    lines = Path(__file__).with_name("plain_words.txt").read_text(encoding="utf-8").splitlines()
-    pairs = (line.split(": ") for line in lines if line and not line.startswith("#"))
-    return {term: new for new, terms in pairs for term in terms.split(", ")}
+def _tables() -> dict[str, Any]:
+    """Read plain_words.toml: sets of terms to drop, and tables from a term to its plain word."""
+    tables: dict[str, Any] = {}
+    for name, listed in tomllib.loads(Path(__file__).with_name("plain_words.toml").read_text("utf-8")).items():
+        if isinstance(listed, str):
+            tables[name] = set(_split_terms(listed))
+        else:
+            tables[name] = {term: plain for plain, terms in listed.items() for term in _split_terms(terms)}
+    return tables
 
 
-def _edit(low: str, span: Blame) -> Edit | None:
-    """A plain word for one blamed term, or none at all, where its place in the sentence makes that safe."""
-    start, end, table = span.start, span.end, _plain_words()
-    if (article := re.search(r"\b(?:the|a) $", low[max(0, start - 5) : start])) and (
-        article[0] + low[start:end] in table
-    ):
-        start -= len(article[0])
-    new, before, after = table.get(low[start:end], ""), low[max(0, start - _WINDOW) : start], low[end : end + _WINDOW]
-    opens, closes = _OPENS.search(before), _CLOSES.match(after)
-    if new.endswith(","):
-        if _GREETING.search(before):
-            return Edit(start, end, new[:-1])
-        safe = closes and (opens or low[start:end] in ("fam", "bestie", "besties", "bruh", "bruv", "dawg", "blud"))
-    elif new == "-":
-        safe = closes or (opens and not pattern(r" (?:$AUX|means\b)").match(after))
-    elif new == "hey":
-        return Edit(start, end, new) if opens and not after.startswith(("-", " mama", " yo")) else None
-    elif new:
-        fits = new not in _ALSO_NOUNS or (
-            pattern(_PRAISES).search(before) and not re.match(r" (?:up|by|with|to)\b", after)
-        )
-        return Edit(start, end, new) if fits else None
-    else:  # a sentence that is nothing but slang
-        safe = span.dial == "slang" and span.reason.endswith("slang") and opens and closes and "," not in before[-2:]
-    return Edit(start, end, "") if safe and not pattern(_NEEDS_IT).search(before) else None
+def _can_drop(term: str, before: str, after: str) -> bool:
+    if term in _tables()["preambles"]:
+        return bool(_OPENS_SENTENCE.search(before) and re.match(r" \w+ \w", after))
+    opens = bool(_OPENS_CLAUSE.search(before))
+    closes = bool(_CLOSES_CLAUSE.match(after))
+    if term in _tables()["cries"]:
+        return opens and closes and not before.endswith(": ")
+    if term not in _tables()["tags"] or pattern(_NEEDS_A_WORD).search(before):
+        return False
+    return closes or (opens and bool(pattern(_WHOLE_CLAUSE).match(after)))
 
 
-def _edits(text: str, spans: Iterable[Blame]) -> Iterator[Edit]:
-    low, reached = folded(text), 0
+def _plain_word(term: str, before: str, after: str) -> str | None:
+    """Find what can stand for `term` in its place. It is empty if the term can go, and None if it must stay."""
+    tables = _tables()
+    if term in tables["addresses"] and _GREETING.search(before):
+        return tables["addresses"][term]
+    if term in tables["predicates"] and re.search(_LINKING_VERB, before):
+        is_whole = _CLOSES_CLAUSE.match(after) or pattern(r" (?:$LINK|$FILLER|no cap|today|tonight)").match(after)
+        return tables["predicates"][term] if is_whole else None
+    if _can_drop(term, before, after):
+        return ""
+    return tables["anywhere"].get(term)
+
+
+def _replace_term(text: str, span: Blame) -> Edit | None:
+    low = fold_and_mask(text)
+    if span.text.istitle() and is_name(text, span.start, span.end):
+        return None
+    article = re.search(r"\b(?:the|a) $", low[: span.start])
+    start = span.start
+    if article and low[article.start() : span.end] in _tables()["predicates"]:
+        start = article.start()
+    before = low[max(0, start - _CONTEXT) : start]
+    plain = _plain_word(low[start : span.end], before, low[span.end : span.end + _CONTEXT])
+    return None if plain is None else Edit(start, span.end, plain)
+
+
+def _quieten(text: str) -> str:
+    """Make the marks single, and lower the capitals of a draft that is all in capitals."""
+    text = re.sub(r"[!?]{2,}", lambda marks: "?" if "?" in marks[0] else "!", text)
+    return add_capitals(text.lower()) if text.isupper() and not OPAQUE.search(text) else text
+
+
+def _find_edits(text: str, spans: Iterable[Blame]) -> list[Edit]:
+    """Find an edit for each blamed span that has a safe one. Links and the like stay."""
     opaque = {place for found in OPAQUE.finditer(text) for place in range(*found.span())}
+    respellings = [*find_swaps(text, "abbreviations"), *find_stretches(text), *find_decorations(text)]
+    by_span = {(edit.start, edit.end): edit for edit in respellings}
+    edits: list[Edit] = []
     for span in sorted(spans):
-        if span.start in opaque or low[span.start] == '"' or span.reason.endswith("formal than the setting"):
+        if span.start in opaque or span.dial in ("loud", "rude"):
             continue
-        named = span.text.istitle() and is_name(text, span.start, span.end)
-        if not named and (edit := _edit(low, span)) and edit.start >= reached:
-            reached = edit.end
-            yield edit
+        edit = _replace_term(text, span) or by_span.get((span.start, span.end))
+        if edit and (not edits or edit.start >= edits[-1].end):
+            edits.append(edit)
+    return edits
 
 
-def _aims(review: Review) -> list[Register]:
-    """One level towards the audience on each dial that is off, and then all the way."""
-    levels = review.verdict.levels
-    far = {span.dial: 0 for span in review.verdict.evidence if span.dial in ("slang", "abbrev") and span.dial in levels}
-    far |= dict(review.aim.items())
-    near = {dial: min(max(level, levels[dial] - 1), levels[dial] + 1) for dial, level in far.items()}
-    return list(dict.fromkeys(map(Register.of, (near, far))))
-
-
-def suggest(draft: str, review: Review, setting: Setting, rewriter: Rewriter) -> Suggestion | None:
-    """The draft with its blamed terms made plain, and then its dials moved if need be. None if nothing helps."""
-    if not review.flagged or len(draft) > MAX_CHARS:
-        return None
-    text, now = draft, review
+def mend(draft: str, review: Review, check: Callable[[str], Review]) -> tuple[str, Review]:
+    """Edit what `review` blames, as far as that is safe. Return the new text, and the check's word on it."""
+    text = draft
     for _ in range(_ROUNDS):
-        foreign = [span for finding in now.findings if finding.kind in ("dated", "foreign") for span in finding.spans]
-        if edits := list(_edits(text, foreign)) or list(_edits(text, now.verdict.evidence)):
-            now = setting.review(text := applied(text, edits))
-    source = text
-    for aim in _aims(now) if now.flagged else ():
-        moved = setting.review(rewritten := rewriter.rewrite(source, rewriter.annotator.restrict(aim)).text)
-        if moved.strain < now.strain:
-            text, now = rewritten, moved
-        if not now.flagged:
+        evidence = review.verdict.evidence
+        edited = apply_edits(text, _find_edits(text, evidence))
+        if any(span.dial == "loud" for span in evidence):
+            edited = _quieten(edited)
+        if edited == text or len(re.findall(r"\w+", edited)) < _FEWEST_WORDS_LEFT:
             break
-    if text == draft:
-        return None
-    left = [span.text for span in now.verdict.evidence if not span.reason.endswith("formal than the setting")]
-    return Suggestion(text, not now.flagged, list(dict.fromkeys(left)))
+        text = edited
+        review = check(text)
+    return text, review
