@@ -19,6 +19,8 @@ from regdial.training import checkpoints
 
 pytestmark = pytest.mark.long  # `regdial check --only ranks`, in tests/checkup, is the short test of several ranks
 
+ENV = os.environ | {"PYTHONPATH": str(Path(tiny.__file__).parent)}  # the ranks run this file, which imports `tiny`
+
 # Five windows over two ranks, two at a time: the ranks take unequal numbers of passes and of targets.
 SETTINGS = {"batch": 5, "micro_batch": 2}
 FSDP = {"fsdp": "on"}
@@ -54,7 +56,10 @@ def runs(tmp_path_factory):
 
     for run, steps in legs(1):
         train(run, Steps(steps))
-    ended = [subprocess.run(torchrun(*legs(n), ranks=n), capture_output=True, text=True, timeout=600) for n in (2, 3)]
+    ended = [
+        subprocess.run(torchrun(*legs(n), ranks=n), env=ENV, capture_output=True, text=True, timeout=600)
+        for n in (2, 3)
+    ]
     for done in ended:
         assert "all legs done" in done.stdout, done.stderr
     for run in runs.values():
@@ -96,7 +101,7 @@ def test_a_rank_that_raises_while_the_others_wait_in_a_collective_ends_them_all(
 
 def test_one_dead_rank_ends_them_all_and_leaves_a_whole_checkpoint(tmp_path):
     run = tiny.prepared_run(tmp_path, steps=10**6, **SETTINGS)
-    launcher = psutil.Popen(torchrun((run, 10**6)), stderr=subprocess.DEVNULL)
+    launcher = psutil.Popen(torchrun((run, 10**6)), env=ENV, stderr=subprocess.DEVNULL)
     try:
         while not checkpoints.list_checkpoints(run / "checkpoints"):
             assert launcher.poll() is None
