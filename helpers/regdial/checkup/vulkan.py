@@ -7,11 +7,11 @@ import numpy as np
 from regdial.checkup.result import CheckResult
 from regdial.errors import UserError
 from regdial.gru.folder import GruShape
+from regdial.gru.lanes import random_batch
 from regdial.gru.learner import TorchLearner
 from regdial.gru.vulkan.device import shared_device
 from regdial.gru.vulkan.learner import VulkanLearner
 from regdial.settings import PROFILES, Settings
-from regdial.tokens.loader import Batch
 from regdial.training.plan import Plan
 
 # Sizes that fit no tile.
@@ -26,9 +26,8 @@ def gradient_gap(arithmetic: str, settings: Settings = AWKWARD) -> float:
     theirs = TorchLearner(shape, settings, plan)
     with shared_device().cooperating(arithmetic == "cooperative"):
         ours = VulkanLearner(shape, settings, replace(plan, precision="fp32" if arithmetic == "fp32" else "fp16"))
-    ids = np.random.RandomState(0).randint(1, shape.tensors["head"][0], (settings.batch, settings.context + 1))
     for learner in (theirs, ours):
-        learner.backward(Batch(ids[:, :-1], ids[:, 1:], ids[:, :-1] == 1), seed=0)
+        learner.backward(random_batch(settings), seed=0)
     own = ours.fetch(ours.gradients)
     true = {name: np.asarray(weight.grad) for name, weight in theirs.model.named_parameters()}
     return float(np.max([np.abs(own[name] - one).max() / np.abs(one).max() for name, one in true.items()]))
