@@ -32,7 +32,8 @@ def _publish(args: argparse.Namespace) -> None:
 
     folder = find_llama(args.model)
     if (folder.parent / "run.json").exists() and folder.name == "model":
-        if not (run := Run.open(out=folder.parent)).done("08"):
+        run = Run.open(out=folder.parent)
+        if not run.done("08"):
             command = shlex.join(["regdial", "run", "--out", str(run.folder), "--only", "08"])
             raise UserError(f"{run.folder} has no export of its model; run `{command}`.")
         folder = run / "export"
