@@ -94,6 +94,7 @@ def test_two_kills_one_while_saving_end_on_the_same_weights(smoke, copy):
     assert sha256(copy / "model/model.safetensors") == sha256(smoke / "model/model.safetensors"), steps
 
 
+@pytest.mark.long
 def test_notebook_06_starts_torchrun_for_two_devices(copy, command):
     assert ran(command("run", "--out", copy, "--only", "06", "--set", "ranks=2", "steps=12")) == ["06"]
     assert Run.open(out=copy).result("training")["plan"]["hardware"].startswith("2 x")
