@@ -18,7 +18,7 @@ from starlette.applications import Starlette
 from starlette.responses import JSONResponse
 from starlette.routing import Route
 
-from regdial import Register, measure, rewrite
+from regdial import Audience, Register, measure, rewrite
 from regdial.llama.finding import find_llama
 from regdial.rewriting import upstream
 from regdial.rewriting.fluent import Fluent
@@ -131,6 +131,18 @@ def test_a_tuned_model_streams_in_a_register_from_its_first_word(toy_adapter):
     assert chunks[-1].choices[0].regdial == whole.choices[0].regdial
 
 
+def test_with_an_audience_replies_and_rewrites_are_in_its_voice(toy_adapter):
+    fans = Audience(["u dont see a finish like that every day 👀", "what a round that was 🎉"] * 100)
+    restyler = Restyler(lambda: Rewriter(fans.annotator), audience=fans)
+    with running(server.application(Local(Fluent.load(toy_adapter), restyler))) as url:
+        found = requests.post(f"{url}/rewrite", json={"text": "You don't need a ticket."}).json()
+        whole = asker(url)()
+        chunks = list(asker(url)(stream=True))
+    assert found["text"] == "u dont need a ticket 👀"
+    assert whole.choices[0].regdial["request"] == dict(fans.register.items())
+    assert "".join(chunk.choices[0].delta.content or "" for chunk in chunks) == text_of(whole)
+
+
 def test_models_measure_and_rewrite(url):
     assert "regdial:casual" in [one.id for one in openai.OpenAI(base_url=f"{url}/v1", api_key="-").models.list()]
     text = "cant make it tmrw 😭"
@@ -201,7 +213,7 @@ def test_requests_join_a_running_batch_and_one_too_many_is_refused(ask, local, d
         replies = [pool.submit(ask, **each[0])]
         until(lambda: decoder.batches)
         replies += [pool.submit(ask, **one) for one in each[1:]]
-        until(lambda: len(local._waiting) == 4)
+        until(lambda: len(local._waiting) == 5)  # the first waits too, until its step is done
         with pytest.raises(openai.RateLimitError):
             ask()
         decoder.open.set()

@@ -158,3 +158,20 @@ def test_saving_never_replaces_another_file(gamers, tmp_path):
 def test_an_audience_that_is_too_small_or_not_english_gets_a_clear_error(texts, cause):
     with pytest.raises(UserError, match=cause):
         Audience(texts).check("hello")
+
+
+@pytest.mark.parametrize("words", [("say", "we", "--max-tokens", "6"), ("chat",)])
+def test_say_and_chat_write_with_a_saved_audiences_habits(words, toy_adapter, command, tmp_path):
+    Audience(lines(["what a {} this is 👀", "is the {} up? 🤔", "a fine {} 🎉", "a sad {} 😭"])).save(
+        tmp_path / "fans.json"
+    )
+    done = command(*words, "--like", tmp_path / "fans.json", "--model", toy_adapter, "--seed", "0", stdin="hello\n" * 4)
+    assert done.returncode == 0 and done.stdout.rstrip()[-1] in "👀🤔🎉😭", done.stderr
+
+
+@pytest.mark.long
+def test_notebook_17_does_the_whole_job(command, tmp_path):
+    done = command("run", "--profile", "smoke", "--only", "17", "--out", tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert Audience(tmp_path / "audience/audience.json").check("the map is on fleek").flagged
+    assert "3 of 6 drafts sound off" in (tmp_path / "audience/report.html").read_text("utf-8")

@@ -252,7 +252,7 @@ class Rewriter:
             likely = (
                 voice.adapt(line.source, line.place) if voice else edit_towards(line.source, line.aim, self.annotator)
             )
-            habits = voice.describe(line.place) if voice else None
+            habits = voice.describe(line.place, cautious=bool(line.fault)) if voice else None
             greedy = line.job.seed == 0
             asks.append(Ask(line.source, line.aim, likely, line.rng, count, greedy, line.fault, habits))
         candidates = [_repair(line, texts) for line, texts in zip(lines, self.proposer.propose(asks), strict=True)]

@@ -18,8 +18,8 @@ class Place(NamedTuple):
 class Voice(Protocol):
     """An audience's way of writing one message. In the texts that it gets, links and the like are stand-ins."""
 
-    def describe(self, place: Place) -> Mapping[str, Any]:
-        """The habits, with the keys that `prompts.describe_habits` reads."""
+    def describe(self, place: Place, cautious: bool = False) -> Mapping[str, Any]:
+        """The habits, as `prompts.describe_habits` reads them. `cautious` ones follow a try that lost the meaning."""
 
     def adapt(self, text: str, place: Place) -> str:
         """`text` with the habits that code can apply without changing its meaning."""

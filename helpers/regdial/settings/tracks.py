@@ -53,7 +53,9 @@ DIALOGUE_STAGES = {
     "06": Stage("12_dialogue", ("shards",), ("model",)),
 }
 # Each of these prepares what it needs, and no other notebook reads its output.
-_STANDALONE_NAMES = "10_relay 11_pretrained 12_dialogue 13_vulkan 14_speed 15_rewriting 16_your_dial".split()
+_STANDALONE_NAMES = """
+    10_relay 11_pretrained 12_dialogue 13_vulkan 14_speed 15_rewriting 16_your_dial 17_audience
+""".split()
 STANDALONE = {name[:2]: name for name in _STANDALONE_NAMES}
 
 

@@ -13,7 +13,7 @@ from regdial.corpus.filters import is_unsafe
 from regdial.dials import reach
 from regdial.dials.annotator import Annotator
 from regdial.dials.register import Register
-from regdial.reading.names import ordinary_words
+from regdial.reading.names import common_names, ordinary_words
 from regdial.rewriting import spelling
 from regdial.rewriting.edits import edit_towards, standardise
 from regdial.rewriting.mood import mood_of
@@ -72,7 +72,7 @@ def _find_names(text: str) -> dict[str, str]:
     """Map the lower-case form of each name in `text` to its capitals. A word that also has none is left out."""
     names = {}
     for word in re.finditer(r"\b[A-Z][a-z]\w*", text):
-        is_capitalised = not opens_sentence(text, word.start()) or word[0].lower() not in ordinary_words()
+        is_capitalised = not opens_sentence(text, word.start()) or word[0].lower() in common_names()
         if is_capitalised and not re.search(rf"\b{word[0].lower()}\b", text):
             names[word[0].lower()] = word[0]
     return names
@@ -164,14 +164,15 @@ class Imitation:
     def _pictures_at(self, place: Place) -> list[str]:
         return self._pictures if place.is_last and not place.is_grave else []
 
-    def describe(self, place: Place) -> dict[str, Any]:
+    def describe(self, place: Place, cautious: bool = False) -> dict[str, Any]:
         """The model words a sentence more casually in lower case, and `adapt` can put the capitals back."""
         stops = "always" if self._has_stop else "never"
+        loosens = self._is_casual and self._case == "sentence" and not cautious
         return {
-            "case": "lower" if self._is_casual and self._case == "sentence" else self._case,
+            "case": "lower" if loosens else self._case,
             "stops": stops if place.is_last else "sometimes",
             "apostrophes": self._has_apostrophes,
-            "length": self._length,
+            "length": "long" if cautious else self._length,
             "greetings": self._greetings if place.is_first and not place.is_grave else [],
             "spellings": {} if place.is_grave else self._spellings_needed,
             "words": [] if place.is_grave else self._words,
