@@ -122,7 +122,11 @@ def learn(name: str, size: int = MOST_KNOWN) -> Audience:
 
 def share(hits: Sequence[bool]) -> dict[str, Any]:
     interval = binomtest(sum(hits), len(hits)).proportion_ci(method="wilson")
-    return {"share": round(sum(hits) / len(hits), 3), "interval": [round(end, 3) for end in interval], "n": len(hits)}
+    return {
+        "share": round(sum(hits) / len(hits), 3),
+        "interval": [round(float(end), 3) for end in interval],
+        "n": len(hits),
+    }
 
 
 def shares_with_total(hits_of: dict[str, list[bool]]) -> dict[str, Any]:

@@ -50,6 +50,13 @@ def test_each_audience_gets_its_own_habits_and_the_facts_stay(gamers, walkers):
     )
 
 
+def test_an_audience_that_writes_in_capitals_gets_them_except_in_links():
+    shouters = Audience([line.upper() for line in lines(WALKERS)])
+    assert (
+        regdial.rewrite("See https://example.org/a today.", shouters, quick=True) == "SEE https://example.org/a TODAY."
+    )
+
+
 def test_a_habit_is_applied_at_the_audiences_own_rate():
     draw = random.Random(0)
     mixed = Audience(f"We saw the {draw.choice(THINGS)} today{'.' if number % 4 else ''}" for number in range(400))
@@ -162,11 +169,11 @@ def test_an_audience_that_is_too_small_or_not_english_gets_a_clear_error(texts, 
 
 @pytest.mark.parametrize("words", [("say", "we", "--max-tokens", "6"), ("chat",)])
 def test_say_and_chat_write_with_a_saved_audiences_habits(words, toy_adapter, command, tmp_path):
-    Audience(lines(["what a {} this is 👀", "is the {} up? 🤔", "a fine {} 🎉", "a sad {} 😭"])).save(
+    Audience(lines(["what a {} this is 👀", "is the {} up? 🤔", "a fine {} 🎉", "a sad {} 😭", "a slow {} 😅"])).save(
         tmp_path / "fans.json"
     )
     done = command(*words, "--like", tmp_path / "fans.json", "--model", toy_adapter, "--seed", "0", stdin="hello\n" * 4)
-    assert done.returncode == 0 and done.stdout.rstrip()[-1] in "👀🤔🎉😭", done.stderr
+    assert done.returncode == 0 and done.stdout.rstrip()[-1] in "👀🤔🎉😭😅", done.stderr
 
 
 @pytest.mark.long

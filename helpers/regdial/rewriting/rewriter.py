@@ -276,7 +276,8 @@ class Rewriter:
         if len(line.spans) > hiding.MOST_HIDDEN:
             return [Choice(line.part, 0)]
         voice = line.job.voice
-        edits_aim = _sober(line.request) if voice else line.request  # what an audience adds, its voice adds
+        # A voice sets the rates itself, and types as casually as its audience does.
+        edits_aim = Register(formal=line.request.formal or None) if voice else line.request
         safe_texts = [*self._edited_forms(line.source, edits_aim, is_alone), line.source]
         choices = [Choice(text, _EDITS_ONLY_PRICE) for text in safe_texts]
         for candidate, score in line.passed.items():

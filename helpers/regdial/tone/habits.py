@@ -22,6 +22,8 @@ _LEAST_SPELLING_SHARE = 0.05
 _MOST_PICTURES = 40
 _NOT_TYPED = r"https?://\S+|[@$#]\w+|^\S+: |\[[A-Z]+\]|<\|\w+\|>"  # links, tags, an addressee and placeholders
 _WITH_APOSTROPHE = r"\b(?:(?:do|does|did|is|ca|would|could|was)n't|i'm|i've|you're|they're|that's|what's|there's)\b"
+_OWN_EMOTE = r"(?:^| )[a-z]{3,}[0-9]?[A-Z][A-Za-z0-9]*(?: |$)"  # a channel's own, such as ravenHype
+_LEAST_EMOTE_SHARE = 0.05  # of the messages with a public emote; below it, such a word is more likely code
 _FULL_FORM = r"\b(?:(?:do|does|did|is|would|could|was) not|cannot|i am|you are|they are)\b"
 
 
@@ -32,6 +34,7 @@ class Typing(BaseModel):
     stops: float
     apostrophes: float
     small_i: float
+    commas: float  # before "but" and "so"
 
 
 class Habits(BaseModel):
@@ -85,6 +88,7 @@ def _count_typing(texts: pl.Series, total: int) -> Typing:
         stops=_share(_count(texts, r"[^.]\.$"), _count(texts, r"\w$"), 0.5),
         apostrophes=_share(_count(lower, _WITH_APOSTROPHE), _count(lower, without_apostrophe), 1),
         small_i=_share(_count(texts, r"\bi[ ']"), _count(texts, r"\bI[ ']"), 0),
+        commas=_share(_count(lower, r", (?:but|so) "), _count(lower, r"\w (?:but|so (?:i|we|you|it|they)) "), 0.5),
     )
 
 
@@ -126,6 +130,15 @@ def _find_pictures(texts: pl.Series, annotator: Annotator) -> list[set[str]]:
     return [{usual[picture.lower()] for picture in some} for some in found]
 
 
+def _share_with_picture(texts: pl.Series, pictures: list[set[str]]) -> float:
+    """Where emotes are usual, a channel's own count too. They are never kept, so a public one stands in for them."""
+    has_picture = pl.Series([bool(some) for some in pictures])
+    with_emote = sum(any(len(picture) > 2 and picture.isalnum() for picture in some) for some in pictures)
+    if with_emote >= _LEAST_EMOTE_SHARE * len(texts):
+        has_picture |= texts.str.contains(_OWN_EMOTE)
+    return round(int(has_picture.sum()) / len(texts), 3)
+
+
 def count_habits(texts: pl.Series, annotator: Annotator, allows: Callable[[str], bool]) -> Habits:
     """Count an audience's habits. A word that `allows` refuses, such as a member's name, is left out."""
     typed = texts.str.replace_all("’", "'").str.replace_all(_NOT_TYPED, " ").str.strip_chars()
@@ -147,6 +160,6 @@ def count_habits(texts: pl.Series, annotator: Annotator, allows: Callable[[str],
         greetings=_frequent(_count_messages_with(lower, listed["greetings"], "^"), len(texts), allows),
         fillers=_frequent(_count_messages_with(lower, listed["fillers"]), len(texts), allows),
         spellings=_count_spellings(lower, allows),
-        with_picture=round(sum(map(bool, pictures)) / len(texts), 3),
+        with_picture=_share_with_picture(typed, pictures),
         pictures=dict(list(picture_shares.items())[:_MOST_PICTURES]),
     )

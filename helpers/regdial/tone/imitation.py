@@ -22,7 +22,7 @@ from regdial.rewriting.voices import Place
 from regdial.tone.cringe import Review
 from regdial.tone.habits import Habits, listed_habits
 from regdial.tone.suggesting import mend
-from regdial.tone.vocabulary import HARMLESS, STIFF, Vocabulary
+from regdial.tone.vocabulary import HARMLESS, STIFF, Use, Vocabulary
 
 _SHORT_WORDS = 8  # in the median message
 _LONG_WORDS = 25
@@ -30,6 +30,7 @@ _MOST_SHRINKAGE = 0.6
 _MOST_WORDS_OFFERED = 3
 _MOST_PICTURES_OFFERED = 3
 _RARELY = 0.001  # a share of the messages, under which an abbreviation is spelt out
+_EVERYONES = ("asap", "fyi", "dm", "dms")  # abbreviations that any audience reads
 _FLAGGED_PRICE = 4.0  # more than the rewriter charges for falling back on safe edits
 _FOREIGN_PRICE = 1.0  # for each term that the audience never uses
 _STRAIN_PRICE = 0.2
@@ -39,6 +40,7 @@ _CONTRACTION = re.compile(
 _CONTRACTED_IS = re.compile(r"\b(?:it|that|what|there)'s\b")
 _SENTENCE_OPENING = re.compile(r"(?:^\W*|[.!?]\s+)([A-Z][a-z]*)(?=['’]|\b)")
 _EMOTICON = re.compile(r"(?<!\S)(?:[:;=]-?[()DPp/]|<3|[xX]D|\^_?\^|-_-)$")
+_JOINING_COMMA = re.compile(r",(?= (?:but|so|and|or) )")
 _GREETS = re.compile(r"(?i)\W*(?:hi|hey|hello|dear|yo|good (?:morning|afternoon|evening))\b")
 
 
@@ -55,6 +57,16 @@ def _length_word(typical_words: int, text: str) -> str:
     if words <= _SHORT_WORDS:
         return "short"
     return "medium" if words < _LONG_WORDS else "long"
+
+
+def _finer_mood(text: str) -> str:
+    """A cheerful picture would be wrong after a small trouble, and a flat one after welcome news."""
+    mood = mood_of(text)
+    if mood != "neutral":
+        return mood
+    if re.search(rf"\b(?:{listed_habits()['troubles']})", text.lower()):
+        return "trouble"
+    return "good" if re.search(rf"\b(?:{listed_habits()['news']})", text.lower()) else mood
 
 
 def _lower_openings(text: str) -> str:
@@ -124,6 +136,7 @@ class Imitation:
         self._has_stop = rng.random() < typing.stops
         self._has_apostrophes = rng.random() < typing.apostrophes
         self._has_small_i = rng.random() < typing.small_i
+        self._has_commas = rng.random() < typing.commas
         self._contracts = rng.random() < habits.contractions
         self._spellings = self._draw_spellings(rng)
         needed = [word for word in self._spellings if re.search(rf"\b{re.escape(word)}\b", standardise(text).lower())]
@@ -157,7 +170,7 @@ class Imitation:
     def _draw_pictures(self, rng: Random, text: str) -> list[str]:
         """Draw among the audience's pictures that are in the text already, or else that suit its mood."""
         own = [picture for picture in self._habits.pictures if not picture.isascii() and picture in text]
-        suitable = listed_habits()["moods"].get(mood_of(text), "").lower().split()
+        suitable = listed_habits()["moods"].get(_finer_mood(text), "").lower().split()
         shares = {picture: share for picture, share in self._habits.pictures.items() if picture.lower() in suitable}
         return own or _draw(rng, shares, _MOST_PICTURES_OFFERED)
 
@@ -200,7 +213,7 @@ class Imitation:
 
     def _respell(self, text: str, place: Place) -> str:
         """Spell out what this audience would not shorten, and shorten what it would."""
-        kept = {use.start for use in self._vocabulary.uses(text) if self._is_at_home(use.text, use.messages)}
+        kept = {use.start for use in self._vocabulary.uses(text) if self._is_at_home(use)}
         text = apply_edits(text, [edit for edit in find_swaps(text, "abbreviations") if edit.start not in kept])
         if self._contracts:
             text = apply_tables(text, "everyday words", "contractions")
@@ -213,20 +226,26 @@ class Imitation:
             text = apply_edits(text, edits)
         return text
 
-    def _is_at_home(self, term: str, messages: int) -> bool:
+    def _is_at_home(self, use: Use) -> bool:
         """Whether an abbreviation may stay. For a listed spelling, this message's draw decides."""
-        if any(term.lower() in forms for forms in listed_habits()["spellings"].values()):
-            return term.lower() in self._spellings.values()
-        return messages >= _RARELY * self._vocabulary.size
+        term = use.text.lower()
+        if any(term in forms for forms in listed_habits()["spellings"].values()):
+            return term in self._spellings.values()
+        return term in _EVERYONES or use.messages >= _RARELY * self._vocabulary.size
 
     def _type(self, text: str, place: Place) -> str:
-        """Set the apostrophes, the final stop and the capitals."""
+        """Set the commas, the apostrophes, the final stop and the capitals."""
+        if not self._has_commas:
+            for comma in reversed(list(_JOINING_COMMA.finditer(fold_and_mask(text)))):
+                text = text[: comma.start()] + text[comma.end() :]
         text = apply_tables(text, "apostrophes") if self._has_apostrophes else _drop_apostrophes(text)
         ends_in_picture = any(text.endswith(picture) for picture in self._habits.pictures)
         if place.is_last and (self._pictures_at(place) or not self._has_stop):
             text = spelling.drop_full_stop(text)
         elif not ends_in_picture:
             text = spelling.add_closing_mark(text)
+        if self._case == "upper":
+            return re.sub(r"\{[A-Z]\}", lambda stand_in: stand_in[0].lower(), text.upper())
         if self._case == "lower":
             text = _lower_openings(text)
         elif self._case == "sentence" and not place.is_continuation:
