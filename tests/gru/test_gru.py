@@ -75,7 +75,7 @@ def test_the_loss_is_smoothed_for_learning_and_plain_for_the_record():
     F.cross_entropy(logits, targets, label_smoothing=0.1).backward()
     learner.backward(batch, 0)
     torch.testing.assert_close(gradients(learner), {name: p.grad for name, p in twin.named_parameters()})
-    assert learner.update(0)[0][0] / targets.numel() == pytest.approx(F.cross_entropy(logits, targets).item())
+    assert learner.update(0)[0].nats / targets.numel() == pytest.approx(F.cross_entropy(logits, targets).item())
 
 
 def test_rows_are_capped_and_dropout_keeps_the_mean():

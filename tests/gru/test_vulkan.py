@@ -211,7 +211,7 @@ def test_with_dropout_the_gradient_is_the_slope_of_the_loss(monkeypatch):
     def loss(shift, seed=5):
         learner.load_state(start | {"embedding": start["embedding"] + shift * slope}, memory)
         learner.backward(batch, seed)
-        return learner.update(0)[0][0] / batch.inputs.size
+        return learner.update(0)[0].nats / batch.inputs.size
 
     assert (loss(0.01) - loss(-0.01)) / 0.02 == pytest.approx(np.square(slope).sum(), rel=0.01)
     assert loss(0) == loss(0) != loss(0, seed=6)

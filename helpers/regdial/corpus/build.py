@@ -42,7 +42,7 @@ def _batch_files(folder: Path) -> list[Path] | None:
     return None
 
 
-def _sift_parts(parts: Sequence[tuple[Path, sources.Part]], settings: Settings) -> None:
+def _sift_parts(parts: Sequence[tuple[Path, sources.SourcePart]], settings: Settings) -> None:
     """Sift the batches of `parts` that no other worker has claimed, so that several can share one large file."""
     for folder, part in parts:
         if not folder.is_dir():
@@ -81,7 +81,9 @@ def _release_claims(folder: Path) -> None:
             claim.unlink()
 
 
-def _sift_all(parts: dict[Path, sources.Part], settings: Settings, parallel_map: ParallelMap, workers: int) -> None:
+def _sift_all(
+    parts: dict[Path, sources.SourcePart], settings: Settings, parallel_map: ParallelMap, workers: int
+) -> None:
     """Sift each part into its folder. It takes a second round only if a cluster lost a worker in mid-batch."""
     while pending := [(folder, part) for folder, part in parts.items() if not resuming.read_receipt(folder)]:
         for folder, _ in pending:
@@ -94,7 +96,7 @@ def _sift_all(parts: dict[Path, sources.Part], settings: Settings, parallel_map:
                 _mark_if_sifted(folder)
 
 
-def _group_batches(parts: Sequence[tuple[Path, sources.Part]]) -> Iterator[tuple[sources.Source, list[Path]]]:
+def _group_batches(parts: Sequence[tuple[Path, sources.SourcePart]]) -> Iterator[tuple[sources.Source, list[Path]]]:
     """The batches behind each output file, in the order of the sources."""
     files: dict[sources.Source, list[Path]] = defaultdict(list)
     for folder, part in parts:

@@ -52,8 +52,8 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Part:
-    """A unit of work. `key` changes when its content or its share of the documents does."""
+class SourcePart:
+    """A file or shard of a source, as a unit of work. `key` changes with its content or its share of the documents."""
 
     source: Source
     key: str
@@ -135,7 +135,7 @@ def check(sources: Iterable[Source]) -> None:
             raise UserError(f"{rows[0].where}: {rows[0].problem}; choose the column of text with --column.")
 
 
-def parts(run: Run) -> list[Part]:
+def parts(run: Run) -> list[SourcePart]:
     """The run's units of work, in a fixed order. With a `documents` limit, each reads only its share."""
     claims: list[tuple[Source, _Piece, float]] = []
     for source in sources_for(run, roster_of(run)):
@@ -150,7 +150,7 @@ def parts(run: Run) -> list[Part]:
         limit = round(end * scale) - round(start * scale) if scale else None  # so the shares add up exactly
         if limit != 0:
             key = digest([source.name, source.stage, piece.name, piece.content(), limit])
-            found[key] = Part(source, key, piece.rows, limit)  # two copies of a file are one part
+            found[key] = SourcePart(source, key, piece.rows, limit)  # two copies of a file are one part
     return list(found.values())
 
 

@@ -44,14 +44,18 @@ class Nudge:
                 pulls = self._pulls_after(ids, nats[row], opens_text)
                 scores[row, list(pulls)] += nats[row] * np.array(list(pulls.values()))
 
-    def _pulls_after(self, ids: list[int], direction: float, opens_text: bool) -> _Pulls:
-        """No phrase is started twice, and one is only finished if it moves the dial in the right direction."""
+    def _pulls_after(self, ids: list[int], signed_nats: float, opens_text: bool) -> _Pulls:
+        """Return the ids that would start or continue a phrase after `ids`, each with the levels that it adds.
+
+        `signed_nats` is above zero to raise the dial and below to lower it; only its sign matters here. No phrase is
+        started twice, and one is only continued if it moves the dial that way.
+        """
         pulls = dict(self._opening if opens_text and not ids else self._starting)
         for id_ in ids:
             pulls.pop(id_, None)
         for length in range(1, min(len(ids), self._longest) + 1):
             continuations = self._continuing.get(tuple(ids[-length:]), {})
-            pulls |= {id_: pull for id_, pull in continuations.items() if pull * direction > 0}
+            pulls |= {id_: pull for id_, pull in continuations.items() if pull * signed_nats > 0}
         return pulls
 
 

@@ -68,12 +68,17 @@ class Annotator:
         if not self.dials or len(self.levels) < len(self.dials):
             raise UserError(f"the dials are [{', '.join(self.names)}]; give at least one, and each name once.")
         self._rulers = {dial.name: dial.ruler for dial in self.dials if dial.ruler}
-        self.formal_edges = weights.edges
+
+        # A dial's edges are the raw values at which its levels begin, from level 1 up. They are kept in two forms:
+        # tuples are quicker to search for one text, and arrays for many.
         own_edges = {name: ruler.edges for name, ruler in self._rulers.items()}
-        self._edges = RATE_EDGES | {"formal": weights.edges} | own_edges
-        self.edges = {name: np.array(self._edges[name]) for name in self.names}
+        self._edge_tuples = RATE_EDGES | {"formal": weights.edges} | own_edges
+        self.edges = {name: np.array(self._edge_tuples[name]) for name in self.names}
+
+        # The tallier gives 0 to any word that it does not know, then numbers `weights.words` from 1, and then the
+        # lexicon's other words. Only `weights.words` weigh anything.
         self._tallier = Tallier(self.terms, weights.words)
-        self._word_weights = np.zeros(self._tallier.size)  # by the tallier's word numbers
+        self._word_weights = np.zeros(self._tallier.size)
         self._word_weights[1 : len(weights.words) + 1] = list(weights.words.values())
 
     @staticmethod
@@ -157,7 +162,7 @@ class Annotator:
         for name, ruler in self._rulers.items():
             values[name] = ruler.raw([normalise(text)])[0]
         raw = {dial: float(values[dial]) for dial in self.names}
-        levels = Register.of({dial: bisect_right(self._edges[dial], raw[dial]) for dial in self.names})
+        levels = Register.of({dial: bisect_right(self._edge_tuples[dial], raw[dial]) for dial in self.names})
         spans, terms = self._find_evidence(text, tokens, tally) if evidence else ((), {})
         signals = {name: float(part) for name, part in parts.items() if part}
         return Measurement(levels, raw, tally.counts["tokens"], spans, signals, terms)
@@ -239,7 +244,7 @@ class Annotator:
         parts["clipped to 0-1"] = score - total
         raw["formal"] = score
         if not self.weights.classic:  # the ratings hold no emoji, so this is a rule and not a fit
-            ceiling = xp.where(raw["emoji"] >= RATE_EDGES["emoji"][1], self.formal_edges[1] - 0.01, 1)
+            ceiling = xp.where(raw["emoji"] >= RATE_EDGES["emoji"][1], self.weights.edges[1] - 0.01, 1)
             raw["formal"] = xp.minimum(score, ceiling)
             parts["emoji ceiling"] = raw["formal"] - score
         return raw, parts

@@ -27,12 +27,14 @@ _LEWD = r"sex|naked|nude|pants|suck|kill|jerk|dick|horn|hot|dirty|bend|kiss|wome
 _OLD_BY = "2017"  # a term seen by then has had time to go out of fashion
 _DEAD_BELOW = 1.2  # uses per million words of the latest corpus
 _AGING_BELOW = 5.0
+_COMMA_IN_ENTRY = "_"  # how a word list writes a comma within an entry, since real commas separate the entries
+_YOU_MARKER = "ŷ"  # stands for "you" while initials are taken; any letter that English does not use would do
 
 
 def _expand_entry(entry: str, kind: str) -> list[str]:
     """List every spelling that an entry such as `freak* me|you out` stands for, each once."""
     choices = []
-    for word in entry.replace("_", ",").split():
+    for word in entry.replace(_COMMA_IN_ENTRY, ",").split():
         if word.endswith("*"):
             choices.append([word[:-1], *regular_forms(word[:-1])])
         else:
@@ -71,13 +73,18 @@ def _read_headwords() -> dict[str, str]:
         pages = [json.load(tar.extractfile(member) or io.BytesIO(b"{}")) for member in tar]
     dated = [(entry["written_on"][:4], word) for page in pages for word in page for entry in page[word]]
     dated += [(row["date"][-4:], row["word"]) for row in _read_table("urban-dictionary-votes/urban_dictionary.csv.gz")]
-    return {word.lower(): year for year, word in sorted(dated, reverse=True) if year.isdigit()}
+    first_year: dict[str, str] = {}
+    for year, word in sorted(dated):  # the earliest first
+        if year.isdigit():
+            first_year.setdefault(word.lower(), year)
+    return first_year
 
 
 def _spells_initials(word: str, meaning: str) -> bool:
     """Tell whether `word` is the initials of `meaning`, in which "you" may be written u or y."""
-    initials = re.findall(r"(?<![\w'’])\w", meaning.replace("you", "ŷ"))
-    pattern = "".join(initials).replace("ŷ", "[uy]")
+    marked = meaning.replace("you", _YOU_MARKER)
+    initials = re.findall(r"(?<![\w'’])\w", marked)
+    pattern = "".join(initials).replace(_YOU_MARKER, "[uy]")
     return re.fullmatch(pattern, word) is not None
 
 
@@ -96,7 +103,9 @@ def _read_initialisms() -> list[Term]:
 
 def _judge_status(term: Term, latest_uses: int, latest_words: int) -> str:
     """Judge a term by its uses in the latest corpus. Older slang is rare in tweets without being out of fashion."""
-    could_have_faded = term.source in ("recent", "dumps") and "" < term.first_seen <= _OLD_BY
+    is_dated = term.first_seen != ""
+    is_old = is_dated and term.first_seen <= _OLD_BY  # years of four digits compare rightly as text
+    could_have_faded = is_old and term.source in ("recent", "dumps")
     if not could_have_faded:
         return "current" if latest_uses >= 2 else "unknown"
     per_million = 1e6 * latest_uses / latest_words

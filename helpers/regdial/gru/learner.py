@@ -75,7 +75,7 @@ class TorchLearner(recipe.GruLearner):
         return torch.stack([layer[-1] for layer in states])
 
     @torch.no_grad()
-    def update(self, rate: float) -> tuple[np.ndarray, bool]:
+    def update(self, rate: float) -> tuple[recipe.ScoreSums, bool]:
         self._scaler.unscale_(self.optimizer)
         gradient_norm = torch.nn.utils.clip_grad_norm_(self.model.parameters(), recipe.CLIP)
         skipped = not gradient_norm.isfinite().item()
@@ -87,7 +87,7 @@ class TorchLearner(recipe.GruLearner):
                 self._parameters[name].renorm_(2, 0, max_norm)
         self._scaler.update()
         self.model.zero_grad()
-        sums = self._step_sums.cpu().numpy()
+        sums = recipe.ScoreSums(*self._step_sums.cpu().numpy())
         self._step_sums = torch.zeros_like(self._step_sums)
         return sums, skipped
 
@@ -101,7 +101,7 @@ class TorchLearner(recipe.GruLearner):
     def weights(self) -> Weights:
         return {name: weight.detach().cpu().numpy() for name, weight in self._parameters.items()}
 
-    def training_state(self) -> Weights:
+    def training_state(self) -> recipe.TrainingState:
         state = {}
         for name, weight in self._parameters.items():
             for kind, tensor in self.optimizer.state.get(weight, {}).items():
@@ -111,7 +111,7 @@ class TorchLearner(recipe.GruLearner):
         state["carry"] = self.carry
         return {key: tensor.cpu().numpy() for key, tensor in state.items()}
 
-    def load_state(self, weights: Weights, state: Weights) -> None:
+    def load_state(self, weights: Weights, state: recipe.TrainingState) -> None:
         self.model.load_state_dict({name: torch.tensor(weight) for name, weight in weights.items()})
         self.optimizer.state.clear()
         for key, array in state.items():

@@ -1,6 +1,7 @@
 """Stateful truncated backpropagation on any back end: the constants, the windows and the running metrics."""
 
 from abc import ABC, abstractmethod
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -19,6 +20,16 @@ CLIP = 2.5  # on the norm of the whole gradient
 SMOOTHING = 0.10
 ROW_NORMS = {"embedding": 8.0, "head": 3.0}  # the longest that a row may get
 
+TrainingState = dict[str, np.ndarray]  # all but the weights that a resume needs, by name
+
+
+class ScoreSums(NamedTuple):
+    """How well the targets of one step were predicted, summed over them all."""
+
+    nats: float  # of unsmoothed cross-entropy
+    top1_hits: float  # targets that were the likeliest symbol
+    top5_hits: float  # targets among the five likeliest
+
 
 class GruLearner(ABC):
     """A batch is `accumulation` windows of every lane, end to end. State crosses a window's edge; gradients do not."""
@@ -29,14 +40,14 @@ class GruLearner(ABC):
         self.plan = plan
         self.smoothing = 0.0 if settings.unsmoothed else SMOOTHING
         self._windows = 0  # read so far
-        self._sums = np.zeros(3)  # their nats, top-1 hits and top-5 hits
+        self._sums = np.zeros(3)  # their `ScoreSums`, added up
 
     @abstractmethod
     def backward(self, window: Batch, seed: int) -> None:
         """Add one window's share of the step's gradient, and leave its last state for the next."""
 
     @abstractmethod
-    def update(self, rate: float) -> tuple[np.ndarray, bool]:
+    def update(self, rate: float) -> tuple[ScoreSums, bool]:
         """Clip, step and cap the rows. Returns the sums since the last update, and whether it had to be skipped."""
 
     @abstractmethod
@@ -47,11 +58,11 @@ class GruLearner(ABC):
     def weights(self) -> Weights: ...
 
     @abstractmethod
-    def training_state(self) -> Weights:
-        """All else that a resume needs: `carry`, and NAdam's state as `<weight>/<torch's name for it>`."""
+    def training_state(self) -> TrainingState:
+        """Return the lanes' hidden state as `carry`, and NAdam's state as `<weight>/<torch's name for it>`."""
 
     @abstractmethod
-    def load_state(self, weights: Weights, state: Weights) -> None:
+    def load_state(self, weights: Weights, state: TrainingState) -> None:
         """Take on what `weights` and `training_state` gave, from any back end."""
 
     def train_step(self, batch: Batch, rate: float) -> tuple[float, bool]:
@@ -62,7 +73,7 @@ class GruLearner(ABC):
             self.backward(Batch(batch.inputs[columns], batch.targets[columns], batch.starts[columns]), seed)
         sums, skipped = self.update(rate)
         self._sums += np.nan_to_num(sums, posinf=0)
-        return float(sums[0]) / batch.inputs.size, skipped
+        return float(sums.nats) / batch.inputs.size, skipped
 
     @property
     def metrics(self) -> dict[str, float]:

@@ -15,6 +15,7 @@ from torch import Tensor
 
 Attend = Callable[[Tensor, int], Tensor]  # (qkv, heads) -> attended
 _BUCKET_SIZES = np.array([16, *(step << power for power in range(16) for step in (32, 48))])  # 16, 32, 48, 64, 96, ...
+_COUNTS_PER_DOUBLING = 4  # a bucket may hold 32, 40, 48, 56, 64, 80, ... documents, so under a quarter are added
 
 
 def _split_qkv(qkv: Tensor, heads: int) -> tuple[Tensor, ...]:
@@ -37,16 +38,26 @@ def _attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> Tensor:
     return attended.to(dtype).transpose(1, 2).flatten(2)
 
 
+def _score_bias(q: Tensor, group: int, mask: Tensor | None) -> Tensor:
+    """Return 0 where a query may look and -inf elsewhere, with the rows of a `group` of query heads end to end."""
+    _, heads, time, _ = q.shape
+    if mask is None:
+        causal_bias = q.new_full((time, time), -torch.inf).triu_(1)
+        return causal_bias.repeat(group, 1)  # (group * time, time), the same for every window and key head
+    by_window = torch.where(mask, 0, -torch.inf).to(q.dtype)  # (windows, 1, time, time)
+    by_head = by_window.repeat(1, heads, 1, 1)  # (windows, heads, time, time)
+    return by_head.view(-1, group * time, time)  # (windows * kv_heads, group * time, time)
+
+
 def _attend_written_out(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None) -> Tensor:
     """Short documents have few scores to hold, and two bf16 products beat the CPU's fused kernel twice over."""
     windows, heads, time, head_dim = q.shape
-    future = q.new_full((time, time), -torch.inf).triu_(1).repeat(heads // k.shape[1], 1)
-    if mask is not None:
-        future = torch.where(mask, 0, -torch.inf).to(q.dtype).repeat(1, heads, 1, 1).view(-1, *future.shape)
-    q = q.reshape(-1, future.shape[-2], head_dim)  # a group's heads, end to end
-    k = k.flatten(0, 1)
+    group = heads // k.shape[1]  # query heads that share a key head
+    bias = _score_bias(q, group, mask)
+    q = q.reshape(-1, group * time, head_dim)  # (windows * kv_heads, group * time, head_dim)
+    k = k.flatten(0, 1)  # (windows * kv_heads, time, head_dim), as is v
     v = v.flatten(0, 1)
-    shares = torch.baddbmm(future, q, k.mT, alpha=head_dim**-0.5).softmax(-1)
+    shares = torch.baddbmm(bias, q, k.mT, alpha=head_dim**-0.5).softmax(-1)
     attended = shares @ v
     return attended.view(windows, heads, time, head_dim).transpose(1, 2).flatten(2)
 
@@ -96,6 +107,18 @@ class _Rearrange(torch.autograd.Function):
         return gradient, None, None, None
 
 
+def _count_empties(counts: np.ndarray) -> np.ndarray:
+    """Return how many empty documents bring each count up to a multiple of its step.
+
+    The step is the largest power of two within a quarter of the count, and at least 1. For 37 documents it is 8, so 3
+    empty ones make 40.
+    """
+    largest_steps = np.maximum(counts / _COUNTS_PER_DOUBLING, 1)
+    exponents = np.log2(largest_steps).astype(int)  # rounded down
+    steps = 2**exponents
+    return -counts % steps
+
+
 def _bucket_documents(starts: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return each document's first token, its length and its bucket's size, in order of size.
 
@@ -105,8 +128,7 @@ def _bucket_documents(starts: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.nd
     lengths = np.diff(firsts, append=starts.size)
     sizes = np.minimum(_BUCKET_SIZES[np.searchsorted(_BUCKET_SIZES, lengths)], starts.shape[1])
     distinct_sizes, counts = np.unique(sizes, return_counts=True)
-    multiples = 2 ** np.log2(np.maximum(counts / 4, 1)).astype(int)
-    empties = -counts % multiples
+    empties = _count_empties(counts)
     sizes = np.append(sizes, np.repeat(distinct_sizes, empties))
     firsts = np.pad(firsts, (0, empties.sum()))
     lengths = np.pad(lengths, (0, empties.sum()))

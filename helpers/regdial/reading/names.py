@@ -15,6 +15,11 @@ LOOK_AHEAD = 100_000  # messages; people are spoken to before they first speak
 _LOOK_AHEAD_CHARS = 20_000_000
 _CROWD = 2000  # among so many names, most ordinary words are somebody's
 _MOST_WORDS = 6
+_FEWEST_LETTERS = 2  # a single letter is an initial, and is not hidden by itself
+_FEWEST_CERTAIN_LETTERS = 3  # a shorter word, such as "Al", is hidden only where it is used as a name
+# A word of a name is hidden everywhere if its share of English text is below one of these.
+_RARE_IF_CAPITALISED = 4e-6  # when the speaker's label gives it a capital
+_RARE_OTHERWISE = 1e-9  # below all of `ordinary_words`, so the word must be missing from them
 _WORD = re.compile(r"\w+")
 _TOKEN = re.compile(
     r"(?P<address>(?<![\w.+-])[\w.+-]{1,64}[@＠][\w-]+\.\S+|(?<![\w-])[\w-]{1,64}(?:\.[a-z]{2,9}/|://)\S*|<\|\w+\|>)|\w+"
@@ -72,7 +77,7 @@ class Names:
             self.add(name)
 
     def add(self, name: str) -> None:
-        """A full name, and each part of it."""
+        """Note a full name, and each word of it, with whether it can only be a name."""
         if not is_person(name):
             return
         name = _strip_suffix(name)
@@ -85,12 +90,12 @@ class Names:
             has_rare_word = any(word not in common for word in words)
             self._note(words, certain=has_rare_word or (trust_capitals and name.istitle()))
         for spelt, word in zip(typed, words, strict=True):
-            if len(word) < 2 or word in _TITLES or word.isdigit():
+            if len(word) < _FEWEST_LETTERS or word in _TITLES or word.isdigit():
                 continue
-            proper = trust_capitals and spelt[0].isupper()
-            rare_below = 4e-6 if proper else 1e-9
-            certain = len(word) > 2 and common.get(word, 0) < rare_below
-            if certain or proper:
+            capitalised = trust_capitals and spelt[0].isupper()
+            rare_below = _RARE_IF_CAPITALISED if capitalised else _RARE_OTHERWISE
+            certain = len(word) >= _FEWEST_CERTAIN_LETTERS and common.get(word, 0) < rare_below
+            if certain or capitalised:
                 self._note((word,), certain)
 
     def _note(self, words: tuple[str, ...], certain: bool) -> None:

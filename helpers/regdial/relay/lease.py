@@ -1,6 +1,10 @@
 """The right to publish. Every write of a holder checks the lease inside the commit that makes it.
 
 Safety rests on that check alone. Clocks only decide how soon a silent holder is replaced.
+
+The *ledger* is `state["sessions"]`, with a record for each session. A stored file that the state no longer needs is
+*retired*: it is listed in `state["retired"]`. The store *purges* a file by freeing its bytes, and `Relay.prune` purges
+all that are retired. To *squash* is to make the store forget its history of commits, which may still hold such bytes.
 """
 
 from collections.abc import Callable, Collection, Sequence
@@ -31,14 +35,14 @@ class LeaseRefused(UserError):
     """The lease is another session's, or the run has nothing for this one to do."""
 
 
-def _ledger_line(state: State, session: str) -> Session:
-    return next(line for line in reversed(state["sessions"]) if line["id"] == session)
+def _ledger_record(state: State, session: str) -> Session:
+    return next(record for record in reversed(state["sessions"]) if record["id"] == session)
 
 
 def end_lease(state: State, outcome: str) -> None:
     """Take the lease from its holder, which from this commit on can publish nothing."""
     if state["lease"]:
-        _ledger_line(state, state["lease"]["session"])["outcome"] = outcome
+        _ledger_record(state, state["lease"]["session"])["outcome"] = outcome
     state["lease"] = None
     state["uploading"] = None
 
@@ -54,21 +58,21 @@ def _record_loss(state: State, checkpoint: Checkpoint) -> None:
 
 
 class Lease:
-    """One session's hold on a run."""
+    """One session's hold on a run. `dispatch_id` names its record in the ledger, if a tick has queued one."""
 
     squash_commits = 500  # the Hub slows down after a few thousand
 
-    def __init__(self, relay: Relay, seconds: float, platform: str, session: str = "") -> None:
+    def __init__(self, relay: Relay, seconds: float, platform: str, dispatch_id: str = "") -> None:
         self.relay = relay
         self.seconds = seconds
         self.platform = platform
-        self.session = session or relay.nonce()
+        self._dispatch_id = dispatch_id or relay.nonce()
+        self.session = ""  # the id under which it holds the lease, once `claim` has succeeded
         self._purged: set[str] = set()
 
     def claim(self, jobs: Sequence[Job], process: str = "", dead: Callable[[str], bool] = lambda _: False) -> State:
         """Take the lease if it is free, has expired, or belongs to a process that `dead` vouches for."""
-        dispatch = self.session
-        own = f"{dispatch}-{self.relay.nonce()[:6]}"  # one dispatch may be run twice
+        session = f"{self._dispatch_id}-{self.relay.nonce()[:6]}"  # one dispatch may be run twice
 
         def edit(state: State) -> None:
             now = self.relay.now()
@@ -79,16 +83,16 @@ class Lease:
             if state["lease"] and live_holder(state, now) and not dead(state["lease"]["process"]):
                 raise LeaseRefused(f"Session {state['lease']['session']} holds the lease, so this one stops.")
             end_lease(state, "lost")
-            line = new_session(own, self.platform, now, state)
-            line.update({"started": now, "seen": now})
-            if queued := next((other for other in state["sessions"] if other["id"] == dispatch), None):
-                line["dispatched"] = queued["dispatched"]
+            record = new_session(session, self.platform, now, state)
+            record.update({"started": now, "seen": now})
+            if queued := next((other for other in state["sessions"] if other["id"] == self._dispatch_id), None):
+                record["dispatched"] = queued["dispatched"]
                 state["sessions"].remove(queued)
-            state["sessions"].append(line)
-            state["lease"] = {"session": own, "expires": now + self.seconds, "process": process}
+            state["sessions"].append(record)
+            state["lease"] = {"session": session, "expires": now + self.seconds, "process": process}
 
         state = self.relay.update(edit)
-        self.session = own
+        self.session = session
         return state
 
     def _fence(self, state: State) -> None:
@@ -102,11 +106,11 @@ class Lease:
             self._fence(state)
             edit(state)
             now = self.relay.now()
-            line = _ledger_line(state, self.session)
-            line["seen"] = now
-            line["last_step"] = current_step(state)
-            line["stages"] = len(state["stages"])
-            line["parts"] = parts_stored(state)
+            record = _ledger_record(state, self.session)
+            record["seen"] = now
+            record["last_step"] = current_step(state)
+            record["stages"] = len(state["stages"])
+            record["parts"] = parts_stored(state)
             if state["lease"]:
                 state["lease"]["expires"] = now + self.seconds
             if outcome:
@@ -156,7 +160,8 @@ class Lease:
             self._forget_purged(state)
 
         state = self._write(edit, [blob])
-        return self._tidy(state, [blob])
+        paths = self._confirm_stored([blob])
+        return self._free_storage(state, paths)
 
     def _forget_purged(self, state: State) -> None:
         """Drop from the retired blobs those that this session has purged, except for the latest few."""
@@ -167,14 +172,23 @@ class Lease:
     def hand_in(self, stages: Sequence[str], files: dict[str, Blob]) -> State:
         """Record finished notebooks with their uploaded files."""
         state = commit_stages(self._write, stages, files)
-        return self._tidy(state, list(files.values()))
+        paths = self._confirm_stored(list(files.values()))
+        return self._free_storage(state, paths)
 
-    def _tidy(self, state: State, added: Sequence[Blob]) -> State:
-        """See that the push arrived, then prune and squash; what fails of those two is made up next time."""
+    def _raise_if_replaced(self) -> None:
+        """Raise `LeaseRefused` if the lease has passed on. Only a commit can prove that it has not, so this renews."""
+        self.renew()
+
+    def _confirm_stored(self, added: Sequence[Blob]) -> Collection[str]:
+        """Check that the files just committed are in the store, and return every path that it holds."""
         paths = self.relay.with_retries(self.relay.store.read).paths
         if any(blob["path"] not in paths for blob in added):
-            self.renew()  # a successor may have replaced it already
+            self._raise_if_replaced()  # then a successor may have removed the file, and the store is not at fault
             raise UserError(f"{self.relay.store.name} dropped a file from a commit; check the repo's settings.")
+        return paths
+
+    def _free_storage(self, state: State, paths: Collection[str]) -> State:
+        """Purge the retired files, and squash if that is due. If the store is unavailable, both wait for next time."""
         with suppress(Unavailable):
             self.relay.prune(state)
             self._purged = {blob["path"] for blob in state["retired"]}

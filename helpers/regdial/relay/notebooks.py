@@ -19,18 +19,21 @@ from regdial.runs.resuming import finished_parts
 _LONGEST_WAIT_SECONDS = 600  # between uploads of parts
 
 
+def _send_bundle(keeper: LeaseKeeper, run: Run, stage: str, files: list[Path]) -> None:
+    """Zip `files`, and store them as finished parts of `stage`."""
+    salt = keeper.lease.relay.nonce()  # random digits that make the zip's bytes and name unique; `bundles` says why
+    bundle = temporary_bundle(keeper.state["run"], f"work_{stage}", run.folder, files, salt)
+    with bundle as (blob, zipped):
+        keeper.state = keeper.lease.store_parts(f"work/{stage}/{salt}", blob, zipped)
+
+
 def _send_parts(keeper: LeaseKeeper, run: Run, stage: str, sent: set[Path]) -> None:
     """Upload the finished parts whose folders are not in `sent`, and add them to it."""
     pins = files_under(run / "hub_revisions.json")  # a successor must read the same revision of each dataset
     with suppress(FileNotFoundError, Unavailable):  # the stage is gathering its parts, or they go next time
         unsent = [files for folder, files in finished_parts(run.folder).items() if folder not in sent]
         for files in group_into_bundles(unsent):
-            salt = keeper.lease.relay.nonce()
-            with temporary_bundle(keeper.state["run"], f"work_{stage}", run.folder, pins + files, salt) as (
-                blob,
-                zipped,
-            ):
-                keeper.state = keeper.lease.store_parts(f"work/{stage}/{salt}", blob, zipped)
+            _send_bundle(keeper, run, stage, pins + files)
             sent.update(file.parent for file in files)
 
 

@@ -44,7 +44,7 @@ class Checkpoint(TypedDict):
 
 
 class Session(TypedDict):
-    """A line of the ledger. Times are seconds since 1970, each by its writer's clock."""
+    """A record of the ledger. Times are seconds since 1970, each by its writer's clock."""
 
     id: str
     platform: str
@@ -127,7 +127,7 @@ def new_state(run: str, request: dict[str, Any]) -> State:
 
 
 def new_session(name: str, platform: str, now: float, state: State) -> Session:
-    """The ledger's line for a session that is dispatched `now`."""
+    """The ledger's record for a session that is dispatched `now`."""
     return Session(
         id=name,
         platform=platform,

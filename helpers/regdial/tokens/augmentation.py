@@ -42,7 +42,8 @@ def _usable_phrases(annotator: Annotator, phrases: list[str], dial: str) -> list
     usable = []
     for phrase in dict.fromkeys(phrases):
         measured = annotator.measure(f"ngl {phrase}")  # "ngl" makes ambiguous ones, such as r and n, count
-        counts = any(span.dial == dial and span.start > 0 for span in measured.evidence)
+        in_phrase = [span for span in measured.evidence if span.start > 0]  # the span at 0 is that of "ngl" itself
+        counts = any(span.dial == dial for span in in_phrase)
         if counts and all(term.status != "dead" for term in measured.terms.values()):
             usable.append(phrase)
     return usable

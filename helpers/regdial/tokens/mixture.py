@@ -8,6 +8,8 @@ import polars as pl
 
 from regdial.dials.register import LEVELS
 
+# The phases of the training mixture, in the order that a run reads them. "Stage" also means a notebook of the series
+# (see `settings/tracks.py`). The two are unrelated, but stored keys and documented names use the word for both.
 DATA_STAGES = ("general", "ramp", "anneal")
 
 # The share of a source's documents that each stage gets, by the source's home stage. No share is zero, so no kind of

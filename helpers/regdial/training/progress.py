@@ -1,4 +1,8 @@
-"""Where a run stands, and the schedule, watchdog and status line that read it. Nothing here loads torch."""
+"""Where a run stands, and the schedule, watchdog and status line that read it. Nothing here loads torch.
+
+The learning rate warms up, holds its peak, and then decays. The *plateau* is all the steps before the decay.
+A *stage* here is a phase of the training mixture (see `tokens/mixture.py`), and not a notebook of the series.
+"""
 
 import math
 from dataclasses import dataclass, field
@@ -82,10 +86,16 @@ def learning_rate(step: int, settings: Settings, decay_start: int | None = None)
 
 
 def next_stage(progress: Progress, settings: Settings, general_windows: int) -> str:
-    """A run reads general text once, then the ramp for as long as the plateau lasts, then the anneal."""
+    """Return the stage of the mixture that the next step reads. They come in this order:
+
+    - "general" leans to general text. It is read once at most, for up to `general_share` of the plateau.
+    - "ramp" holds more community text, and lasts for the rest of the plateau.
+    - "anneal" holds the most community text, and is read while the learning rate decays.
+    """
     if progress.decay_start is not None:
         return "anneal"
-    general_steps = min(general_windows // settings.batch, settings.general_share * plateau_steps(settings))
+    steps_in_one_pass = general_windows // settings.batch
+    general_steps = min(steps_in_one_pass, settings.general_share * plateau_steps(settings))
     return "general" if progress.stage == "general" and progress.step < general_steps else "ramp"
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from regdial.gru.vulkan.adapter import binding
 
 MOST_BUFFERS = 8  # of one kernel
-MOST_SIZES = 16  # its push constants
+MOST_PUSH_CONSTANTS = 16  # likewise; these are its scalar arguments, of four bytes each
 
 
 @dataclass(eq=False)
@@ -26,7 +26,7 @@ class Buffer:
 
 
 class Bindings(NamedTuple):
-    sizes: bytes
+    push_constants: bytes
     buffers: tuple[Buffer, ...]
     bytes_moved: int  # the size of every operand, counted once
 
@@ -75,7 +75,7 @@ def traffic(commands: Sequence[Command]) -> dict[str, int]:
 
 
 def create_pipeline_layout(device: Any) -> Any:
-    """One for every kernel: its sizes are push constants, and its buffers are pushed too, so there is no pool."""
+    """One for every kernel: its scalars are push constants, and its buffers are pushed too, so there is no pool."""
     vk = binding()
     stage = vk.VK_SHADER_STAGE_COMPUTE_BIT
     kind = vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER
@@ -84,8 +84,8 @@ def create_pipeline_layout(device: Any) -> Any:
         pBindings=[vk.VkDescriptorSetLayoutBinding(slot, kind, 1, stage) for slot in range(MOST_BUFFERS)],
     )
     set_layout = vk.vkCreateDescriptorSetLayout(device, set_info, None)
-    sizes = vk.VkPushConstantRange(stage, 0, 4 * MOST_SIZES)
-    info = vk.VkPipelineLayoutCreateInfo(pSetLayouts=[set_layout], pPushConstantRanges=[sizes])
+    push_range = vk.VkPushConstantRange(stage, 0, 4 * MOST_PUSH_CONSTANTS)
+    info = vk.VkPipelineLayoutCreateInfo(pSetLayouts=[set_layout], pPushConstantRanges=[push_range])
     return vk.vkCreatePipelineLayout(device, info, None)
 
 
@@ -126,8 +126,8 @@ def record(device: Any, layout: Any, command_buffer: Any, commands: Sequence[Com
                 bound = command.bindings.buffers
                 slots = [_describe_slot(slot, buffer) for slot, buffer in enumerate(bound)]
                 push_descriptors(command_buffer, vk.VK_PIPELINE_BIND_POINT_COMPUTE, layout, 0, len(slots), slots)
-            sizes = vk.ffi.from_buffer(command.bindings.sizes)
-            vk.vkCmdPushConstants(command_buffer, layout, vk.VK_SHADER_STAGE_COMPUTE_BIT, 0, len(sizes), sizes)
+            packed = vk.ffi.from_buffer(command.bindings.push_constants)
+            vk.vkCmdPushConstants(command_buffer, layout, vk.VK_SHADER_STAGE_COMPUTE_BIT, 0, len(packed), packed)
             vk.vkCmdDispatch(command_buffer, *command.groups, 1)
         else:
             _record_copy(command_buffer, command)

@@ -15,7 +15,7 @@ import numpy as np
 from regdial.errors import UserError
 from regdial.gru.vulkan.adapter import best_adapter, binding
 from regdial.gru.vulkan.commands import (
-    MOST_SIZES,
+    MOST_PUSH_CONSTANTS,
     Bindings,
     Buffer,
     Command,
@@ -41,10 +41,10 @@ def _should_cooperate(software: bool) -> bool:
     return not software  # a CPU only imitates cooperative matrices, slowly
 
 
-def _pack_sizes(sizes: tuple[float, ...]) -> bytes:
-    """Push constants: a float is packed as one, and anything else as an unsigned integer."""
-    packed = b"".join(struct.pack("<f" if isinstance(size, float) else "<I", size) for size in sizes)
-    return packed.ljust(4 * MOST_SIZES, b"\0")
+def _pack_push_constants(values: tuple[float, ...]) -> bytes:
+    """Pack a float as a float, and anything else as an unsigned integer."""
+    packed = b"".join(struct.pack("<f" if isinstance(value, float) else "<I", value) for value in values)
+    return packed.ljust(4 * MOST_PUSH_CONSTANTS, b"\0")
 
 
 class Gpu:
@@ -172,17 +172,18 @@ class Gpu:
     def dispatch(
         self,
         kernel: str,
-        sizes: tuple[float, ...],
+        push_constants: tuple[float, ...],
         buffers: Iterable[Buffer],
         threads: tuple[int, int],
         half: bool = False,
-        tile: tuple[int, int] = (64, 1),
+        block: tuple[int, int] = (64, 1),
         constants: tuple[int, ...] = (),
         bytes_moved: int = 0,
     ) -> Dispatch:
-        """`sizes` are the kernel's push constants and `buffers` its bindings. `half` and `constants` specialize it.
+        """Build the command that runs `kernel` over a grid of `threads`, of which each workgroup covers one `block`.
 
-        A workgroup covers `tile` of `threads`. Give `bytes_moved` if the kernel touches only parts of its buffers.
+        `push_constants` are its scalar arguments, such as sizes and rates, and `buffers` its bindings. `half` and
+        `constants` specialize it. Give `bytes_moved` if the kernel touches only parts of its buffers.
         """
         source = self.kernels[kernel]
         specialization = (half, *constants)
@@ -191,8 +192,9 @@ class Gpu:
             if key not in self._pipelines:
                 self._pipelines[key] = create_pipeline(self._device, self._layout, spirv(source), specialization)
         buffers = tuple(buffers)
-        bindings = Bindings(_pack_sizes(sizes), buffers, bytes_moved or sum(one.size for one in buffers))
-        groups = (math.ceil(threads[0] / tile[0]), math.ceil(threads[1] / tile[1]))
+        bytes_moved = bytes_moved or sum(one.size for one in buffers)
+        bindings = Bindings(_pack_push_constants(push_constants), buffers, bytes_moved)
+        groups = (math.ceil(threads[0] / block[0]), math.ceil(threads[1] / block[1]))
         return Dispatch(kernel, self._pipelines[key], bindings, groups)
 
     def _record(self, commands: Sequence[Command]) -> Recording:

@@ -125,7 +125,7 @@ class VulkanLearner(recipe.GruLearner):
         self._write_by_group(self._targets, window.targets)
         self.device.run(self.window_commands)
 
-    def update(self, rate: float) -> tuple[np.ndarray, bool]:
+    def update(self, rate: float) -> tuple[recipe.ScoreSums, bool]:
         step = self._step + 1
         mu = _nadam_momentum(step)
         mu_next = _nadam_momentum(step + 1)
@@ -138,14 +138,14 @@ class VulkanLearner(recipe.GruLearner):
         self.device.run(self.update_commands)
 
         report = self.device.read(self._report_on_host)
-        nats, _, _, clip_factor = report
+        nats, top1_hits, top5_hits, clip_factor = report
         skipped = not clip_factor
         if not skipped:
             self._step = step
             self._mu_product = mu_product
         elif not np.isfinite(nats):  # one overflow must not poison a lane for good
             self.device.run([clear(carry) for carry in self._carries])
-        return report[:3], skipped
+        return recipe.ScoreSums(nats, top1_hits, top5_hits), skipped
 
     def evaluate(self, batch: Batch) -> float:
         logits = VulkanLanes(self._master, len(batch)).read(batch.inputs)
@@ -158,8 +158,8 @@ class VulkanLearner(recipe.GruLearner):
     def weights(self) -> Weights:
         return self.fetch(self._master.weights)
 
-    def training_state(self) -> Weights:
-        state: Weights = {}
+    def training_state(self) -> recipe.TrainingState:
+        state: recipe.TrainingState = {}
         for kind, buffers in self._moments.items():
             state |= {f"{name}/{kind}": moment for name, moment in self.fetch(buffers).items()}
         for name in self.shape.tensors:
@@ -169,7 +169,7 @@ class VulkanLearner(recipe.GruLearner):
         state["carry"] = np.concatenate(carries, axis=1)
         return state
 
-    def load_state(self, weights: Weights, state: Weights) -> None:
+    def load_state(self, weights: Weights, state: recipe.TrainingState) -> None:
         for name, weight in weights.items():
             self.device.write(self._master.weights[name], weight.astype(np.float32))
             for kind, buffers in self._moments.items():

@@ -77,25 +77,34 @@ def _choose_launch(device: Gpu, kernel: str, a: Matrix, b: Matrix, units: int, m
 
 
 def fused_product(
-    device: Gpu, kernel: str, a: Matrix, b: Matrix, sizes: tuple, buffers: tuple, bytes_moved: int, scale: float = 0.0
+    device: Gpu,
+    kernel: str,
+    a: Matrix,
+    b: Matrix,
+    push_constants: tuple,
+    buffers: tuple,
+    bytes_moved: int,
+    scale: float = 0.0,
 ) -> Dispatch:
-    """A kernel that starts with the product `a b`. `sizes`, `buffers` and `bytes_moved` are those of what it does next.
+    """A kernel that starts with the product `a b`.
+
+    `push_constants`, `buffers` and `bytes_moved` are those of what it does next.
 
     With a `scale`, both factors may be rounded to fp16, `a` after it is multiplied by that. They are if the device has
     cooperative matrices, and there are rows enough to fill half a tile.
     """
     units = math.ceil(b.columns / _PARTS[kernel])
     launch = _choose_launch(device, kernel, a, b, units, may_round=scale != 0)
-    product_sizes = (a.rows, b.columns, a.columns, units, a.start, *a.strides, *b.strides, float(scale))
+    product_push_constants = (a.rows, b.columns, a.columns, units, a.start, *a.strides, *b.strides, float(scale))
     b_item_bytes = 2 if b.half else 4
     factor_bytes = a.columns * (4 * a.rows + b_item_bytes * b.columns)
     return device.dispatch(
         launch.kernel,
-        product_sizes + sizes,
+        product_push_constants + push_constants,
         (a.buffer, b.buffer, *buffers),
         threads=(units, a.rows),
         half=b.half,
-        tile=launch.block,
+        block=launch.block,
         constants=launch.constants,
         bytes_moved=factor_bytes + bytes_moved,
     )

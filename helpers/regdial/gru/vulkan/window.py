@@ -85,10 +85,10 @@ class Window:
         return self._device.dispatch("dropout", (self._width, site, add, rate), buffers, (self._width, self._rows))
 
     def _norm(self, kernel: str, layer: int, *results: Matrix) -> Dispatch:
-        sizes = (self._width, self._lanes, self._rows, NORM_EPS)
+        push_constants = (self._width, self._lanes, self._rows, NORM_EPS)
         buffers = [self._x[layer].buffer, self._states[layer].buffer, self._network.weights[f"norms.{layer}"]]
         buffers += [result.buffer for result in results]
-        return self._device.dispatch(kernel, sizes, buffers, (self._rows, 1))
+        return self._device.dispatch(kernel, push_constants, buffers, (self._rows, 1))
 
     def _add_column_sums(self, x: Matrix, sums: Buffer) -> Dispatch:
         return self._device.dispatch("column_sums", (x.columns, x.rows), (x.buffer, sums), (x.columns, 1))
@@ -122,9 +122,9 @@ class Window:
         yield Copy(carry, states.buffer, state_size, source_start=layer * state_size)
         for time in range(self._times):
             previous = states.part(time * self._lanes, self._lanes)
-            sizes = (time, self._training)
+            push_constants = (time, self._training)
             yield fused_product(
-                self._device, "step", previous, weight, sizes, buffers, bytes_moved, self._forward_scale
+                self._device, "step", previous, weight, push_constants, buffers, bytes_moved, self._forward_scale
             )
         yield Copy(
             states.buffer, carry, state_size, source_start=self._times * state_size, target_start=layer * state_size
@@ -133,8 +133,9 @@ class Window:
     def loss(self, targets: Buffer, report: Buffer, smoothing: float, weight: float) -> Iterator[Command]:
         """Add the window's nats and hits to `report`, and turn `logits` into their gradient."""
         scores = self._new_matrix(columns=3)
-        sizes = (len(SYMBOLS), self._rows, smoothing, weight)
-        yield self._device.dispatch("loss", sizes, (targets, self.logits.buffer, scores.buffer), (self._rows, 1))
+        push_constants = (len(SYMBOLS), self._rows, smoothing, weight)
+        buffers = (targets, self.logits.buffer, scores.buffer)
+        yield self._device.dispatch("loss", push_constants, buffers, (self._rows, 1))
         yield self._add_column_sums(scores, report)
 
     def backward(self, ids: Buffer, gradients: dict[str, Buffer], group: int, fp16_scale: float) -> Iterator[Command]:
@@ -186,6 +187,8 @@ class Window:
         bytes_moved = 4 * 13 * lanes * self._width
         grad_next = self._grad_from_state._replace(rows=lanes, columns=0)  # no gradient crosses the window's edge
         for time in reversed(range(self._times)):
-            sizes = (time, GRADIENT_CLAMP)
-            yield fused_product(self._device, "step_backward", grad_next, weight, sizes, buffers, bytes_moved, scale)
+            push_constants = (time, GRADIENT_CLAMP)
+            yield fused_product(
+                self._device, "step_backward", grad_next, weight, push_constants, buffers, bytes_moved, scale
+            )
             grad_next = self._grad_from_state.part(time * lanes, lanes)
