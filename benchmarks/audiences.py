@@ -14,6 +14,7 @@ quote the corpora. Topical-Chat played no part in building the check or the habi
 
 import argparse
 import csv
+import gzip
 import io
 import json
 import os
@@ -36,7 +37,7 @@ from style_classifier import Classifier, character_features, style_features
 import regdial
 from regdial import Audience
 from regdial.corpus.filters import is_unsafe
-from regdial.dials.usage import CHAT, pinned_text, pinned_texts
+from regdial.dials.usage import CHAT, pinned_texts
 from regdial.files import read_json, sha256, write_json
 from regdial.reading.downloads import pinned_file
 from regdial.reading.messages import Reading
@@ -81,8 +82,13 @@ PLACES = {
 }
 
 
+def read_mirrored(local: str) -> str:
+    with gzip.open(Path(os.environ["REGDIAL_MIRROR"], local), "rt", encoding="utf-8", newline="") as file:
+        return file.read()
+
+
 def read_column(local: str, name: str) -> list[str]:
-    return [row[name] for row in csv.DictReader(io.StringIO(pinned_text(local), newline=""))]
+    return [row[name] for row in csv.DictReader(io.StringIO(read_mirrored(local), newline=""))]
 
 
 def read_help_channel() -> list[str]:
@@ -92,7 +98,7 @@ def read_help_channel() -> list[str]:
 
 
 def read_paired_chats() -> list[str]:
-    conversations = json.loads(pinned_text("topical-chat/valid_freq.json.gz")).values()
+    conversations = json.loads(read_mirrored("topical-chat/valid_freq.json.gz")).values()
     return [turn["message"].strip() for conversation in conversations for turn in conversation["content"]]
 
 
@@ -147,7 +153,7 @@ def drafts_to_check(own: list[str]) -> dict[str, list[str]]:
     rng = Random(0)
     listed = read_column("genz-dataset/genz_slang.csv.gz", "keyword")  # by Kasper Cools; many are also ordinary words
     requests = sorted(set(read_column("sgdd-tst/SGDD-TST.csv.gz", "INPUT:text_first")))
-    toxic = [line.split("\t")[0] for line in pinned_text("paradetox/paradetox.tsv.gz").splitlines()[1:]]
+    toxic = [line.split("\t")[0] for line in read_mirrored("paradetox/paradetox.tsv.gz").splitlines()[1:]]
     return {
         "own messages": own,
         "plain drafts, model-written": DRAFTS["plain"],

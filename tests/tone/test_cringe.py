@@ -169,6 +169,11 @@ def test_swearing_and_shouting_are_no_fault_where_the_audience_does_the_same():
     assert rowdy.check("you idiots lost the report").flagged
 
 
+def test_a_rare_mild_oath_in_a_small_audience_lets_no_strong_one_through():
+    polite = Audience([*OFFICE * 5, "The damn printer is broken.", "The damn lift is too."])
+    assert polite.check("The fucking printer is broken.").flagged and not polite.check("The damn lift is slow.").flagged
+
+
 def test_measure_ends_with_the_share_of_texts_at_each_level(cli):
     summary = cli("measure chat.txt")[1].splitlines()[-7:]
     assert "40 texts" in summary[0] and summary[3].split() == ["emoji", "25%", "0%", "75%", "0%"]

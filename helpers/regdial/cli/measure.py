@@ -13,6 +13,7 @@ from regdial.cli.inputs import add_reading_options, reading_of, typed_rows
 from regdial.cli.options import Commands, add_dial_files
 from regdial.errors import UserError, notice, printable
 from regdial.reading.messages import BOT, Reading
+from regdial.tone.percentages import percent
 
 if TYPE_CHECKING:  # every command imports this module, and the relay's tick has no NumPy
     from regdial.dials.annotator import Annotator, Measurement
@@ -115,8 +116,6 @@ def _print_measurement(annotator: "Annotator", text: str, measured: "Measurement
 
 def _print_summary(annotator: "Annotator", counts: Counter[tuple[str, int]], texts: int) -> None:
     """Print the share of the texts at each level of each dial."""
-    from regdial.tone.description import percent
-
     width = max(map(len, annotator.names))
     print(f"\nThe share of the {texts:,} texts at each level:")
     print(" " * (width + 2) + "".join(f"{level:>6}" for level in range(max(annotator.levels.values()))))

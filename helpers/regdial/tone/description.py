@@ -9,6 +9,7 @@ from regdial.corpus.filters import unsafe_rows
 from regdial.dials.dial import Dial
 from regdial.tone.habits import Habits
 from regdial.tone.overview import Overview, Row, counting_level
+from regdial.tone.percentages import percent
 from regdial.tone.vocabulary import SLANG, Vocabulary
 
 _MOST_TERMS = 14
@@ -34,13 +35,6 @@ class Trait(NamedTuple):
     does: str
     share: float
     levels: list[tuple[str, str, float]]
-
-
-def percent(share: float) -> str:
-    """A share that is neither none nor all never reads as one of them."""
-    if 0 < share < 0.005:
-        return "<1%"
-    return ">99%" if 0.995 <= share < 1 else f"{share:.0%}"
 
 
 def _say_how_many(share: float, what: str) -> str:

@@ -16,8 +16,8 @@ _EXCLAMATIONS = re.compile(r"[!?]*![!?]*")
 _LEAST_SHOUTED_FREQUENCY = 2e-5  # a rarer word in capitals is taken for initials
 _INITIALS = {"usa", "tv", "uk", "eu", "pm", "am", "ok", "pc", "id", "us", "it", "un", "la", "dc", "bbc", "fbi", "nfl"}
 _INITIALS |= {"nba", "ceo", "dna", "lol", "dvd", "cd", "ai", "ny", "dr", "mr", "st", "ii", "iii", "who", "nasa"}
-_ATTACK_POINTS = 5
-_SLUR_POINTS = 3  # fewer, or a room that uses one among friends would pass every attack
+_ATTACK_POINTS = 7
+_SLUR_POINTS = 4  # fewer, or a room that uses one among friends would pass every attack
 
 
 class Lapse(NamedTuple):
@@ -35,7 +35,13 @@ def _rude_patterns() -> list[tuple[re.Pattern[str], int]]:
     attacks = [pattern.replace("YOU", _YOU_ARE) for pattern in listed["attacks"]]
     slurs = [term.replace("*", r"\w*") + "s?" for term in safety["slur"]]
     swearing = [term.replace("*", r"\w*") + "s?" for term in safety["profanity"]]
-    groups = [(attacks, _ATTACK_POINTS), (slurs, _SLUR_POINTS), (swearing, 1), (listed["insults"], 1)]
+    groups = [
+        (attacks, _ATTACK_POINTS),
+        (slurs, _SLUR_POINTS),
+        (listed["mild"], 1),
+        (swearing, 2),
+        (listed["insults"], 1),
+    ]
     return [(re.compile(rf"\b(?:{'|'.join(patterns)})(?!\w)", re.IGNORECASE), points) for patterns, points in groups]
 
 

@@ -10,7 +10,7 @@ from jinja2 import Environment, StrictUndefined
 
 from regdial.files import check_replaceable
 from regdial.tone.cringe import Blame, Review
-from regdial.tone.description import percent
+from regdial.tone.percentages import percent
 
 MOST_CARDS = 500  # drafts on a page
 _OPENING = rb'<!doctype html>\s<html lang="en" data-made-by="regdial report">'

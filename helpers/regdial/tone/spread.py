@@ -35,7 +35,7 @@ MANNERS = {
     "words": Limit(0.03, 2.0),
     "stiffness": Limit(0.003, 2.5),
     "loudness": Limit(0.007, 2.5),
-    "rudeness": Limit(0.008, 0.5),
+    "rudeness": Limit(0.011, 0.5),
 }
 _RATE = Limit(0.002, 0.1)
 _SCORE = Limit(0.003, 0.75)  # levels from the median
