@@ -74,6 +74,7 @@ def audience(folder):
         ("Will is bringing the cake.", "[name] is bringing the cake."),
         ("Will you bring it? We will see.", "Will you bring it? We will see."),
         ("thanks will, and ask stone", "thanks [name], and ask [name]"),
+        ("Hope is late. Thanks, MARK!", "[name] is late. Thanks, [name]!"),
         ("Rose and Hunter won on Friday.", "[name] and [name] won on Friday."),
         (
             "Hope you like the rose. Mark your calendars for 5 May.",

@@ -29,7 +29,7 @@ _ADDRESSES = re.compile(
     re.IGNORECASE,
 )
 _ACTS = re.compile(r"['’]s\b|[,:]| (?:and|is|has|was|will|said|says|can|wants|needs|got|did|won|made|just|\w{3,}ed)\b")
-_FUNCTION_WORD = "$DET|$PREP|$SUBJECT|$LINK|$WH|$CLAUSE|(?!will|may)$AUX|(?:all|everyone|me|us|them|him|not|here|there)"
+_FUNCTION_WORD = "$DET|$PREP|$SUBJECT|$LINK|$WH|$CLAUSE|$AUX|(?:all|everyone|me|us|them|him|not|here|there)"
 _EVERYDAY = 1e-4  # a frequency; so common a word is no name for its capital alone
 _UNKNOWN = 1e-7  # a frequency; a rarer word may be a handle
 _CROWD = 2000  # among so many names, most ordinary words are somebody's
@@ -81,7 +81,8 @@ class Discretion:
         if word[0][0] in "@#" and not word[0][1:].isdigit():
             return _NAME
         key = fold_case(word[0]).replace("’", "'")
-        if key[0].isdigit() or key[0] == "#" or key in _NOT_NAMES or pattern(_FUNCTION_WORD).fullmatch(key):
+        is_function_word = key not in _word_names() and pattern(_FUNCTION_WORD).fullmatch(key)
+        if key[0].isdigit() or key[0] == "#" or key in _NOT_NAMES or is_function_word:
             return word[0]
         if self._is_used_as_name(key, word, public):
             return _NAME
@@ -100,10 +101,10 @@ class Discretion:
             return True
         if key in _MONTHS_AND_NAMES and (_DATE_BEFORE.search(before) or re.match(r" \d", after)):
             return False
-        is_inside = not opens_sentence(text, word.start()) and not before.endswith("\n")
+        is_inside = not opens_sentence(text, word.start()) and not before.endswith(("\n", ": "))
         is_addressed = bool(_ADDRESSES.search(before))
         if key in _word_names() or self.is_name(key):
-            if word[0].istitle():
+            if word[0][0].isupper() and not text.isupper():
                 return is_inside or not pattern(r" (?:$SUBJECT|$DET|everyone|all\b)").match(after.lower())
             is_a_thing = pattern("(?:$DET|$SUBJECT) $").search(before.lower())
             is_rare = ordinary_words().get(key, 0) < _EVERYDAY
