@@ -1,7 +1,7 @@
 """The README and the manual: their links lead somewhere, their examples run, and their figures are the stored ones."""
 
 import argparse
-import importlib
+import importlib.util
 import json
 import re
 import shlex
@@ -18,10 +18,12 @@ import pytest
 import regdial
 from regdial import cli
 from regdial.cli.options import draft_run
+from regdial.decoding.engines import open_decoder
 from regdial.dials.annotator import Annotator
 from regdial.files import read_json
 from regdial.llama.folder import load_model, read_shape, save_model
 from regdial.rewriting import loading
+from regdial.rewriting.prompts import Prompts
 from regdial.settings import settings_for
 from regdial.settings.tracks import STAGES, STANDALONE
 
@@ -98,8 +100,8 @@ def commands(language, code):
 def parsers():
     """The real parser of each command, by its name."""
     subparsers = cli._Parser(prog="regdial").add_subparsers()
-    for name in cli._MODULES:
-        importlib.import_module(f"regdial.cli.{name}").add_commands(subparsers)
+    for module in cli._COMMAND_MODULES:
+        module.add_commands(subparsers)
     return subparsers.choices
 
 
@@ -113,14 +115,15 @@ def trained(tmp_path_factory):
 
 @pytest.fixture
 def readers_folder(tmp_path, monkeypatch, trained):
-    """An offline working folder with the sample files. The small Llama and safe edits stand in for the downloads."""
+    """An offline working folder with the sample files. The small Llama stands in for the tuned model."""
+    loading.meaning_check()  # its model is downloaded while that is still allowed
     for name, content in SAMPLES.items():
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("REGDIAL_CACHE", str(trained.parent / "docs-cache"))
-    monkeypatch.setattr(loading, "base_of", lambda name: trained)
-    monkeypatch.setattr(loading, "_with_adapter", lambda *_: loading.load_rewriter(quick=True))
+    small = loading.TunedModel(open_decoder(trained), Prompts(trained), Annotator.shipped())
+    monkeypatch.setattr(loading, "load_tuned", lambda name: small)
     monkeypatch.setattr(socket.socket, "connect", lambda _, address: pytest.fail(f"an example called {address}"))
 
 
@@ -230,10 +233,12 @@ def test_the_readmes_headline_numbers_are_the_stored_ones():
     speed = {row["name"]: row["ratio"] for row in result("speed_details")["rows"]}
     gru = result("dialogue")["sources"]["topical-chat"]
     plain, steered = (card["held_out"]["rows"][way]["rce"]["all"]["mean"] for way in ("plain", "steered"))
-    read = {question: figure["mean"] for question, figure in rewriting["ratings"]["rewriter"].items()}
+    read = {question: figure["mean"] for question, figure in rewriting["ratings"]["ours"].items() if "mean" in figure}
     for words in (
-        f"has an error of {rewriting['write']['ways']['rewriter']['error']['mean']:.3f}",
-        f"{read['same_meaning']:.0%} meant the same and {read['would_send']:.1%} were fit to send",
+        f"has an error of {rewriting['ours']['error']['mean']:.2f}",
+        f"{read['same_meaning']:.1%} meant the same and {read['would_send']:.1%} were fit to send",
+        f"against {rewriting['ratings']['peer']['would_send']['mean']:.1%}",
+        f"{rewriting['ratings']['replies_usable']['mean']:.0%} of its replies",
         f"has an error of {plain:.3f}, or {steered:.3f} with steering",
         f"chance is {result('evaluation')['generation']['shuffled']['all']['mean']:.2f}",
         f"{speed['time_to_loss']:.1f} times as soon",

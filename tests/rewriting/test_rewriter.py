@@ -271,7 +271,7 @@ def test_an_upstreams_candidates_are_checked_and_retried(server, capsys):
     server.replies = ["server's down Friday 2 to 5 pm btw"] + ['"btw the server will be down friday 2 to 4 pm {a}"']
     (line,) = lines(capsys, f"{NOTICE} https://example.org/x", "--to", "casual", "--upstream", server.url)
     assert line["text"] == "btw the server will be down friday 2 to 4 pm https://example.org/x" and line["kept"]["ok"]
-    assert "changed a link" in server.asked[-1]["messages"][0]["content"] and server.asked[0]["model"] == "some-model"
+    assert "changed a number" in server.asked[-1]["messages"][0]["content"] and server.asked[0]["model"] == "some-model"
     assert "example.org" not in json.dumps(server.asked)
 
 
