@@ -10,13 +10,14 @@ import numpy as np
 import polars as pl
 
 from regdial.corpus.repair import repair
-from regdial.corpus.scrubbing import PLACEHOLDERS, scrub
+from regdial.corpus.scrubbing import scrub
 from regdial.corpus.turns import merge_turns, wanted_turns
 from regdial.dials.annotator import Annotator
 from regdial.errors import UserError
 from regdial.gru.alphabet import LOST, SLOTS, encode, transliterate
 from regdial.gru.blanks import without_blanks
 from regdial.gru.copies import make_copies
+from regdial.placeholders import PLACEHOLDERS
 from regdial.reading.names import Names
 from regdial.reading.records import Conversation, Turn
 from regdial.settings import Settings
