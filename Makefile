@@ -33,7 +33,8 @@ kaggle-image: .venv-kaggle/.ready
 
 # conda-forge's torch needs its own C++ library, even where a wheel from pip is loaded first.
 test-kaggle: kaggle-image
-	LD_LIBRARY_PATH="$(CURDIR)/.venv-kaggle/lib" OMP_NUM_THREADS=1 $(KAGGLE) -P -m pytest -n 2 -m kaggle_image $(ARGS)
+	LD_LIBRARY_PATH="$(CURDIR)/.venv-kaggle/lib" OMP_NUM_THREADS=1 $(KAGGLE) -P -m pytest -n 2 -m kaggle_image \
+		$$(grep -rl --include='test_*.py' mark.kaggle_image tests) $(ARGS)
 
 # A marker is written last, so a build that was interrupted is finished by the next call.
 .venv/.ready: environment.yml pyproject.toml
