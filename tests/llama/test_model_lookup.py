@@ -85,7 +85,8 @@ def test_a_download_that_is_cut_off_goes_on_from_there_and_happens_once(hub, cap
 @pytest.mark.kaggle_image
 def test_a_download_that_the_user_stops_goes_on_from_there_the_next_time(hub, monkeypatch):
     hub.cuts = 1
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+    stopped = (KeyboardInterrupt, NotDownloaded)  # the client in Kaggle's image gives up where a later one retries
+    with monkeypatch.context() as patch, pytest.raises(stopped):
         patch.setattr("huggingface_hub.file_download.time.sleep", Mock(side_effect=KeyboardInterrupt))  # before a retry
         fetched()
     assert fetched().read_bytes() == FILES["model.safetensors"] and hub.starts == [0, 1024]
