@@ -74,6 +74,12 @@ def test_an_emote_suits_the_mood_and_grave_news_gets_none():
     assert good.endswith(" PogChamp") and bad.endswith(" FeelsBadMan") and grave == "our friend died last night"
 
 
+def test_a_reminder_is_no_bad_news():
+    fans = Audience(lines(["we lost the {} again FeelsBadMan"]) * 3)
+    assert regdial.rewrite("Do not forget to enter.", fans, quick=True).endswith("enter")
+    assert regdial.rewrite("The bus is late again.", fans, quick=True).endswith("FeelsBadMan")
+
+
 class Scripted:
     """Gives the next of its lists of candidates, and passes them all for meaning."""
 

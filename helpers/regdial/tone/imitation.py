@@ -59,14 +59,18 @@ def _length_word(typical_words: int, text: str) -> str:
     return "medium" if words < _LONG_WORDS else "long"
 
 
+def _mentions(text: str, kind: str) -> bool:
+    return bool(re.search(rf"\b(?:{listed_habits()[kind]})", text.lower()))
+
+
 def _finer_mood(text: str) -> str:
     """A cheerful picture would be wrong after a small trouble, and a flat one after welcome news."""
     mood = mood_of(text)
     if mood != "neutral":
         return mood
-    if re.search(rf"\b(?:{listed_habits()['troubles']})", text.lower()):
+    if _mentions(text, "troubles"):
         return "trouble"
-    return "good" if re.search(rf"\b(?:{listed_habits()['news']})", text.lower()) else mood
+    return "good" if _mentions(text, "news") and not _mentions(text, "negations") else mood
 
 
 def _lower_openings(text: str) -> str:
