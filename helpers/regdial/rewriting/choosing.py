@@ -42,7 +42,11 @@ def _register_price(annotator: Annotator, text: str, request: Register, aim: Reg
         miss: float = abs(levels[dial.name] - wanted[dial.name])
         if count_hits and dial.rate_edges:
             miss += _HIT_PRICE * _hits_off(measurement, dial, wanted[dial.name])
-        price += miss if dial.name in asked else miss * _KEPT_DIAL_PRICE
+        if dial.name in asked:
+            price += miss
+        else:
+            # In a short text, one word that an asked dial needs can move a kept rate by two levels.
+            price += _KEPT_DIAL_PRICE * math.sqrt(miss)
     return price
 
 
