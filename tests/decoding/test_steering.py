@@ -146,10 +146,10 @@ def test_say_tells_once_that_a_request_is_impossible_and_still_writes(capsys):
     assert len(out.splitlines()) == 2 and err.count("exclude each other") == 1
 
 
-def test_say_names_a_row_of_its_sample_that_it_cannot_read(tmp_path, capsys):
+def test_say_counts_the_rows_of_its_sample_that_it_cannot_read(tmp_path, capsys):
     (tmp_path / "chat.jsonl").write_text('{"text": "lol ok"}\n{"text": \n{"text": "ngl same"}\n')
     assert main([*SAY, "--like", str(tmp_path / "chat.jsonl"), "--plain"]) == 0
-    assert "chat.jsonl line 2" in capsys.readouterr().err
+    assert "Left out: broken JSON 1" in capsys.readouterr().err
 
 
 def test_say_names_a_dial_that_the_model_lacks_and_prints_no_escape(tmp_path, capsys):

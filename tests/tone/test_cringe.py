@@ -221,7 +221,6 @@ def test_json_keeps_the_released_keys_and_a_line_for_a_bad_row(cli, tmp_path):
         ("measure empty.txt", "no text"),
         ("measure chat.txt --model .", "no annotator"),
         ("measure chat.txt --terms nowhere.txt", "not a file"),
-        ("cringe chat.txt --like few.txt", "at least 10"),
         ("cringe - --like -", "only once"),
         ("cringe chat.txt --like chat.txt --propose office.txt", "exists"),
     ],
@@ -229,3 +228,10 @@ def test_json_keeps_the_released_keys_and_a_line_for_a_bad_row(cli, tmp_path):
 def test_a_mistake_gets_one_line_and_exit_code_2(cli, line, cause):
     code, out, err = cli(line)
     assert (code, out, err.count("\n")) == (2, "", 1) and cause in err
+
+
+def test_too_small_an_audience_is_refused_after_saying_what_was_read(cli):
+    code, out, err = cli("cringe chat.txt --like few.txt")
+    summary, refusal = err.splitlines()
+    assert (code, out) == (2, "")
+    assert summary.startswith("few.txt: read as") and "at least 10" in refusal

@@ -51,10 +51,7 @@ def sample(items: Iterable[_T], size: int) -> list[_T]:
 
 
 def _typed_messages(path: str | Path, reading: Reading) -> Iterator[Message]:
-    for message in read_messages(path, reading):
-        reading.quiet = reading.found < FEWEST_MESSAGES  # too few get one line, which says so
-        if message.text.strip():
-            yield message
+    return (message for message in read_messages(path, reading) if message.text.strip())
 
 
 def _to_frame(messages: Sequence[Message]) -> pl.DataFrame:
