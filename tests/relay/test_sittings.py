@@ -47,7 +47,8 @@ def relay_in(folder):
 
 @pytest.mark.kaggle_image
 def test_the_uploaded_notebook_trains_for_one_sitting_and_the_next_goes_on_from_its_output(tmp_path):
-    sittings.pack(prepared(tmp_path), upload := tmp_path / "upload", "kaggle-gpu")
+    endless = prepared(tmp_path, steps=100_000)  # so that no machine finishes it within a sitting
+    sittings.pack(endless, upload := tmp_path / "upload", "kaggle-gpu")
     notebook = (upload / "sitting.ipynb").read_text(encoding="utf-8").replace("SECONDS = 41400", "SECONDS = 1")
     env, steps = os.environ | ONE_THREAD | {"PYTHONPATH": "", "PIP_NO_INDEX": "1"}, []
     for machine in (tmp_path / "first", tmp_path / "second"):
