@@ -14,7 +14,6 @@ WORDLISTS = Path(__file__).parent / "wordlists"
 SHIPPED = Path(__file__).parent / "shipped"
 # A kind that ends in "?" is ambiguous. A literal ("based on") feeds no dial, and hides the term inside it.
 KINDS = ("slang", "slang?", "abbrev", "abbrev?", "emote", "literal")
-STATUSES = ("current", "aging", "dead", "unknown")
 ORDINARY_ZIPF = 3.0  # once in a million words
 _LONGEST_TERM = 8  # tokens
 
