@@ -21,8 +21,8 @@ def slice_rows(vocab_size: int, device: torch.device) -> int:
     return 256 * min(4, max(1, 2**15 // vocab_size))
 
 
-def _loss_and_gradient(logits: Tensor, targets: Tensor) -> Tensor:
-    """Return the summed cross-entropy and z-loss, in fp32. `logits` is overwritten with the gradient of their sum."""
+def _loss_and_gradient(logits: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+    """Return the summed cross-entropy, and the loss to minimise. `logits` is overwritten with the loss's gradient."""
     scores = logits.float()
     places = targets[:, None]
     top = scores.amax(-1, keepdim=True)
@@ -30,10 +30,12 @@ def _loss_and_gradient(logits: Tensor, targets: Tensor) -> Tensor:
     gradient = scores.sub_(top).exp_()
     total = gradient.sum(-1, keepdim=True)
     log_z = top + total.log()
-    gradient.mul_((1 + 2 * Z_LOSS * log_z) / total)
-    gradient.scatter_add_(1, places, torch.full_like(top, -1))
+    weights = weights[:, None]
+    gradient.mul_((weights + 2 * Z_LOSS * log_z) / total)
+    gradient.scatter_add_(1, places, -weights)
     logits.copy_(gradient)
-    return torch.stack([(log_z - chosen).sum(), Z_LOSS * log_z.square().sum()])
+    entropy = log_z - chosen
+    return torch.stack([entropy.sum(), (weights * entropy + Z_LOSS * log_z.square()).sum()])
 
 
 def _add_head_gradient(by_head: Tensor, by_logits: Tensor, hidden: Tensor, head_rows: range) -> None:
@@ -47,12 +49,14 @@ class _HeadLoss(torch.autograd.Function):
     """The forward pass works out the gradients too, unless `head_rows` is None. The backward pass only scales them."""
 
     @staticmethod
-    def forward(ctx: Any, hidden: Tensor, head: Tensor, targets: Tensor, head_rows: range | None) -> Any:
+    def forward(
+        ctx: Any, hidden: Tensor, head: Tensor, targets: Tensor, weights: Tensor, head_rows: range | None
+    ) -> Any:
         device = hidden.device
         if torch.is_autocast_enabled(device.type):
             hidden = hidden.to(torch.get_autocast_dtype(device.type))
         hidden = F.pad(hidden, (0, 0, 0, -len(hidden) % 64))  # few shapes: a CPU keeps a kernel in memory for each
-        weights = head.to(hidden.dtype)
+        matrix = head.to(hidden.dtype)
         rows = slice_rows(len(head), device)
         piece_rows = max(16, 2**19 // len(head)) if device.type == "cpu" else rows  # its fp32 copy fits a core's cache
         sums = torch.zeros(2, device=device)
@@ -63,33 +67,37 @@ class _HeadLoss(torch.autograd.Function):
             slice_hidden = hidden[at : at + rows]
             slice_targets = targets[at : at + rows]
             count = len(slice_targets)
-            logits = slice_hidden @ weights.T  # the padding's are 0, which is also their gradient
-            for piece, piece_targets in zip(
-                logits[:count].split(piece_rows), slice_targets.split(piece_rows), strict=True
-            ):
-                sums += _loss_and_gradient(piece, piece_targets)
+            logits = slice_hidden @ matrix.T  # the padding's are 0, which is also their gradient
+            pieces = (part.split(piece_rows) for part in (logits[:count], slice_targets, weights[at : at + rows]))
+            for piece in zip(*pieces, strict=True):
+                sums += _loss_and_gradient(*piece)
             if head_rows:  # `logits` now holds its own gradient
-                ctx.by_hidden[at : at + rows] = (logits @ weights)[:count]
+                ctx.by_hidden[at : at + rows] = (logits @ matrix)[:count]
                 if head.requires_grad:
                     _add_head_gradient(ctx.by_head, logits, slice_hidden, head_rows)
             del logits, piece  # or two slices would be alive at once
         entropy = sums[0].clone()
         ctx.mark_non_differentiable(entropy)
-        return sums.sum(), entropy
+        return sums[1].clone(), entropy
 
     @staticmethod
-    def backward(ctx: Any, scale: Tensor, _: Tensor) -> tuple[Tensor, Tensor | None, None, None]:
+    def backward(ctx: Any, scale: Tensor, _: Tensor) -> tuple[Tensor, Tensor | None, None, None, None]:
         by_hidden = ctx.by_hidden.float() * scale
         by_head = None if ctx.by_head is None else ctx.by_head.mul_(scale)
         del ctx.by_hidden, ctx.by_head
-        return by_hidden, by_head, None, None
+        return by_hidden, by_head, None, None, None
 
 
-def head_loss(hidden: Tensor, head: Tensor, targets: Tensor, rows: range | None = None) -> tuple[Tensor, Tensor]:
+def head_loss(
+    hidden: Tensor, head: Tensor, targets: Tensor, rows: range | None = None, weights: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
     """For (positions, width) and their targets, return the summed loss to minimise, and the cross-entropy alone.
 
-    With `rows`, only those rows of the head get a gradient. A frozen head gets none.
+    With `rows`, only those rows of the head get a gradient. A frozen head gets none. With `weights`, each target's
+    cross-entropy counts that many times in the loss.
     """
+    if weights is None:
+        weights = torch.ones(len(targets), device=hidden.device)
     if not torch.is_grad_enabled():
-        return _HeadLoss.apply(hidden, head, targets, None)
-    return _HeadLoss.apply(hidden, head, targets, rows or range(len(head)))
+        return _HeadLoss.apply(hidden, head, targets, weights, None)
+    return _HeadLoss.apply(hidden, head, targets, weights, rows or range(len(head)))

@@ -18,7 +18,7 @@ from regdial.llama.attention import Attend
 from regdial.llama.config import Shape
 from regdial.llama.fused import gated_product, linear, normed_product
 from regdial.llama.loss import Z_LOSS, head_loss
-from regdial.tokens.loader import NO_TARGET, Batch
+from regdial.tokens.loader import NO_TARGET, Batch, WeightedBatch
 
 
 def rope_table(shape: Shape) -> Tensor:
@@ -140,20 +140,23 @@ class Llama(nn.Module):
         device = self.embedding.device
         ids = torch.from_numpy(batch.inputs).to(device)
         targets = torch.from_numpy(batch.targets).to(device).flatten()
+        weights = torch.ones(len(targets), device=device)
+        if isinstance(batch, WeightedBatch):
+            weights = torch.from_numpy(batch.weights).to(device).flatten()
         if device.type == "xla":  # a TPU compiles anew for every shape
-            return self._fixed_shape_loss(ids, targets, torch.from_numpy(batch.starts).to(device))
+            return self._fixed_shape_loss(ids, targets, torch.from_numpy(batch.starts).to(device), weights)
         attend = attention.packed(batch.starts, device)
         hidden = self.hidden(ids, [attend] * len(self.blocks)).flatten(0, 1)
         scored = torch.from_numpy(np.flatnonzero(batch.targets != NO_TARGET)).to(device)
-        return head_loss(hidden.index_select(0, scored), self.head, targets[scored], self.head_rows)
+        return head_loss(hidden.index_select(0, scored), self.head, targets[scored], self.head_rows, weights[scored])
 
-    def _fixed_shape_loss(self, ids: Tensor, targets: Tensor, starts: Tensor) -> tuple[Tensor, Tensor]:
+    def _fixed_shape_loss(self, ids: Tensor, targets: Tensor, starts: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
         """Compute the same under a plain mask and with all the logits at once, so no shape depends on the text."""
         hidden = self.hidden(ids, [attention.masked(starts)] * len(self.blocks))
         logits = F.linear(hidden, self.head).float().flatten(0, 1)
-        entropy = F.cross_entropy(logits, targets, ignore_index=NO_TARGET, reduction="sum")
+        entropies = F.cross_entropy(logits, targets, ignore_index=NO_TARGET, reduction="none")
         z_losses = torch.where(targets != NO_TARGET, logits.logsumexp(-1).square(), 0)
-        return entropy + Z_LOSS * z_losses.sum(), entropy.detach()
+        return (weights * entropies + Z_LOSS * z_losses).sum(), entropies.sum().detach()
 
     def set_compiled(self, on: bool) -> None:
         """Fuse the element-wise work of the blocks. Compiling happens at the next call."""

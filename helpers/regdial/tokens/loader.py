@@ -62,6 +62,16 @@ class TreeBatch(Batch):
         return TreeBatch(self.inputs[windows], self.targets[windows], self.starts[windows], self.forks[windows])
 
 
+@dataclass(frozen=True)
+class WeightedBatch(Batch):
+    """Each target's loss counts `weights` times. A negative weight makes its token less likely."""
+
+    weights: np.ndarray
+
+    def __getitem__(self, windows: slice) -> "WeightedBatch":
+        return WeightedBatch(self.inputs[windows], self.targets[windows], self.starts[windows], self.weights[windows])
+
+
 def _latest_marked(ids: np.ndarray, marked: np.ndarray) -> np.ndarray:
     """For each place in each window, find the last marked id up to there."""
     places = np.where(marked, np.arange(ids.shape[1]), 0)

@@ -30,7 +30,7 @@ from regdial.llama.config import Shape
 from regdial.llama.model import Llama, llama_from_weights
 from regdial.places import child_environment
 from regdial.settings import Settings
-from regdial.tokens.loader import Batch
+from regdial.tokens.loader import Batch, WeightedBatch
 from regdial.training.checkpoints import Snapshot
 from regdial.training.learner import Learner, NamedTensors
 from regdial.training.plan import Plan
@@ -178,7 +178,8 @@ def _mirror(learner: Learner, message: _Message) -> None:
 
 
 def _batch_from(tensors: NamedTensors) -> Batch:
-    return Batch(**{name: tensor.numpy() for name, tensor in tensors})
+    arrays = {name: tensor.numpy() for name, tensor in tensors}
+    return WeightedBatch(**arrays) if "weights" in arrays else Batch(**arrays)
 
 
 def _drain(tensors: NamedTensors) -> None:
