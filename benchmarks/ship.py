@@ -34,7 +34,7 @@ if run.track.name == "gru":
         shutil.copytree(SHIPPED / "dialogue" / RELEASED, Path(both, "dialogue", RELEASED))
         shutil.copytree(run / "model", Path(both, "dialogue"), dirs_exist_ok=True)
         ship_model(Path(both, "dialogue"), "dialogue", 12_000_000)
-elif run.track.name == "rewriter":
+elif run.settings.rewriter:
     prefixes = ("15_",)
     with atomic_write(SHIPPED / "rewriter") as scratch:
         shutil.copytree(run / "model", scratch)

@@ -30,7 +30,8 @@ from regdial.runs.folder import Run
 from regdial.tokens import mixture
 from regdial.tokens.shards import write_shards
 from regdial.tokens.tokenizer import Tokenizer, round_trip_gate
-from regdial.tracks import rewriter, train
+from regdial.tracks import prepare, train
+from regdial.tracks.tuning import SET_RANK
 
 pytestmark = pytest.mark.long  # importing transformers' models takes seconds
 TEMPLATE = "{% for m in messages %}{{ m.role }}: {{ m.content }}{{ eos_token }}{% endfor %}"
@@ -152,9 +153,9 @@ def test_a_rewriter_trains_on_it_and_both_engines_apply_its_adapter(base, tmp_pa
     lines = (TIDY_SETS / "everyday.jsonl").read_text(encoding="utf-8").splitlines()[:4]
     (data := tmp_path / "sets.jsonl").write_text("\n".join(lines), encoding="utf-8")
     settings = {"base": str(base), "steps": 3, "warmup_steps": 1, "batch": 1, "context": 160, "learning_rate": 0.15}
-    rewriter.prepare(run := Run.open("rewrite-smoke", tmp_path / "run", [str(data)], overrides=settings))
+    prepare(run := Run.open("rewrite-smoke", tmp_path / "run", [str(data)], overrides=settings))
     assert train(run).finished
-    model = Lora(load_model(base), rewriter.ALL_TASKS_ADAPTER.rank, 0)
+    model = Lora(load_model(base), SET_RANK, 0)
     ids, adapter = list(range(40, 80)), run / "model/adapter.safetensors"
     untouched = model.logits(torch.tensor([ids]))[0, -1].log_softmax(-1).detach().numpy()
     assert not model.load_state_dict(load_file(adapter), strict=False).unexpected_keys

@@ -3,6 +3,7 @@
 import io
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -14,10 +15,11 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig, Llama
 from regdial import Register, load
 from regdial.cli import main
 from regdial.decoding.chat import Chat
+from regdial.dials.register import LEVELS
 from regdial.display import widgets
 from regdial.errors import UserError
 from regdial.files import read_json
-from regdial.llama.adapters import adapt, tuned_shape
+from regdial.llama.adapters import Adapter, adapt, load_base
 from regdial.llama.export import PRETRAINED_TOLERANCE, TOLERANCE, logit_gaps, passes
 from regdial.llama.foreign import stored_tokenizer
 from regdial.runs.folder import Run
@@ -98,11 +100,16 @@ def test_what_we_do_not_implement_is_refused_by_name(tmp_path, change, named):
 @pytest.mark.parametrize("tied", [False, True])
 def test_adapters_start_as_the_base_and_merge_into_what_they_compute(tmp_path, tied):
     base = load(checkpoint(tmp_path, tie_word_embeddings=tied)).model
-    model, ids = adapt(tmp_path, tuned_shape(tmp_path, 64), 0), torch.arange(270, 334)[None]
+    adapter = Adapter(str(tmp_path), rank=16, levels=LEVELS)
+    shape = replace(base.shape, vocab_size=334, context=64)
+    model = adapt(adapter, shape, 0)
+    ids = torch.arange(270, 334)[None]
     torch.testing.assert_close(model.logits(ids[:, :30])[..., :300], base.logits(ids[:, :30]))
     for weight in (weight for weight in model.parameters() if weight.requires_grad):
         weight.data += 0.05 * torch.randn_like(weight)
-    torch.testing.assert_close(model.merged(64).logits(ids), model.logits(ids), atol=1e-4, rtol=0)
+    merged = load_base(adapter, shape)
+    model.merge_into(merged)
+    torch.testing.assert_close(merged.logits(ids), model.logits(ids), atol=1e-4, rtol=0)
     model(Batch(ids[:, :-1].numpy(), ids[:, 1:].numpy(), ids[:, 1:].numpy() == 271))[0].backward()
     logits = model.logits(ids[:, :-1])[0]
     loss = (

@@ -10,9 +10,9 @@ from regdial.cli import main
 from regdial.dials.annotator import Annotator
 from regdial.errors import UserError
 from regdial.files import sha256
-from regdial.llama.branching import BranchingLora
 from regdial.llama.finding import find_llama
 from regdial.llama.folder import load_model
+from regdial.llama.lora import Lora
 from regdial.rewriting import examples
 from regdial.rewriting.loading import find_adapter
 from regdial.rewriting.prompts import Prompts
@@ -54,7 +54,7 @@ def test_a_branch_is_computed_as_if_it_stood_alone_after_its_trunk(sets):
             expected += torch.nn.functional.cross_entropy(
                 logits, torch.tensor(trunk_targets + branch.targets), reduction="sum"
             )
-    _, entropy = BranchingLora(base, 4, 0, first_layer=2)(examples.pack(trees, 256, PROMPTS.end))
+    _, entropy = Lora(base, 4, 0, first_layer=2)(examples.pack(trees, 256, PROMPTS.end))
     assert entropy.item() == pytest.approx(expected.item(), rel=1e-4)
 
 
@@ -70,7 +70,7 @@ def test_a_hasty_version_is_read_and_never_written_and_the_prompt_is_the_one_tha
 def test_the_cheaper_products_give_nearly_the_same_gradient(sets):
     batch, gradients = examples.SetLoader(sets[-4:], PROMPTS, 128, 0).take(examples.STAGE, 1), []
     for dtype in (torch.float32, torch.bfloat16):
-        model = BranchingLora(load_model(BASE), 4, 0)
+        model = Lora(load_model(BASE), 4, 0)
         model.hold_frozen_in(dtype)
         with torch.autocast("cpu", enabled=dtype != torch.float32):
             model(batch)[0].backward()

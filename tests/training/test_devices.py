@@ -6,20 +6,19 @@ from pathlib import Path
 
 import pytest
 import tiny
-import torch
 import torch.distributed as dist
 
 from regdial import Register
 from regdial.checkup import probes
 from regdial.decoding.writer import Writer
+from regdial.dials.register import LEVELS
 from regdial.evaluation.race import transformers_twin
 from regdial.llama import export
-from regdial.llama.adapters import tuned_shape
+from regdial.llama.adapters import Adapter, load_base
 from regdial.llama.folder import read_shape
 from regdial.llama.model import Llama, Shape
 from regdial.settings import settings_for
 from regdial.tokens.loader import TreeBatch
-from regdial.tracks.rewriter import AdapterLearner
 from regdial.training import devices
 from regdial.training.learner import Learner
 from regdial.training.plan import Plan
@@ -53,22 +52,24 @@ def test_fsdp_in_a_group_of_one_learns_what_a_plain_learner_does(precision):
     assert losses[1] == pytest.approx(losses[0], abs=2e-3) and losses[1][-1] < losses[1][0] - 0.05
 
 
-@pytest.mark.parametrize(("kind", "precision"), [(Learner, "bf16"), (Learner, "fp16"), (AdapterLearner, "fp16")])
-def test_adapters_learn_and_resume(kind, precision):
-    shape = tuned_shape(SHIPPED, 8) if kind is Learner else replace(read_shape(SHIPPED), context=8)
-    settings, batch = replace(SETTINGS, recompute=precision == "fp16"), probes.random_batch(shape, 1)
-    if kind is AdapterLearner:
+@pytest.mark.parametrize(("levels", "precision"), [(LEVELS, "bf16"), (LEVELS, "fp16"), (None, "fp16")])
+def test_adapters_learn_and_resume(levels, precision):
+    adapter = Adapter(str(SHIPPED), rank=16, levels=levels)
+    shape = replace(read_shape(SHIPPED), context=8)
+    settings = replace(SETTINGS, recompute=precision == "fp16")
+    batch = probes.random_batch(shape, 1)
+    if not levels:
         batch = TreeBatch(batch.inputs, batch.targets, batch.starts, forks=batch.starts & False)
-    first, second = (kind(shape, settings, Plan("", precision, 1, False), SHIPPED) for _ in range(2))
+    first, second = (Learner(shape, settings, Plan("", precision, 1, False), adapter) for _ in range(2))
     first.loss_scale.scale = min(first.loss_scale.scale, 64)  # or the first steps would only search for a scale
     before = first.train_step(batch, 3e-3)[0]
     second.restore(deepcopy(first.snapshot()))
     assert first.train_step(batch, 3e-3) == second.train_step(batch, 3e-3)
     assert first.evaluate(batch) == second.evaluate(batch) < before
-    if kind is Learner:
-        ids = torch.from_numpy(batch.inputs)
-        merged = first.model.merged(8).logits(ids)
-        torch.testing.assert_close(merged, first.model.logits(ids.to(DEVICE)).cpu(), rtol=0, atol=1e-3)
+    merged = load_base(adapter, shape)
+    first.model.merge_into(merged)
+    loss = merged(batch)[1].item() / batch.target_count
+    assert loss == pytest.approx(first.evaluate(batch), rel=0.02)  # the learner multiplies in 16 bits, or in 8
 
 
 def test_a_model_on_the_device_writes_steers_and_exports(tmp_path):

@@ -1,26 +1,21 @@
-"""Dials on a pretrained Llama, by LoRA: its weights stay frozen, and each matrix learns a correction of low rank.
-
-The control tokens' rows learn too. `merged` folds all of it into a plain Llama, so no reader needs to know.
-"""
+"""From a pretrained Llama's folder to a LoRA that is ready to learn, with rows for control tokens if it needs them."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from regdial.dials.register import LEVELS
-from regdial.llama.config import Shape, read_shape, weight_layout
+from regdial.llama.config import Shape
 from regdial.llama.folder import load_model
 from regdial.llama.foreign import ForeignTokenizer, stored_tokenizer
-from regdial.llama.lora import MATRICES, Lora
+from regdial.llama.lora import Lora
 from regdial.llama.model import Llama, llama_from_weights
 from regdial.tokens.configs import has_dials
 from regdial.tokens.tokenizer import END, LEVEL_TOKEN, MODEL, PAD, PERSON, Tokenizer
 
-RANK = 16
 _HINTS = {  # a new token starts as the mean of words that the base knows
     "slang": " slang bro dude vibe",
     "emoji": " emoji😂😭",
@@ -32,21 +27,25 @@ _HINTS = {  # a new token starts as the mean of words that the base knows
 }
 
 
-def tuned_shape(folder: Path, context: int, levels: Mapping[str, int] = LEVELS) -> Shape:
-    """Return the base's shape once it has control tokens for dials of these `levels`, for windows of `context`."""
-    size = Tokenizer.extending(stored_tokenizer(folder), levels).size
-    return replace(read_shape(folder), vocab_size=size, context=context)
+@dataclass(frozen=True)
+class Adapter:
+    """What learns on the frozen Llama in the folder `base`."""
+
+    base: str
+    rank: int
+    first_layer: int = 0  # the blocks below it have no corrections
+    levels: Mapping[str, int] | None = None  # of each dial, if the register is stated in control tokens
 
 
-class Adapted(Lora):
-    """A base with LoRA on its blocks, and learned shifts on the embedding rows of the control tokens."""
+class _LoraWithTokens(Lora):
+    """It also learns shifts of the embedding rows of the control tokens."""
 
     head_rows: range
     sharing: Tensor
 
-    def __init__(self, base: Llama, rows: range, sharing: Tensor, seed: int) -> None:
+    def __init__(self, base: Llama, rank: int, seed: int, rows: range, sharing: Tensor) -> None:
         """`rows` are the ids that learn. `sharing` (rows, shifts) says how much of each learned shift a row takes."""
-        super().__init__(base, RANK, seed)
+        super().__init__(base, rank, seed)
         self.head_rows = rows
         self.register_buffer("sharing", sharing, persistent=False)
         tables = 1 if base.shape.tied else 2  # the embedding, and an untied head
@@ -66,19 +65,10 @@ class Adapted(Lora):
         return self._add_shifts(super().head, self.shifts[-1])
 
     @torch.no_grad()
-    def merged(self, context: int) -> Llama:
-        """Return a plain Llama on the CPU that computes the same, for texts of up to `context` tokens."""
-        shape = replace(self.shape, context=context)
-        own = self.state_dict()
-        weights = {}
-        for name in weight_layout(shape):
-            block, _, matrix = name.rpartition(".")
-            correction = own[f"{block}.widen.{matrix}"] @ own[f"{block}.narrow.{matrix}"] if matrix in MATRICES else 0
-            weights[name] = (own[name] + correction).cpu()
-        weights["embedding"] = self._add_shifts(self.embedding, self.shifts[0]).cpu()
-        if not shape.tied:
-            weights["untied_head"] = self.head.cpu()
-        return llama_from_weights(shape, weights)
+    def merge_into(self, base: Llama) -> None:
+        super().merge_into(base)
+        base.head.copy_(self.head)
+        base.embedding.copy_(self._add_shifts(self.embedding, self.shifts[0]))
 
 
 def _parse_level_token(token: str, tokenizer: Tokenizer) -> tuple[str, float] | None:
@@ -118,23 +108,24 @@ def _load_tokenizers(folder: Path, levels: Mapping[str, int]) -> tuple[Tokenizer
     return old, Tokenizer.extending(stored, levels)
 
 
-def load_with_control_tokens(folder: Path, shape: Shape, levels: Mapping[str, int] = LEVELS) -> Llama:
-    """Load the base in `folder`, and give it rows for the control tokens. `shape` is its `tuned_shape`."""
+def load_base(adapter: Adapter, shape: Shape) -> Llama:
+    """Load the base, with first rows for any control tokens. `shape` counts those, and gives the context."""
+    folder = Path(adapter.base)
     weights = load_model(folder).state_dict()
-    old, new = _load_tokenizers(folder, levels)
-    if new.size > old.size:
-        for name in {"embedding", "untied_head"} & weights.keys():
-            weights[name] = _append_control_rows(weights[name], old, new)
+    if adapter.levels:
+        old, new = _load_tokenizers(folder, adapter.levels)
+        if new.size > old.size:
+            for name in {"embedding", "untied_head"} & weights.keys():
+                weights[name] = _append_control_rows(weights[name], old, new)
     return llama_from_weights(shape, weights)
 
 
-def adapt(folder: Path, shape: Shape, seed: int, levels: Mapping[str, int] = LEVELS) -> Adapted:
-    """Load the base in `folder`, ready to tune.
+def _control_rows(old: Tokenizer, new: Tokenizer) -> tuple[range, Tensor]:
+    """Return the ids that learn, and how much of each learned shift each takes.
 
     Each control token learns a vector of its own. A dial's levels also share one, scaled by the level, so an example
     of one level trains the others too.
     """
-    old, new = _load_tokenizers(folder, levels)
     control_ids = [id_ for token, id_ in new.ids.items() if token not in (END, PAD)]
     first_row = min(control_ids) if old.has_dials else old.size
     rows = range(first_row, max(control_ids) + 1)
@@ -144,5 +135,12 @@ def adapt(folder: Path, shape: Shape, seed: int, levels: Mapping[str, int] = LEV
         if level := _parse_level_token(token, new):
             dial, fraction = level
             scales[rows.index(id_), dials.index(dial)] = 2 * fraction - 1
-    sharing = torch.cat([torch.eye(len(rows)), scales], dim=1)
-    return Adapted(load_with_control_tokens(folder, shape, levels), rows, sharing, seed)
+    return rows, torch.cat([torch.eye(len(rows)), scales], dim=1)
+
+
+def adapt(adapter: Adapter, shape: Shape, seed: int) -> Lora:
+    base = load_base(adapter, shape)
+    if not adapter.levels:
+        return Lora(base, adapter.rank, seed, adapter.first_layer)
+    rows, sharing = _control_rows(*_load_tokenizers(Path(adapter.base), adapter.levels))
+    return _LoraWithTokens(base, adapter.rank, seed, rows, sharing)

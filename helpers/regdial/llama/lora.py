@@ -7,9 +7,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from regdial.llama import attention
+from regdial.llama.loss import head_loss
 from regdial.llama.model import Block, Llama
 from regdial.llama.weights import read_adapter
 from regdial.quantisation import quantise_tensor
+from regdial.tokens.loader import NO_TARGET, Batch, TreeBatch
 
 MATRICES = ("qkv", "out", "gate_up", "down")
 
@@ -86,6 +89,18 @@ class LoraBlock(Block):
         return result.unflatten(0, x.shape[:-1])
 
 
+def branch_layout(starts: Tensor, forks: Tensor) -> tuple[Tensor, Tensor]:
+    """Each token's position, and what it may look at, were its branch the only one after its trunk."""
+    place = torch.arange(starts.shape[1], device=starts.device)
+    trunk_start = torch.where(starts, place, 0).cummax(1).values
+    own_start = torch.where(starts | forks, place, 0).cummax(1).values
+    in_trunk = own_start == trunk_start
+    trunk_end = torch.where(in_trunk, place, 0).cummax(1).values
+    positions = torch.where(in_trunk, place, trunk_end + 1 + place - own_start) - trunk_start
+    same_branch = own_start[:, :, None] == own_start[:, None, :]
+    return positions, in_trunk[:, None, :] | same_branch
+
+
 class Lora(Llama):
     """`base` with an adapter on the blocks from `first_layer` up. The two share their frozen weights."""
 
@@ -100,9 +115,28 @@ class Lora(Llama):
             self.blocks[layer] = LoraBlock(block, rank if layer >= first_layer else 0, generator)
         self.rope = base.rope
 
+    def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """It also trains on trees, in which several branches share one trunk, and none sees another."""
+        if not isinstance(batch, TreeBatch):
+            return super().forward(batch)
+        arrays = (batch.inputs, batch.targets, batch.starts, batch.forks)
+        ids, targets, starts, forks = (torch.from_numpy(array).to(self.embedding.device) for array in arrays)
+        positions, allowed = branch_layout(starts, forks)
+        hidden = self.hidden(ids, [attention.masked(starts, allowed)] * len(self.blocks), positions)
+        scored = targets != NO_TARGET
+        return head_loss(hidden[scored], self.head, targets[scored])
+
+    @torch.no_grad()
+    def merge_into(self, base: Llama) -> None:
+        """Add the corrections to the matrices of another copy of the base, on the CPU."""
+        blocks: list[Any] = list(self.blocks)
+        for block, frozen in zip(blocks, base.blocks, strict=True):
+            for matrix, narrow in block.narrow.items():
+                frozen.get_parameter(matrix).add_((block.widen[matrix] @ narrow).cpu())
+
     def hold_frozen_in(self, dtype: torch.dtype) -> None:
-        """Keep the frozen matrices as the products will use them, so that no step converts them again."""
-        for weight in self.parameters():
+        """Keep the blocks' frozen matrices as the products will use them, so that no step converts them again."""
+        for weight in self.blocks.parameters():
             if weight.ndim == 2 and not weight.requires_grad:
                 weight.data = weight.data.to(dtype)
         if dtype == torch.bfloat16 and self.embedding.is_cpu and torch.cpu._is_vnni_supported():

@@ -120,10 +120,11 @@ class Llama(nn.Module):
     def embed(self, ids: Tensor) -> Tensor:
         return F.embedding(ids, self.embedding)
 
-    def hidden(self, ids: Tensor, attends: Sequence[Attend] = (), position: int = 0) -> Tensor:
-        """Return (windows, time, width) for `ids` that start at `position`, with each block's way to attend."""
+    def hidden(self, ids: Tensor, attends: Sequence[Attend] = (), position: int | Tensor = 0) -> Tensor:
+        """Return (windows, time, width), with each block's way to attend. `position` is the first id's, or each's."""
         x = self.embed(ids)
-        rope = self.rope[:, position : position + ids.shape[1]]
+        positions = slice(position, position + ids.shape[1]) if isinstance(position, int) else position
+        rope = self.rope[:, positions]
         attends = attends or [attention.causal] * len(self.blocks)
         recompute = self.recompute and torch.is_grad_enabled()
         for block, attend in zip(self.blocks, attends, strict=True):

@@ -1,4 +1,4 @@
-"""The kinds of run. A track is one entry of `TRACKS` here, and a file in `tracks/` that trains it."""
+"""The kinds of run. Each is an entry of `TRACKS` here, and is trained by its model's file in `tracks/`."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -14,7 +14,6 @@ from regdial.settings.groups import (
     Gru,
     Loop,
     Machine,
-    Rewriting,
     Size,
     Tokens,
     Tuning,
@@ -118,7 +117,7 @@ def _check_gru(settings: AllGroups) -> None:
         raise UserError("backend=vulkan trains only the GRU, in fp32 or fp16; use a dialogue profile without int8.")
 
 
-def _check_rewriter(settings: AllGroups) -> None:
+def _check_sets(settings: AllGroups) -> None:
     if not settings.base or settings.chats or settings.dialogue or settings.dials:
         raise UserError("the rewriter needs a --base, and takes no chats or dials; give its parallel sets with --data.")
 
@@ -141,6 +140,20 @@ TUNING = replace(
     notebooks=("11",),
     profile="chat",
 )
+# The same track on parallel sets. They need no cleaning or tokenizer, so one notebook does both of its stages.
+TUNING_ON_SETS = replace(
+    TUNING,
+    name="tuning on sets",
+    chosen_by="rewriter",
+    settings=(TUNING.settings & _setting_names(Loop, Machine)) - {"general_share", "half_weights"}
+    | {"rewriter", "base", "held_out", "context", "seed", "requests", "from_release"},
+    check=_check_sets,
+    stages={"04": Stage("15_rewriting", (), ("shards",)), "06": Stage("15_rewriting", ("shards",), ("model",))},
+    hint='regdial rewrite --model {folder} "see you at 8" --to formal',
+    notebooks=("15",),
+    profile="rewrite",
+    devices=("cpu", "cuda"),
+)
 GRU = TrackSpec(
     name="gru",
     chosen_by="dialogue",
@@ -157,21 +170,4 @@ GRU = TrackSpec(
     devices=("cpu", "cuda"),
     reads_conversations=True,
 )
-REWRITER = TrackSpec(
-    name="rewriter",
-    chosen_by="rewriter",
-    settings=(
-        _setting_names(Rewriting, Loop, Machine)
-        | {"base", "held_out", "context", "seed", "requests"}
-        | {"from_release"}
-    )
-    - {"general_share", "scaled_rate", "warm_start", "half_weights", "ranks", "fsdp", "compile"},
-    check=_check_rewriter,
-    stages={"04": Stage("15_rewriting", (), ("shards",)), "06": Stage("15_rewriting", ("shards",), ("model",))},
-    hint='regdial rewrite --model {folder} "see you at 8" --to formal',
-    notebooks=("15",),
-    profile="rewrite",
-    shares_out=False,
-    devices=("cpu", "cuda"),
-)
-TRACKS = (REWRITER, GRU, TUNING, LLAMA)  # a run has the first that its settings choose
+TRACKS = (TUNING_ON_SETS, GRU, TUNING, LLAMA)  # a run has the first that its settings choose

@@ -14,6 +14,7 @@ from regdial.tokens.tokenizer import MODEL, PERSON, Tokenizer
 
 ID_TYPES = {16: "<u2", 32: "<u4"}  # by the manifest's `id_bits`, which is left out at 16 so that its digest stays
 NO_TARGET = -100
+_VALIDATION_BATCHES = 4  # of each stage
 _PREFETCH_BATCHES = 32  # how far ahead the next shard is fetched and verified
 
 
@@ -91,6 +92,7 @@ class Loader:
         self.context = manifest["context"]
         self.windows = {name: sum(file["windows"] for file in stage["train"]) for name, stage in self._stages.items()}
         self.cursor = dict.fromkeys(self._stages, 0)  # windows served from each stage
+        self.digests = [stage["train"][0]["sha256"] for stage in self._stages.values()]  # of each one's first file
         self._id_type = ID_TYPES[manifest.get("id_bits", 16)]
         self._reader = ThreadPoolExecutor(1)
         self._opened: dict[str, Future[np.ndarray]] = {}  # the file asked for last comes last
@@ -113,6 +115,9 @@ class Loader:
     def validation(self, stage: str, most_windows: int) -> Batch:
         windows = self._read(self._stages[stage]["validation"])
         return Batch.of(windows[:most_windows], self._tokenizer)
+
+    def validation_by_stage(self, batch_windows: int) -> dict[str, Batch]:
+        return {stage: self.validation(stage, _VALIDATION_BATCHES * batch_windows) for stage in self.windows}
 
     def _locate(self, stage: str, position: int) -> tuple[dict[str, Any], np.ndarray]:
         """Find the file that holds window number `position` of a stage's endless order, and its rows from there on."""

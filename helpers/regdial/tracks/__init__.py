@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from regdial.runs.folder import Run
 from regdial.settings import Settings
-from regdial.settings.tracks import GRU, REWRITER
+from regdial.settings.tracks import GRU
 
 if TYPE_CHECKING:
     from regdial.training.loop import Control
@@ -20,10 +20,10 @@ def open_track(run: Run, fetch: Callable[[Path], None] = lambda path: None) -> "
         from regdial.tracks.gru import GruTrack
 
         return GruTrack(run, fetch)
-    if run.track is REWRITER:
-        from regdial.tracks.rewriter import RewriteTrack
+    if run.base:
+        from regdial.tracks.tuning import TuningTrack
 
-        return RewriteTrack(run, fetch)
+        return TuningTrack(run, fetch)
     from regdial.tracks.llama import LlamaTrack
 
     return LlamaTrack(run, fetch)
@@ -50,10 +50,7 @@ def shape_of(settings: Settings) -> Any:
 def prepare(run: Run) -> None:
     """Write the shards of a track that has no main series to do it."""
     if run.track is GRU:
-        from regdial.gru import shards
-
-        shards.prepare(run)
+        from regdial.gru.shards import prepare as write_shards
     else:
-        from regdial.tracks import rewriter
-
-        rewriter.prepare(run)
+        from regdial.rewriting.shards import prepare as write_shards
+    write_shards(run)

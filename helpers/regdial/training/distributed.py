@@ -24,13 +24,13 @@ import torch.distributed as dist
 from filelock import FileLock, Timeout
 from torch import Tensor
 
-from regdial.dials.register import LEVELS
 from regdial.errors import UserError
+from regdial.llama.adapters import Adapter
 from regdial.llama.config import Shape
 from regdial.llama.model import Llama, llama_from_weights
 from regdial.places import child_environment
 from regdial.settings import Settings
-from regdial.tokens.loader import Batch, WeightedBatch
+from regdial.tokens.loader import Batch, TreeBatch, WeightedBatch
 from regdial.training.checkpoints import Snapshot
 from regdial.training.learner import Learner, NamedTensors
 from regdial.training.plan import Plan
@@ -91,14 +91,12 @@ def _batch_tensors(batch: Batch) -> dict[str, Tensor]:
 class Leader(Learner):
     """Rank 0's learner, which has every other rank do as it does. Alone, it is a plain learner."""
 
-    def __init__(
-        self, shape: Shape, settings: Settings, plan: Plan, base: Path | None = None, levels: Mapping[str, int] = LEVELS
-    ) -> None:
+    def __init__(self, shape: Shape, settings: Settings, plan: Plan, adapter: Adapter | None = None) -> None:
         if settings.batch < world_size():
             raise UserError(f"batch={settings.batch} cannot be shared among {world_size()} devices; raise it.")
         described = {"shape": asdict(shape), "settings": asdict(settings), "plan": asdict(plan)}
-        _send("build", **described, base=str(base) if base else None, levels=dict(levels))
-        super().__init__(shape, settings, plan, base, levels)
+        _send("build", **described, adapter=asdict(adapter) if adapter else None)
+        super().__init__(shape, settings, plan, adapter)
 
     def warm_start(self, vectors: Tensor) -> None:
         _send("warm_start", {"vectors": vectors})
@@ -125,10 +123,15 @@ class Leader(Learner):
                 snapshot.optimizer.update(_receive(rank).tensors)
         return snapshot
 
+    def restore_weights(self, weights: NamedTensors) -> None:
+        by_name = dict(weights)
+        _send("restore_weights", by_name)
+        super().restore_weights(by_name.items())
+
     def restore(self, snapshot: Snapshot) -> None:
-        _send("restore_weights", snapshot.weights)
+        self.restore_weights(snapshot.weights.items())
         _send("restore_optimizers", snapshot.optimizer, state=snapshot.state)
-        super().restore(snapshot)
+        self.restore_optimizers(snapshot.optimizer.items(), snapshot.state)
 
     def whole_model(self) -> Llama:
         """Return the model in one piece, to be stored."""
@@ -152,8 +155,8 @@ def _follow() -> None:
 
 
 def _build_learner(facts: dict[str, Any]) -> Learner:
-    base = Path(facts["base"]) if facts["base"] else None
-    return Learner(Shape(**facts["shape"]), Settings(**facts["settings"]), Plan(**facts["plan"]), base, facts["levels"])
+    adapter = Adapter(**facts["adapter"]) if facts["adapter"] else None
+    return Learner(Shape(**facts["shape"]), Settings(**facts["settings"]), Plan(**facts["plan"]), adapter)
 
 
 def _mirror(learner: Learner, message: _Message) -> None:
@@ -179,6 +182,8 @@ def _mirror(learner: Learner, message: _Message) -> None:
 
 def _batch_from(tensors: NamedTensors) -> Batch:
     arrays = {name: tensor.numpy() for name, tensor in tensors}
+    if "forks" in arrays:
+        return TreeBatch(**arrays)
     return WeightedBatch(**arrays) if "weights" in arrays else Batch(**arrays)
 
 
@@ -229,13 +234,13 @@ def process_group() -> Iterator[bool]:
 
 
 def choose_world_size(settings: Settings) -> int:
-    """Return how many processes should train here: by default, one for each GPU."""
+    """Return how many processes should train here: by default, one for each GPU that a batch has a window for."""
     if not settings.track.shares_out:
         return 1
     gpus = torch.cuda.device_count() if settings.device in ("auto", "cuda") else 0
     if gpus and settings.ranks > gpus:
         raise UserError(f"ranks={settings.ranks}, but torch sees {gpus} GPU(s) here; lower it.")
-    return settings.ranks or max(gpus, 1)
+    return settings.ranks or max(min(gpus, settings.batch), 1)
 
 
 def launch(count: int, command: Sequence[str]) -> None:

@@ -2,10 +2,9 @@
 
 import gc
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,10 +13,10 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
-from regdial.dials.register import LEVELS
 from regdial.errors import notice
-from regdial.llama.adapters import adapt
+from regdial.llama.adapters import Adapter, adapt
 from regdial.llama.config import Shape
+from regdial.llama.lora import Lora
 from regdial.llama.model import Llama
 from regdial.settings import Settings
 from regdial.tokens.loader import NO_TARGET, Batch, WeightedBatch
@@ -54,21 +53,21 @@ class LossScale:
 class Learner:
     """A model with its optimizers. Under torchrun each rank has one, and takes its share of every batch."""
 
-    def __init__(
-        self, shape: Shape, settings: Settings, plan: Plan, base: Path | None = None, levels: Mapping[str, int] = LEVELS
-    ) -> None:
-        """With `base`, a pretrained Llama's folder, it trains adapters on that one, for dials of these `levels`."""
+    def __init__(self, shape: Shape, settings: Settings, plan: Plan, adapter: Adapter | None = None) -> None:
+        """It trains a new Llama, or else an `adapter` on a pretrained one."""
         devices.set_deterministic(settings.deterministic)
         self.plan = plan
         self.device = devices.choose(settings)
-        self._levels = levels
         if self.device.torch.type == "cuda":
             gc.collect()  # an earlier learner may be caught in reference cycles, as FSDP2's is
             torch.cuda.empty_cache()
-        self.model = self.build(shape, settings, base).to("cpu" if plan.fsdp else self.device.torch)
+        self._dtype = devices.DTYPES[plan.precision]
+        self.model = adapt(adapter, shape, settings.seed) if adapter else Llama(shape, settings.seed, settings.scaled)
+        self.model.to("cpu" if plan.fsdp else self.device.torch)
+        if isinstance(self.model, Lora):
+            self.model.hold_frozen_in(self._dtype)
         self.model.recompute = settings.recompute
         self._names: dict[Tensor, str] = {p: name for name, p in self.model.named_parameters() if p.requires_grad}
-        self._dtype = devices.DTYPES[plan.precision]
         self._optimizers = optimizers.build_optimizers(self.model, settings, self._dtype)
         self.loss_scale = LossScale(_FIRST_SCALE if plan.precision == "fp16" else 1.0)
         self._rank = dist.get_rank() if dist.is_initialized() else 0
@@ -85,11 +84,6 @@ class Learner:
             self._ddp = DistributedDataParallel(
                 self.model, gradient_as_bucket_view=True, find_unused_parameters=self._ranks > 2
             )
-
-    def build(self, shape: Shape, settings: Settings, base: Path | None) -> Llama:
-        if base:
-            return adapt(base, shape, settings.seed, self._levels)
-        return Llama(shape, settings.seed, settings.scaled)
 
     def _compile(self) -> None:
         """Compile now, on a dummy batch, so that a failure is met before training begins."""
