@@ -12,9 +12,9 @@ Never record from later code to make a test pass: what is recorded here is what 
     expected.json     what the release read, wrote and said from them
 
 With 7de35d2 the Llama has the scaled recipe and a fitted dial, llama/pirate.json. There are also rewriter.tar.xz
-(a stopped run, and a finished adapter), llama/sitting/ (the
-store in a sitting's output) and gru/relay/, and llama/relay/ has been given that release's package. The two
-zips of the package, 3 MB, are left out, so a later release fails its tests if it reads them.
+(a stopped run, and a finished adapter), tuning.tar.xz (a base, a stopped run on it, and its finished weights),
+llama/sitting/ (the store in a sitting's output) and gru/relay/, and llama/relay/ has been given that release's
+package. The two zips of the package, 3 MB, are left out, so a later release fails its tests if it reads them.
 
 The runs read the package's smoke sample. Executed notebooks, figures and lock files are left out.
 """
@@ -181,6 +181,33 @@ def record_rewriter():
     archive("rewriter")
 
 
+def write_base(folder):
+    """A tiny Llama from elsewhere, whose tokenizer has no control tokens."""
+    import tokenizers
+    import transformers
+
+    bpe = tokenizers.ByteLevelBPETokenizer()
+    bpe.train_from_iterator([MEASURED], vocab_size=270, special_tokens=["</s>"], show_progress=False)
+    sizes = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = transformers.LlamaConfig(vocab_size=bpe.get_vocab_size(), bos_token_id=0, eos_token_id=0, **sizes)
+    transformers.LlamaForCausalLM(config).save_pretrained(folder)
+    bpe.save(f"{folder}/tokenizer.json")
+
+
+def record_tuning():
+    """It begins as llama/stopped, so its annotator is that one's and need not be stored again."""
+    write_base("tuning/base")
+    shutil.copytree("llama/stopped", "tuning/stopped", ignore=shutil.ignore_patterns("checkpoints"))
+    regdial("run", *LLAMA, "batch=4", "--base", "tuning/base", "--out", "tuning/stopped", "--only", "04")
+    shutil.copytree("tuning/stopped", "whole tuning")
+    regdial("train", "whole tuning")
+    Path("tuning/model").mkdir()
+    shutil.copy("whole tuning/model/model.safetensors", "tuning/model")
+    train(Run.open(out="tuning/stopped"), StopEarly())
+    leave_out("tuning/stopped", "corpus", "corpus-hinglish", "lexicon", "annotated", "annotator", "results")
+    archive("tuning")
+
+
 def describe_run(folder, options):
     run = Run.open(out=folder)
     done = [stage for stage in run.stages if run.done(stage)]
@@ -218,6 +245,7 @@ def record():
         talks = record_dialogue()
         if not IS_FIRST_RELEASE:
             record_rewriter()
+            record_tuning()
         options = {"llama/stopped": LLAMA, "llama/finished": LLAMA, "gru/stopped": GRU}
         runs = {folder: describe_run(folder, words) for folder, words in options.items()}
         write_expected({"runs": runs, "llama": llama, "talks": talks, "profiles": describe_profiles()})

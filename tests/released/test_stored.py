@@ -15,6 +15,7 @@ from relay_parts import ONE_THREAD
 from safetensors.numpy import load_file
 
 from regdial.dials.register import PRESETS
+from regdial.files import read_json, write_json
 from regdial.relay import remote, sittings
 from regdial.relay.bundles import receive
 from regdial.relay.ledger import summary
@@ -224,3 +225,13 @@ def test_an_adapters_training_resumes_at_its_own_size(stored, succeed):
     assert ours.keys() == theirs.keys() and not Path("rewriter/stopped/superseded").exists()
     for name in theirs:  # the last two steps read other batches
         np.testing.assert_allclose(ours[name], theirs[name], rtol=0, atol=0.02, err_msg=name)
+
+
+@only_7de35d2
+def test_a_tuning_with_control_tokens_resumes_and_ends_on_the_releases_weights(stored, succeed):
+    shutil.copytree("llama/stopped/annotator", "tuning/stopped/annotator")
+    request = read_json(Path("tuning/stopped/run.json"))
+    request["base"]["path"] = os.path.abspath("tuning/base")  # where it lies now
+    write_json(Path("tuning/stopped/run.json"), request)
+    assert "Resuming from step 30" in succeed("train", "tuning/stopped").stderr
+    assert_same_weights("tuning/stopped/model", "tuning/model")

@@ -1,10 +1,12 @@
 import json
+import shutil
 from collections import Counter
 from random import Random
 
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load_file
 
 from regdial.cli import main
 from regdial.dials.annotator import Annotator
@@ -20,8 +22,8 @@ from regdial.rewriting.sets import TIDY_SETS, TRAINING_SETS, ParallelSet, read_s
 from regdial.runs.folder import Run
 from regdial.settings import PROFILES
 from regdial.tokens.loader import NO_TARGET
-from regdial.tracks import prepare, train
-from regdial.training import loop
+from regdial.tracks import prepare, train, tuning
+from regdial.training import distributed, loop
 
 BASE, FEW = find_llama("reference"), TIDY_SETS / "everyday.jsonl"
 PROMPTS = Prompts(BASE)
@@ -131,3 +133,27 @@ def test_a_new_run_has_todays_profile_and_can_go_on_only_from_an_adapter_of_its_
     prepare(run)
     with pytest.raises(UserError, match="needs the base HuggingFaceTB"):
         train(run)
+
+
+def test_from_release_goes_on_from_the_shipped_adapter(toy_adapter, tmp_path, monkeypatch):
+    shipped = shutil.copytree(toy_adapter / "model", tmp_path / "rewriter")
+    monkeypatch.setattr(tuning, "shipped_folder", lambda: tmp_path)
+    overrides = {"from_release": True, "steps": 2, "learning_rate": 1e-8}
+    run = Run.open("rewrite-smoke", tmp_path / "run", str(FEW), overrides=overrides)
+    prepare(run)
+    train(run)
+    ours, theirs = (load_file(folder / "adapter.safetensors") for folder in (run / "model", shipped))
+    torch.testing.assert_close(ours, theirs, rtol=0, atol=1e-4)
+
+
+@pytest.mark.long
+def test_two_ranks_train_the_adapter_that_one_does(tmp_path):
+    overrides = {"steps": 3, "device": "cpu", "precision": "fp32", "optimizer": "adamw", "context": 96}
+    alone, shared = (Run.open("rewrite-smoke", tmp_path / name, str(FEW), overrides=overrides) for name in "ab")
+    prepare(alone)
+    prepare(shared)
+    train(alone)
+    distributed.launch(2, ["train", str(shared.folder)])
+    assert shared.result("training")["plan"]["hardware"].startswith("2 x")
+    one, two = (run.result("training")["history"][-1]["validation"] for run in (alone, shared))
+    assert two == pytest.approx(one, abs=1e-3)  # the gradients are summed in another order

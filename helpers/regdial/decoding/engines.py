@@ -12,6 +12,11 @@ def open_decoder(folder: Path, adapter: Path | None = None, device: str | None =
         return Int8Decoder(folder, adapter, threads)
     from regdial.decoding.torch_decoder import TorchDecoder
     from regdial.llama.folder import load_model, usable_device
-    from regdial.llama.lora import merged
+    from regdial.llama.weights import weight_reader
 
-    return TorchDecoder(merged(load_model(folder).to(usable_device(device)), adapter))
+    model = load_model(folder)
+    if adapter:
+        read_weight = weight_reader(folder, adapter)
+        for name, weight in model.state_dict().items():
+            weight.copy_(weight.new_tensor(read_weight(name)))
+    return TorchDecoder(model.to(usable_device(device)))

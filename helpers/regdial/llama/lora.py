@@ -1,6 +1,5 @@
 """LoRA: a Llama's weights stay frozen, and each matrix of its blocks learns a correction of low rank."""
 
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -10,21 +9,10 @@ from torch import Tensor, nn
 from regdial.llama import attention
 from regdial.llama.loss import head_loss
 from regdial.llama.model import Block, Llama
-from regdial.llama.weights import read_adapter
 from regdial.quantisation import quantise_tensor
 from regdial.tokens.loader import NO_TARGET, Batch, TreeBatch
 
 MATRICES = ("qkv", "out", "gate_up", "down")
-
-
-def merged(model: Llama, adapter: Path | None) -> Llama:
-    """`model`, frozen, with a stored adapter's corrections added to its matrices."""
-    model.requires_grad_(False)
-    if adapter:
-        for name, (widen, narrow) in read_adapter(adapter, model.shape).items():
-            matrix = model.get_parameter(name)
-            matrix.addmm_(matrix.new_tensor(widen), matrix.new_tensor(narrow))
-    return model
 
 
 class _EightBitProduct(torch.autograd.Function):
