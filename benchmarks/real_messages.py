@@ -67,7 +67,9 @@ SOURCES: dict[str, tuple[Callable[[IO[str]], Iterator[str]], float]] = {
 
 def _is_usable(text: str, preset: str) -> bool:
     """English of a message's length, with no slur or sexual term, which is not in the register already."""
-    if not FEWEST_WORDS <= len(text.split()) <= MOST_WORDS or filters.is_unsafe(text) or not routing.is_english(text):
+    if not FEWEST_WORDS <= len(text.split()) <= MOST_WORDS:
+        return False
+    if filters.is_unsafe(text) or routing.are_english([text]) != [True]:
         return False
     return reach.distance(PRESETS[preset], Annotator.shipped().measure(text).levels) > 0
 

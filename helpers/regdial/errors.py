@@ -4,12 +4,12 @@ import re
 import sys
 
 # What a terminal obeys instead of showing: C0 and C1 controls but tab and newline, and the bidirectional overrides.
-_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+CONTROLS = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
 
 
 def printable(text: str) -> str:
     """`text` without the characters that a terminal would obey. Newlines and tabs stay."""
-    return _CONTROLS.sub("", text)
+    return text if text.isprintable() else re.sub(CONTROLS, "", text)
 
 
 class UserError(ValueError):

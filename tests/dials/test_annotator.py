@@ -13,7 +13,9 @@ from hypothesis import strategies as st
 from regdial import Register, measure
 from regdial.corpus.repair import cap_runs
 from regdial.dials.annotator import Annotator
+from regdial.dials.dial import Dial
 from regdial.dials.register import DIALS
+from regdial.dials.rulers import WordList
 from regdial.dials.tally import Tallier
 from regdial.display.evidence import evidence_html
 from regdial.errors import UserError
@@ -63,6 +65,27 @@ def test_a_batch_equals_its_texts_one_by_one(classic, texts):
     expected = [(*dict(one.levels.items()).values(), *one.raw.values(), one.tokens) for one in alone]
     assert annotator.annotate(texts).rows() == expected
     assert not texts or annotator.annotate_few(texts).rows() == expected
+
+
+@settings(max_examples=15, deadline=None)
+@given(st.lists(TEXTS, max_size=20))
+def test_many_measurements_equal_single_ones_with_their_evidence(texts):
+    annotator = Annotator.shipped().with_dials(Dial("pirate", 4, WordList(["no cap", "hello"])))
+    texts = [*(f"{piece} no cap, w/ u 💀 sooo" for piece in PIECES), *texts, "ｌｏｌ cafe\u0301 ngl", *PIECES, ""]
+    assert annotator.measure_all(texts, evidence_of=annotator.names) == list(map(annotator.measure, texts))
+
+
+def test_the_command_prints_a_long_file_in_order_as_single_texts_measure(command, monkeypatch):
+    monkeypatch.setattr("regdial.reading.batches._FIRST_ROWS", 3)
+    monkeypatch.setattr("regdial.reading.batches._THREAD_ROWS", 20)
+    texts = [f'{number} "{piece}" \\ \x9b\u2028 no cap' for number, piece in enumerate(PIECES[:-3] * 2)]
+    expected = []
+    for text, one in zip(texts, map(measure, texts), strict=True):
+        expected.append({"text": text, "levels": dict(one.levels.items()), "raw": one.raw, "tokens": one.tokens})
+    printed = command("measure", "-", "--json", "--format", "text", stdin="\n".join(texts)).stdout
+    assert list(map(json.loads, printed.splitlines())) == expected
+    table = command("measure", "-", "--format", "text", stdin="\n".join(texts)).stdout
+    assert command("measure", "-", "--format", "text", stdin=texts[40]).stdout in table
 
 
 @pytest.fixture(scope="module")

@@ -8,10 +8,11 @@ from pathlib import Path
 import pytest
 
 from regdial.dials.annotator import Annotator
+from regdial.dials.register import PRESETS, Register
 from regdial.dials.words import token_keys
 from regdial.rewriting import hiding, parts
 from regdial.rewriting.mood import mood_of
-from regdial.rewriting.rewriter import Rewriter
+from regdial.rewriting.rewriter import Job, Rewriter
 from regdial.rewriting.sets import TIDY_SETS, read_sets
 
 quick = Rewriter(Annotator.shipped()).rewrite
@@ -212,3 +213,10 @@ def test_nothing_that_is_added_becomes_a_tic():
     assert added.total() > len(texts) / 2
     assert added.most_common(1)[0][1] <= len(texts) / 5, added.most_common(3)
     assert not {"yo", "fam", "bro", "hey"} & set(added)
+
+
+def test_a_batch_is_rewritten_as_its_texts_are_one_by_one():
+    texts = [case["text"] for case in CASES] + ["no sé qué pasó ayer con la reunión", "", "ur late. " * 20]
+    jobs = [Job(text, request) for text in texts for request in PRESETS.values()]
+    together = Rewriter(Annotator.shipped()).rewrite_all(jobs)
+    assert [one.as_dict() for one in together] == [quick(job.text, job.request).as_dict() for job in jobs]

@@ -3,11 +3,17 @@
 import argparse
 import json
 from collections import Counter
+from functools import cache
+from json.encoder import encode_basestring
+from typing import TYPE_CHECKING
 
-from regdial.cli.inputs import add_reading_options, reading_of
+from regdial.cli.inputs import add_reading_options, reading_of, tune_python_for_batches
 from regdial.cli.options import Commands
-from regdial.errors import notice, printable
+from regdial.errors import CONTROLS, notice
 from regdial.settings import Settings
+
+if TYPE_CHECKING:
+    import polars as pl
 
 _BAD_ROWS_NAMED = 5  # bad rows named on standard error
 
@@ -20,25 +26,38 @@ def add_commands(commands: Commands) -> None:
     parser.set_defaults(handler=_clean)
 
 
+def _format_json_lines(frame: "pl.DataFrame") -> str:
+    quote_name = cache(json.dumps)  # there are few languages and reasons
+    lines = [
+        f'{{"text": {encode_basestring(text)}, "language": {quote_name(language)}, "dropped": {quote_name(dropped)}}}'
+        for text, language, dropped in frame.select("text", "language", "dropped").iter_rows()
+    ]
+    return "\n".join(lines)
+
+
+def _format_table(frame: "pl.DataFrame") -> str:
+    import polars as pl
+
+    language = pl.col("language").fill_null("-").str.pad_end(9)
+    fate = pl.col("dropped").fill_null("kept").str.pad_end(15)
+    one_line = pl.col("text").str.replace_all(CONTROLS, "").str.replace_all("\n", " ⏎ ", literal=True)
+    return frame.select(pl.concat_str(language, fate, pl.lit(" "), one_line).str.join("\n")).item()
+
+
 def _clean(args: argparse.Namespace) -> None:
     from regdial.corpus.sieve import clean
     from regdial.reading.readers import read_documents
 
+    tune_python_for_batches()
     fates: Counter[str | None] = Counter()
-    bad = 0
+    bad_rows_to_name = _BAD_ROWS_NAMED
     rows = read_documents(args.file, reading_of(args), hide_names=True)
     for frame in clean(rows, Settings()):
         fates.update(frame["dropped"].to_list())
-        for text, language, dropped, where in frame.select("text", "language", "dropped", "where").iter_rows():
-            if where:
-                bad += 1
-                if bad <= _BAD_ROWS_NAMED:
-                    notice(f"{where}: {dropped}")
-            if args.json:
-                print(json.dumps({"text": text, "language": language, "dropped": dropped}, ensure_ascii=False))
-            else:
-                one_line = printable(text).replace("\n", " ⏎ ")
-                print(f"{language or '-':<9}{dropped or 'kept':<15} {one_line}")
+        for where, dropped in frame.select("where", "dropped").drop_nulls("where").head(bad_rows_to_name).iter_rows():
+            notice(f"{where}: {dropped}")
+            bad_rows_to_name -= 1
+        print(_format_json_lines(frame) if args.json else _format_table(frame))
     if not args.json:
         reasons = ", ".join(f"{reason} {count:,}" for reason, count in fates.most_common() if reason)
         notice(f"Kept {fates[None]:,} of {fates.total():,} documents. Dropped: {reasons or 'none'}.")

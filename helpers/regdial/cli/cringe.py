@@ -9,9 +9,9 @@ from regdial.cli.inputs import add_like_options, add_reading_options, read_audie
 from regdial.cli.measure import (
     MAX_CHARS,
     add_annotator_options,
+    format_json,
     format_line,
     load_annotator,
-    print_json,
     rows_with_notices,
 )
 from regdial.cli.options import Commands
@@ -99,7 +99,8 @@ def _cringe(args: argparse.Namespace) -> None:
     reading = replace(reading_of(args, MAX_CHARS), drafts=True, every_record=args.json)
     for row in rows_with_notices(args.file, reading):
         if args.json:
-            print_json(row, _as_json(audience.check("" if row.problem else row.text, rewriter)))
+            review = audience.check("" if row.problem else row.text, rewriter)
+            print(format_json(row, _as_json(review)))
         elif not row.problem:
             _print_review(row.text, audience.check(row.text, rewriter))
     if args.propose and audience.texts is not None:

@@ -1,6 +1,7 @@
 """What the commands that read a user's file share: its options, and its rows."""
 
 import argparse
+import gc
 import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -61,6 +62,12 @@ def load_audience(args: argparse.Namespace, annotator: "Annotator") -> "Audience
             f"It has too few messages to show its habits; give at least {FEWEST_MESSAGES}, and better some hundreds."
         )
     return audience
+
+
+def tune_python_for_batches() -> None:
+    """For a command whose main thread reads rows while others work on batches of them."""
+    gc.set_threshold(100_000)  # or the collector walks through each batch many times
+    sys.setswitchinterval(0.0002)  # or a thread waits 5 ms for the reader after each call to Polars
 
 
 def typed_rows(file: str, reading: Reading) -> Iterator["Row"]:

@@ -5,12 +5,15 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterator
-from itertools import islice
+from functools import partial
+from itertools import chain
+from json.encoder import encode_basestring
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from regdial.cli.inputs import add_reading_options, reading_of, typed_rows
+from regdial.cli.inputs import add_reading_options, reading_of, tune_python_for_batches, typed_rows
 from regdial.cli.options import Commands, add_dial_files
+from regdial.dials.register import Register
 from regdial.errors import UserError, notice, printable
 from regdial.reading.messages import BOT, Reading
 from regdial.tone.percentages import percent
@@ -21,6 +24,7 @@ if TYPE_CHECKING:  # every command imports this module, and the relay's tick has
     from regdial.reading.records import Row
 
 MAX_CHARS = 1_000_000
+_NOT_REASONS = ("base", "clipped to 0-1")  # parts of the formality score that say nothing about the text
 _ESCAPED = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")  # JSON allows these, but they would upset a line
 
 
@@ -75,47 +79,83 @@ def format_line(text: str, width: int = 110) -> str:
     return line if len(line) <= width else line[: width - 1] + "…"
 
 
-def print_json(row: "Row", found: dict[str, Any]) -> None:
-    """Print a row's line. A bad row keeps its own, with nulls, so that the output lines up with the input."""
+def _quote(text: str) -> str:
+    """Write `text` as a JSON string that stays on its line."""
+    return _escape_controls(encode_basestring(text))
+
+
+def _escape_controls(line: str) -> str:
+    return line if line.isprintable() else _ESCAPED.sub(lambda mark: f"\\u{ord(mark[0]):04x}", line)
+
+
+def format_json(row: "Row", found: dict[str, Any]) -> str:
+    """Write a row's line. A bad row keeps its own, with nulls, so that the output lines up with the input."""
     if row.problem:
         found = dict.fromkeys(found) | {"problem": row.problem}
-    line = json.dumps({"text": row.text, **found}, ensure_ascii=False)
-    print(_ESCAPED.sub(lambda mark: f"\\u{ord(mark[0]):04x}", line))
+    return _escape_controls(json.dumps({"text": row.text, **found}, ensure_ascii=False))
 
 
-def _print_json_lines(annotator: "Annotator", rows: Iterator["Row"]) -> None:
-    while batch := list(islice(rows, 5000)):
-        annotated = annotator.annotate([row.text for row in batch])
-        for row, values in zip(batch, annotated.to_dicts(), strict=True):
-            levels = {dial: values[dial] for dial in annotator.names}
-            raw = {dial: values[f"{dial}_raw"] for dial in annotator.names}
-            print_json(row, {"levels": levels, "raw": raw, "tokens": values["tokens"]})
+def _format_json_lines(annotator: "Annotator", rows: list["Row"]) -> str:
+    """Do as `format_json` for each row, but let Polars write the numbers. A dial's name needs no escaping."""
+    import polars as pl
+
+    def members(suffix: str) -> pl.Expr:
+        pairs = [pl.lit(f'"{dial}": ') + pl.col(dial + suffix) for dial in annotator.names]
+        return pl.concat_str(pairs, separator=", ")
+
+    annotated = annotator.annotate([row.text for row in rows]).cast(pl.String)
+    pieces = [pl.lit('"levels": {'), members(""), pl.lit('}, "raw": {'), members("_raw"), pl.lit('}, "tokens": ')]
+    numbers = annotated.select(pl.concat_str(*pieces, "tokens")).to_series().to_list()
+    lines = []
+    for row, found in zip(rows, numbers, strict=True):
+        if row.problem:
+            lines.append(format_json(row, dict.fromkeys(("levels", "raw", "tokens"))))
+        else:
+            lines.append(f'{{"text": {_quote(row.text)}, {found}}}')
+    return "\n".join(lines)
 
 
-def _list_reasons(dial: "Dial", measured: "Measurement") -> list[str]:
+def _format_largest(parts: list[tuple[str, float]]) -> str:
+    parts.sort(key=lambda part: -abs(part[1]))
+    return ", ".join([f"{name} {part:+.2f}" for name, part in parts[:3]])
+
+
+def _format_reasons(dial: "Dial", measured: "Measurement") -> str:
     """List a rate's hits, or the three largest parts of a score."""
+    if dial.name == "formal":
+        return _format_largest([signal for signal in measured.signals.items() if signal[0] not in _NOT_REASONS])
     spans = [span for span in measured.evidence if span.dial == dial.name]
     if dial.rate_edges:
-        return [span.text for span in spans]
-    if dial.name == "formal":
-        parts = [(name, part) for name, part in measured.signals.items() if name not in ("base", "clipped to 0-1")]
-    else:
-        parts = [(span.text, span.weight) for span in spans]
-    largest = sorted(parts, key=lambda item: -abs(item[1]))[:3]
-    return [f"{name} {part:+.2f}" for name, part in largest]
+        return ", ".join([span.text for span in spans])
+    return _format_largest([(span.text, span.weight) for span in spans])
 
 
-def _print_measurement(annotator: "Annotator", text: str, measured: "Measurement") -> None:
+def _format_table(annotator: "Annotator", texts: list[str], measurements: list["Measurement"]) -> str:
+    """Write each text, and under it a line for each dial."""
     width = max(map(len, annotator.names))
-    print(format_line(text))
+    columns = [[format_line(text) for text in texts]]
     for dial in annotator.dials:
-        level = measured.levels.get(dial.name)
-        reasons = format_line(", ".join(_list_reasons(dial, measured)), 90)
-        print(f"  {dial.name:<{width}} {level}{measured.raw[dial.name]:>8.2f}  {reasons}".rstrip())
+        label = f"  {dial.name:<{width}} "
+        is_rate = bool(dial.rate_edges)
+        no_hits = f"{label}0{0:>8.2f}"  # the line of most texts
+        lines = []
+        for measured in measurements:
+            raw = measured.raw[dial.name]
+            if is_rate and not raw:
+                lines.append(no_hits)
+            else:
+                reasons = format_line(_format_reasons(dial, measured), 90)
+                lines.append(f"{label}{measured.levels.get(dial.name)}{raw:>8.2f}  {reasons}".rstrip())
+        columns.append(lines)
+    return "\n".join(chain.from_iterable(zip(*columns, strict=True)))
 
 
-def _print_summary(annotator: "Annotator", counts: Counter[tuple[str, int]], texts: int) -> None:
+def _print_summary(annotator: "Annotator", registers: Counter[Register]) -> None:
     """Print the share of the texts at each level of each dial."""
+    texts = registers.total()
+    counts: Counter[tuple[str, int]] = Counter()
+    for register, count in registers.items():
+        counts.update(dict.fromkeys(register.items(), count))
     width = max(map(len, annotator.names))
     print(f"\nThe share of the {texts:,} texts at each level:")
     print(" " * (width + 2) + "".join(f"{level:>6}" for level in range(max(annotator.levels.values()))))
@@ -125,20 +165,23 @@ def _print_summary(annotator: "Annotator", counts: Counter[tuple[str, int]], tex
 
 
 def _measure(args: argparse.Namespace) -> None:
+    from regdial.reading.batches import map_batches, split_batches
+
+    tune_python_for_batches()
     annotator = load_annotator(args)
     reading = reading_of(args, MAX_CHARS)
     reading.every_record = args.json
     rows = rows_with_notices(args.file, reading)
     if args.json:
-        _print_json_lines(annotator, rows)
+        for lines in map_batches(partial(_format_json_lines, annotator), rows):
+            print(lines)
         return
-    counts: Counter[tuple[str, int]] = Counter()
-    texts = 0
-    for row in rows:
-        if not row.problem:
-            measured = annotator.measure(row.text)
-            _print_measurement(annotator, row.text, measured)
-            counts.update(measured.levels.items())
-            texts += 1
-    if texts > 1:
-        _print_summary(annotator, counts, texts)
+    registers: Counter[Register] = Counter()
+    explained_by_spans = set(annotator.names) - {"formal"}
+    for batch in split_batches(row for row in rows if not row.problem):
+        texts = [row.text for row in batch]
+        measurements = annotator.measure_all(texts, evidence_of=explained_by_spans)
+        print(_format_table(annotator, texts, measurements))
+        registers.update(measured.levels for measured in measurements)
+    if registers.total() > 1:
+        _print_summary(annotator, registers)

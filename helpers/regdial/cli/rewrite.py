@@ -5,10 +5,11 @@ import json
 import sys
 from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import closing
+from itertools import chain, islice
 from typing import TYPE_CHECKING, NamedTuple
 
 from regdial.cli.drafts import Draft, read_drafts
-from regdial.cli.inputs import add_like_options, add_reading_options, load_audience, reading_of
+from regdial.cli.inputs import add_like_options, add_reading_options, load_audience, reading_of, tune_python_for_batches
 from regdial.cli.options import Commands, add_dials, asked_register, format_levels
 from regdial.dials.register import PRESETS, Register
 from regdial.errors import UserError, notice, printable
@@ -19,7 +20,6 @@ if TYPE_CHECKING:
     from regdial.tone.audience import Audience
 
 _MOST_VERSIONS = 20
-_MESSAGES_AT_ONCE = 64
 
 
 def add_commands(commands: Commands) -> None:
@@ -119,7 +119,7 @@ def _print(draft: Draft, versions: list["Rewrite"], as_json: bool) -> str:
     return _remark(versions[-1])
 
 
-def _batches(drafts: Iterable[Draft]) -> Iterator[list[Draft]]:
+def _batches(drafts: Iterable[Draft], full_size: int) -> Iterator[list[Draft]]:
     """The first batches are small, so that results begin to appear soon."""
     batch = []
     messages = 0
@@ -132,7 +132,7 @@ def _batches(drafts: Iterable[Draft]) -> Iterator[list[Draft]]:
             yield batch
             batch = []
             messages = 0
-            size = min(8 * size, _MESSAGES_AT_ONCE)
+            size = min(8 * size, full_size)
     if batch:
         yield batch
 
@@ -140,14 +140,17 @@ def _batches(drafts: Iterable[Draft]) -> Iterator[list[Draft]]:
 def _rewrite_file(load: Callable[[], "Rewriter"], target: _Target, args: argparse.Namespace) -> None:
     from regdial.rewriting.rewriter import MAX_CHARS
 
-    rewriter = None
     remarks = []
     done = 0
     is_mid_line = False
     in_place = args.n == 1 and not args.json
+    every_draft = read_drafts(args.file, reading_of(args, MAX_CHARS), in_place)
+    first = list(islice(every_draft, 1))  # a mistake in the file is named before a model loads
+    if not first:
+        return
+    rewriter = load()
     with closing(StatusLine()) as status:
-        for drafts in _batches(read_drafts(args.file, reading_of(args, MAX_CHARS), in_place)):
-            rewriter = rewriter or load()  # once the file has opened
+        for drafts in _batches(chain(first, every_draft), rewriter.batch_size):
             results = _rewrite_drafts(rewriter, drafts, target, args)
             status.close()
             for draft, versions in zip(drafts, results, strict=True):
@@ -171,6 +174,8 @@ def _tell(remarks: list[str]) -> None:
 
 
 def _rewrite(args: argparse.Namespace) -> None:
+    tune_python_for_batches()
+
     from regdial.rewriting.loading import load_rewriter
     from regdial.rewriting.rewriter import check_length
 

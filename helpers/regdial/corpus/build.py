@@ -18,6 +18,7 @@ from regdial.corpus.duplicates import find_repeats
 from regdial.corpus.workers import ParallelMap, worker_pool
 from regdial.errors import UserError, notice
 from regdial.files import atomic_write, files_under, remove
+from regdial.reading.batches import split_batches
 from regdial.reading.downloads import Unavailable
 from regdial.runs import resuming
 from regdial.runs.folder import Run
@@ -50,7 +51,7 @@ def _sift_parts(parts: Sequence[tuple[Path, sources.SourcePart]], settings: Sett
         if any(folder.glob("*.end")):
             continue
         number = 0
-        for number, batch in enumerate(sieve.split_batches(part.rows()), 1):
+        for number, batch in enumerate(split_batches(part.rows()), 1):
             try:
                 (folder / f"{number}.claim").touch(exist_ok=False)
             except FileExistsError:
@@ -111,6 +112,7 @@ def _write_group(task: tuple[int, tuple[sources.Source, list[Path]]], work: Path
     number, (source, files) = task
     frame = sieve.load_group(files, work / "repeats", number)
     frame = frame.with_columns(source=pl.lit(source.name), stage=pl.lit(source.stage))
+    frame = frame.with_columns(pl.col("held_out") & source.tested)
     passed = frame.filter(pl.col("dropped").is_null()).select(_COLUMNS)
     passed = passed.with_columns(sieve.collapse_handles(passed["text"]))
     pooled = passed.filter(language="hinglish")

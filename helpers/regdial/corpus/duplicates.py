@@ -16,6 +16,7 @@ from xxhash import xxh64_intdigest
 _SHORT = 8  # words; a text with fewer is only ever an exact duplicate
 _BANDS = 16  # two texts match if any band does
 _ROWS = 8  # min-hashes in a band, which must all be equal
+_PAIRS_AT_ONCE = 4096  # so that their permutations stay in the processor's cache
 _IN_MEMORY = 400_000  # fingerprints sorted at a time
 _ENTRY = np.dtype([("key", "<u8"), ("document", "<u4"), ("exact", "?")])
 _ODD = np.uint64(0x9E3779B97F4A7C15)
@@ -33,34 +34,48 @@ def _mix_bits(values: np.ndarray) -> np.ndarray:
 
 def hash_fractions(texts: pl.Series, words: pl.Series) -> np.ndarray:
     """A number from 0 to 1 for each text, drawn from its words: `So real!` and `so real` get the same."""
-    return _hash_all(joined or text for joined, text in zip(words.list.join(" "), texts, strict=True)) / 2.0**64
+    joined = words.list.join(" ")
+    return _hash_all(joined.zip_with(joined != "", texts).to_list()) / 2.0**64
 
 
-def _hash_word_pairs(words: pl.Series) -> tuple[np.ndarray, np.ndarray]:
-    """Return a 32-bit hash for each pair of neighbouring words, text after text, and where each text starts."""
-    flat = words.explode()
-    distinct = flat.unique()
-    distinct_hashes = pl.Series(_hash_all(distinct.to_list()))
-    hashes = flat.replace_strict(distinct, distinct_hashes).to_numpy()
-    pairs = _mix_bits(hashes * _ODD + np.roll(hashes, -1)).astype(np.uint32)
-    ends = words.list.len().to_numpy().cumsum(dtype=np.int64)
-    pairs[ends - 1] = pairs[ends - 2]  # a last word has no pair in its own text
-    starts = np.concatenate([[0], ends[:-1]])
-    return pairs, starts
+def number_distinct(words: pl.Series) -> tuple[pl.Series, np.ndarray]:
+    """Return the distinct words, and each word's number among them."""
+    vocabulary = words.unique()
+    return vocabulary, words.cast(pl.Enum(vocabulary)).to_physical().to_numpy()
+
+
+def _hash_word_pairs(words: pl.Series) -> np.ndarray:
+    """Hash each word with the next to 32 bits, text after text. The pair of a text's last word reaches outside it."""
+    vocabulary, numbers = number_distinct(words.explode())
+    hashes = _hash_all(vocabulary.to_list())[numbers]
+    return _mix_bits(hashes * _ODD + np.roll(hashes, -1)).astype(np.uint32)
+
+
+def _minhashes(words: pl.Series) -> np.ndarray:
+    """Find each text's smallest pair under each permutation. Texts of one length go together, as a rectangle."""
+    pairs = _hash_word_pairs(words)
+    seeds = map(str, range(_BANDS * _ROWS))
+    factors = _hash_all(seeds).astype(np.uint32) | 1  # an odd factor permutes the 32-bit numbers
+    lengths = words.list.len().to_numpy().astype(np.int64)
+    starts = lengths.cumsum() - lengths
+    smallest = np.empty((len(words), len(factors)), np.uint32)
+    for length in np.unique(lengths).tolist():
+        alike = np.flatnonzero(lengths == length)
+        at_once = max(_PAIRS_AT_ONCE // length, 1)
+        for first in range(0, len(alike), at_once):
+            texts = alike[first : first + at_once]
+            rectangle = pairs[starts[texts] + np.arange(length - 1)[:, None]]  # (pairs, texts)
+            smallest[texts] = (rectangle[:, :, None] * factors).min(axis=0)
+    return smallest
 
 
 def _minhash_bands(words: pl.Series) -> np.ndarray:
     """Hash each band of each text's MinHash signature. The result is (texts, bands)."""
-    pairs, starts = _hash_word_pairs(words)
-    seeds = map(str, range(_BANDS * _ROWS))
-    factors = _hash_all(seeds).astype(np.uint32) | 1  # an odd factor permutes the 32-bit numbers
-    bands = np.empty((_BANDS, len(words)), np.uint64)
-    for band, band_factors in enumerate(factors.reshape(_BANDS, _ROWS)):
-        bands[band] = band
-        for factor in band_factors:
-            smallest = np.minimum.reduceat(pairs * factor, starts)
-            bands[band] = _mix_bits(bands[band] + smallest)
-    return bands.T
+    signatures = _minhashes(words).reshape(-1, _BANDS, _ROWS)
+    bands = np.arange(_BANDS, dtype=np.uint64)
+    for row in range(_ROWS):
+        bands = _mix_bits(bands + signatures[:, :, row])
+    return bands
 
 
 def fingerprints(texts: pl.Series, words: pl.Series) -> np.ndarray:
@@ -75,11 +90,10 @@ def fingerprints(texts: pl.Series, words: pl.Series) -> np.ndarray:
 
 def _append_to_piles(entries: np.ndarray, piles: np.ndarray, folder: Path, name: str) -> None:
     """Append each entry to the file of its pile."""
-    order = np.argsort(piles, kind="stable")
-    numbers, starts = np.unique(piles[order], return_index=True)
-    for number, rows in zip(numbers, np.split(order, starts[1:]), strict=False):
+    by_pile = pl.DataFrame({"pile": piles}).with_row_index("row").group_by("pile").agg("row")
+    for number, rows in zip(by_pile["pile"], by_pile["row"], strict=True):
         with (folder / f"{name}-{number}").open("ab") as file:
-            file.write(entries[rows].tobytes())
+            file.write(entries.take(rows.to_numpy()).tobytes())
 
 
 def _load_entries(files: Iterable[Path]) -> Iterator[np.ndarray]:
@@ -105,10 +119,10 @@ def _repeated_entries(pile: Path) -> Iterator[np.ndarray]:
             entries = np.fromfile(file, _ENTRY, _IN_MEMORY)
             if not len(entries):
                 return
-            known = len(seen)
-            seen, firsts = np.unique(np.concatenate([seen, entries["key"]]), return_index=True)
-            first_occurrences = firsts[firsts >= known] - known
-            yield np.delete(entries, first_occurrences)
+            keys = pl.Series(np.concatenate([seen, entries["key"]]))
+            is_first = keys.is_first_distinct()
+            yield entries[~is_first.to_numpy()[len(seen) :]]
+            seen = keys.filter(is_first).to_numpy()
 
 
 def find_repeats(groups: Sequence[Sequence[Path]], folder: Path) -> None:

@@ -6,7 +6,7 @@ Polars finds the few texts that need Python, so a batch costs little more than a
 import html
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from html.entities import html5
 
 import ftfy
@@ -34,6 +34,22 @@ def fix_matching(texts: pl.Series, suspect: str, fix: Callable[[str], str]) -> p
         return texts
     fixed = [fix(text) for text in texts.gather(rows)]
     return texts.clone().scatter(rows, fixed)
+
+
+def any_of(patterns: Iterable[str]) -> str:
+    """Join patterns into one, in which each keeps its own flags."""
+    return "|".join(f"(?:{pattern})" for pattern in patterns)
+
+
+def replace_each(texts: pl.Series, replacements: Sequence[Sequence[str]]) -> pl.Series:
+    """Replace one pattern after another. One scan first sets aside the texts that match none, which are most."""
+    rows = texts.str.contains(any_of(pattern for pattern, _ in replacements)).arg_true()
+    if rows.is_empty():
+        return texts
+    replaced = texts.gather(rows)
+    for pattern, replacement in replacements:
+        replaced = replaced.str.replace_all(pattern, replacement)
+    return texts.clone().scatter(rows, replaced)
 
 
 def _decode_entity(match: re.Match[str]) -> str:
@@ -69,9 +85,7 @@ def repair(texts: pl.Series) -> pl.Series:
     texts = fix_matching(texts, rf'{_ENTITY}|{_ESCAPE}|\\[n"]', _unescape)
     texts = fix_matching(texts, _MOJIBAKE, ftfy.fix_encoding)
     texts = fix_matching(texts, f"[\u0300-\u036f]|{_WIDE}", _normalise_letters)
-    for pattern, replacement in PATTERNS["repairs"]:
-        texts = texts.str.replace_all(pattern, replacement)
-    return texts.str.strip_chars()
+    return replace_each(texts, PATTERNS["repairs"]).str.strip_chars()
 
 
 def _longest_run(text: str) -> int:

@@ -5,12 +5,15 @@ accent must point away from English too. The price is that a foreign word or two
 """
 
 import re
+from collections.abc import Sequence
 from functools import cache
+from itertools import chain
 
 import numpy as np
 import polars as pl
 import wordfreq
 
+from regdial.corpus.duplicates import number_distinct
 from regdial.corpus.packaged_data import word_lists
 
 POOLS = ("en", "hinglish")
@@ -30,9 +33,10 @@ _HINGLISH_LEAD = 18
 _CLEAR_LEAD = 80  # the words alone decide
 _FOREIGN_LEAD = 18  # when a word or an accent points away from English
 _SPELLING_LEAD = 26  # when none does
-_EVERYDAY_FREQUENCY = 2e-5
+_EVERYDAY_CENTIBELS = 470  # an everyday word is met once in 50,000 words, or more often
 _EVERYDAY_SHARE = 0.65  # a text with more everyday English words than this leaves no doubt
 _SHORT = 4  # distinct words; below this a text is short chat
+_LETTERS = re.compile(r"[^\W\d_]+")
 _OTHER_SCRIPT = r"(?:[\p{L}--\p{Latin}--\p{Common}]\p{M}*){2,}"  # a word, not a lone π
 _FACE = r"\([^()A-Za-z]{1,12}\)"  # such as (ノಠ益ಠ)
 _NOT_PROSE = re.compile(r"<\|[a-z]+\|>|[#$]\w+|\b(?=[a-zA-Z0-9]{0,30}[a-z0-9][A-Z])\w+|\bRT\b|\d|[^\w'\u0300-\u1fff]")
@@ -48,7 +52,7 @@ def _weighted_lists() -> list[tuple[pl.Series, int, np.ndarray | int]]:
         bands = wordfreq.read_cBpack(files[language])[: 10 * _FLOOR]  # the words of each centibel, commonest first
         band_strengths = _FLOOR - np.arange(len(bands)) // 10
         strengths = np.repeat(band_strengths, [len(band) for band in bands])
-        words = pl.Series([word for band in bands for word in band], dtype=pl.String)
+        words = pl.Series(list(chain.from_iterable(bands)), dtype=pl.String)
         lists.append((words, column, strengths))
     for name, column, strength in _MARKERS:
         lists.append((pl.Series(word_lists("routing")[name]), column, strength))
@@ -56,24 +60,26 @@ def _weighted_lists() -> list[tuple[pl.Series, int, np.ndarray | int]]:
 
 
 @cache
-def _strength_table() -> tuple[pl.DataFrame, np.ndarray]:
-    """Each known word's row, and each row's strength in every language. Row 0 stands for an unknown word."""
+def _strength_table() -> tuple[np.ndarray, np.ndarray]:
+    """The known words' 64-bit hashes in order, and each one's strength in every language.
+
+    The last row has no strength, and its hash sorts after every other, so that a search always lands in the table.
+    """
     lists = _weighted_lists()
-    known = pl.concat(words for words, _, _ in lists).to_frame("word").with_row_index("row", 1)
-    known = known.with_columns(pl.col("row").first().over("word").rank("dense"))  # one row for each distinct word
-    rows = known["row"].to_numpy()
-    table = np.zeros((known["row"].n_unique() + 1, len(_LANGUAGES)), np.int8)
+    known = pl.concat(words for words, _, _ in lists)
+    hashes, rows = np.unique(known.hash().to_numpy(), return_inverse=True)
+    table = np.zeros((len(hashes) + 1, len(_LANGUAGES)), np.int8)
     start = 0
     for words, column, strength in lists:
         own = rows[start : start + len(words)]
         table[own, column] = np.maximum(table[own, column], strength)
         start += len(words)
 
-    tiny = known.filter(pl.col("word").str.len_chars() < 3)["row"].to_numpy()
-    shared = np.union1d(tiny, np.flatnonzero(table[:, _ENGLISH]))
+    shared = table[:, _ENGLISH] > 0
+    shared[rows[known.str.len_chars().to_numpy() < 3]] = True
     table[shared, _HINGLISH] = np.minimum(table[shared, _HINGLISH], table[shared, _ENGLISH] + _SHARED_LEAD)
     table[:, _HINGLISH] = np.maximum(table[:, _HINGLISH], table[:, _ENGLISH])  # Hinglish borrows any English word
-    return known.unique("row"), table
+    return np.append(hashes, np.uint64(2**64 - 1)), table
 
 
 def words_of(texts: pl.Series) -> pl.Series:
@@ -82,33 +88,46 @@ def words_of(texts: pl.Series) -> pl.Series:
     return lower.str.extract_all(r"[\p{L}\p{N}][\p{L}\p{N}\p{M}]*(?:'(?:[stdm]|re|ve|ll))?")
 
 
-def _voting_words(words: pl.Series) -> pl.DataFrame:
-    """List each text's distinct words that may tell its language, a row each, with the number of the text."""
-    flat = words.to_frame("word").with_row_index("text").explode("word")
-    flat = flat.filter(pl.col("word") >= "a")  # numbers belong to no language
-    flat = flat.with_columns(pl.col("word").str.replace("ß", "ss", literal=True)).unique(maintain_order=True)
-    size = pl.col("word").str.len_bytes()
-    in_long_text = (size > 1).sum().over("text") >= _SHORT
-    return flat.filter((size > 2) | in_long_text)  # "NA" and "W O W" say nothing alone
+def _look_up_strengths(vocabulary: pl.Series) -> np.ndarray:
+    """Give each word's strength in every language: (words, languages)."""
+    known, table = _strength_table()
+    hashes = vocabulary.hash().to_numpy()
+    rows = known.searchsorted(hashes)
+    return table[np.where(known[rows] == hashes, rows, -1)]
+
+
+def _voting_words(words: pl.Series) -> tuple[pl.Series, np.ndarray, np.ndarray]:
+    """Find each text's distinct words that may tell its language.
+
+    Returns a vocabulary, and for each vote the number of its text, in order, and the number of its word.
+    """
+    lengths = words.list.len().fill_null(0)
+    spellings, spelling_numbers = number_distinct(words.filter(lengths > 0).explode())
+    vocabulary, word_of_spelling = number_distinct(spellings.str.replace("ß", "ss", literal=True))
+    numbers = word_of_spelling[spelling_numbers]
+    owners = np.arange(len(words)).repeat(lengths.to_numpy())
+    pairs = pl.Series(owners * len(vocabulary) + numbers).sort().unique(maintain_order=True).to_numpy()
+    owners, numbers = np.divmod(pairs, len(vocabulary))
+
+    is_word = (vocabulary >= "a").to_numpy()[numbers]  # numbers belong to no language
+    sizes = vocabulary.str.len_bytes().to_numpy()[numbers]
+    is_long_text = np.bincount(owners[is_word & (sizes > 1)], minlength=len(words)) >= _SHORT
+    votes = is_word & ((sizes > 2) | is_long_text[owners])  # "NA" and "W O W" say nothing alone
+    return vocabulary, owners[votes], numbers[votes]
 
 
 def _count_votes(words: pl.Series) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Per text: each language's lead over English, and how many distinct words it has that English has and lacks."""
-    known, table = _strength_table()
-    flat = _voting_words(words)
-    known = known.filter(pl.col("word").is_in(flat["word"].unique().implode()))  # a small table joins faster
-    rows = flat.join(known, "word", "left", maintain_order="left")["row"].fill_null(0)
-    strengths = table[rows.to_numpy()]  # (words, languages)
-    texts, starts, sizes = np.unique(flat["text"].to_numpy(), return_index=True, return_counts=True)
+    vocabulary, owners, numbers = _voting_words(words)
+    strengths = _look_up_strengths(vocabulary).take(numbers, axis=0)  # (votes, languages)
+    sizes = np.bincount(owners, minlength=len(words))
+    english = np.bincount(owners[strengths[:, _ENGLISH] > 0], minlength=len(words))
+    has_votes = sizes > 0
+    starts = sizes.cumsum() - sizes
     totals = np.zeros((len(words), len(_LANGUAGES)), np.int32)
-    english = np.zeros(len(words), np.int32)
-    strange = np.zeros(len(words), np.int32)
-    if len(texts):
-        totals[texts] = np.add.reduceat(strengths, starts, dtype=np.int32)
-        english[texts] = np.add.reduceat(strengths[:, _ENGLISH] > 0, starts, dtype=np.int32)
-        strange[texts] = sizes - english[texts]
+    totals[has_votes] = np.add.reduceat(strengths, starts[has_votes], dtype=np.int32)
     totals[:, -len(_RARE) :] -= _RARITY
-    return totals - totals[:, [_ENGLISH]], english, strange
+    return totals - totals[:, [_ENGLISH]], english, sizes - english
 
 
 def _second_opinion(text: str) -> tuple[str, float]:
@@ -123,15 +142,27 @@ def _second_opinion(text: str) -> tuple[str, float]:
     return language, score - dict(ranking)["en"]
 
 
-def is_english(text: str) -> bool:
-    """`route` for one text. A plain case is told at once, as routing has a large fixed cost."""
-    text = text.encode(errors="replace").decode()
-    words = re.findall(r"[^\W\d_]+", text.lower())
-    everyday = [word for word in words if wordfreq.word_frequency(word, "en") >= _EVERYDAY_FREQUENCY]
-    if len(everyday) > _EVERYDAY_SHARE * len(words):
-        return True
-    texts = pl.Series([text])
-    return route(texts, words_of(texts)).item() == "en"
+@cache
+def _everyday_words() -> frozenset[str]:
+    bands = wordfreq.get_frequency_list("en", "small")
+    return frozenset(chain.from_iterable(bands[: _EVERYDAY_CENTIBELS + 1]))
+
+
+def _is_plainly_english(text: str) -> bool:
+    words = _LETTERS.findall(text.lower())
+    everyday = _everyday_words()
+    return len([word for word in words if word in everyday]) > _EVERYDAY_SHARE * len(words)
+
+
+def are_english(texts: Sequence[str]) -> list[bool]:
+    """Whether `route` calls each text English. Plain cases are told at once, as routing has a large fixed cost."""
+    verdicts = [_is_plainly_english(text) for text in texts]
+    doubtful = [place for place, is_plain in enumerate(verdicts) if not is_plain]
+    if doubtful:
+        series = pl.Series([texts[place].encode(errors="replace").decode() for place in doubtful])
+        for place, language in zip(doubtful, route(series, words_of(series)), strict=True):
+            verdicts[place] = language == "en"
+    return verdicts
 
 
 def route(texts: pl.Series, words: pl.Series) -> pl.Series:
@@ -148,9 +179,11 @@ def route(texts: pl.Series, words: pl.Series) -> pl.Series:
     languages[(hinglish_lead >= _HINGLISH_LEAD) & (hinglish_lead >= rival_lead)] = "hinglish"
 
     # A text that is mostly in another script is judged by that part alone.
-    script = texts.str.replace_all(_FACE, " ").str.extract_all(_OTHER_SCRIPT).list.join(" ")
-    for row in np.flatnonzero(script.str.len_chars().to_numpy() > 3 * english):
-        languages[row], _ = _second_opinion(script[int(row)])
+    rows = texts.str.contains(_OTHER_SCRIPT).arg_true()
+    scripts = texts.gather(rows).str.replace_all(_FACE, " ").str.extract_all(_OTHER_SCRIPT).list.join(" ")
+    for row, script in zip(rows, scripts, strict=True):
+        if len(script) > 3 * english[row]:
+            languages[row], _ = _second_opinion(script)
 
     # On what is left in doubt, the words' lead and py3langid's are added up.
     accented = texts.str.contains(r"[\p{Latin}--[A-Za-z]]").to_numpy()

@@ -13,7 +13,7 @@ from types import SimpleNamespace
 import polars as pl
 
 from regdial.corpus.packaged_data import PATTERNS
-from regdial.corpus.repair import fix_matching
+from regdial.corpus.repair import fix_matching, replace_each
 from regdial.placeholders import PLACEHOLDERS
 
 _PHONE, _IP, _ACCOUNT = PLACEHOLDERS[3:]
@@ -178,6 +178,5 @@ def _scrub_numbers(text: str) -> str:
 
 def scrub(texts: pl.Series) -> pl.Series:
     """Turn links, emails, handles, phone numbers, IP addresses and account numbers into one placeholder each."""
-    for pattern, replacement in _ADDRESSES:
-        texts = texts.str.replace_all(pattern, replacement)
+    texts = replace_each(texts, _ADDRESSES)
     return fix_matching(texts, PATTERNS["numbers"]["maybe"], _scrub_numbers)

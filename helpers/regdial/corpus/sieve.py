@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,26 +14,9 @@ from regdial.corpus.repair import cap_runs, repair
 from regdial.corpus.routing import POOLS, route, words_of
 from regdial.corpus.scrubbing import scrub
 from regdial.files import atomic_write
+from regdial.reading.batches import map_batches
 from regdial.reading.records import Row
 from regdial.settings import Settings
-
-_BATCH_ROWS = 10_000
-_BATCH_CHARS = 1_500_000
-
-
-def split_batches(rows: Iterable[Row]) -> Iterator[list[Row]]:
-    """`rows` in lists of bounded size."""
-    batch = []
-    chars = 0
-    for row in rows:
-        batch.append(row)
-        chars += len(row.text)
-        if len(batch) == _BATCH_ROWS or chars >= _BATCH_CHARS:
-            yield batch
-            batch = []
-            chars = 0
-    if batch:
-        yield batch
 
 
 def collapse_handles(texts: pl.Series) -> pl.Series:
@@ -89,10 +73,11 @@ def clean(rows: Iterable[Row], settings: Settings) -> Iterator[pl.DataFrame]:
     with tempfile.TemporaryDirectory(prefix="regdial-") as name:
         folder = Path(name)
         files = []
-        for number, batch in enumerate(split_batches(rows)):
+        sifted = map_batches(partial(sift, settings=settings), rows)
+        for number, (frame, keys) in enumerate(sifted):
             file = folder / f"{number}.parquet"
-            frame, keys = sift(batch, settings)
-            store_batch(file, frame, keys)
+            np.save(file.with_suffix(".npy"), keys)
+            frame.write_parquet(file, compression="lz4", statistics=False)
             files.append(file)
         duplicates.find_repeats([[file.with_suffix(".npy")] for file in files], folder)
         for number, file in enumerate(files):

@@ -2,13 +2,14 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache, reduce
+from itertools import islice
 from operator import add
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
@@ -16,28 +17,18 @@ import polars as pl
 from regdial.corpus.repair import fix_matching
 from regdial.dials import formality
 from regdial.dials.dial import SHIPPED_DIALS, Dial, own_dials
+from regdial.dials.evidence import TENTHS_ALONE, Evidence, Hit, find_hits, locate_hits
 from regdial.dials.lexicon import SHIPPED, Term, read_lexicon, write_lexicon
-from regdial.dials.register import AMBIGUOUS_WEIGHT, MIN_TOKENS, RATE_EDGES, Register, checked_level
+from regdial.dials.register import MIN_TOKENS, RATE_EDGES, Register, checked_level
 from regdial.dials.tally import Tallier, Tally
 from regdial.dials.words import NEEDS_NORMALISING, SHAPES, normalise, to_half_width, token_pattern
 from regdial.errors import UserError
 from regdial.files import atomic_write, digest, read_json, write_json
 
 _VERSION = 1  # of the rules in code; raise it when the same lexicon and weights would measure differently
-_DIAL_OF_KIND = {"slang": "slang", "slang?": "slang", "abbrev": "abbrev", "abbrev?": "abbrev", "emote": "emoji"}
-_TENTHS_ALONE = {"slang": round(10 * AMBIGUOUS_WEIGHT), "abbrev": 0}  # with no unambiguous term of the kind beside it
 _FILES = {"annotator.json", "lexicon.tsv", "findings.json"}  # all that an annotator's folder may hold
 _SURROGATE = re.compile("[\ud800-\udfff]")
-
-
-class Evidence(NamedTuple):
-    """A span of the text and what it adds to a dial: hits for a rate, a part of a score such as `formal`."""
-
-    start: int
-    end: int
-    text: str
-    dial: str
-    weight: float
+_FEWEST_IN_BATCH = 50  # texts; fewer are not worth Polars' set-up
 
 
 @dataclass(frozen=True)
@@ -154,57 +145,63 @@ class Annotator:
         """Measure one text, and find the evidence for its levels. Leaving that out saves a third of the time."""
         if not isinstance(text, str):
             raise UserError(f"measure takes one text, not a {type(text).__name__}; for many, use annotate.")
-        tokens = token_pattern().findall(to_half_width(text))
-        if not text.isascii():
-            tokens = [normalise(token) for token in tokens]
-        tally = self._tallier.of_one(tokens)
+        return self._measure_alone(text, self.names if evidence else ())
+
+    def measure_all(self, texts: Sequence[str], *, evidence_of: Container[str] = ()) -> list[Measurement]:
+        """Do as `measure` for each text, several times as fast. Only the dials in `evidence_of` get evidence."""
+        batch = [text for text in dict.fromkeys(texts) if _is_normal(text)]
+        found = {}
+        if len(batch) >= _FEWEST_IN_BATCH:
+            found = dict(zip(batch, self._measure_together(batch, evidence_of), strict=True))
+        return [found.get(text) or self._measure_alone(text, evidence_of) for text in texts]
+
+    def _measure_alone(self, text: str, evidence_of: Container[str]) -> Measurement:
+        tally = self._tallier.of_one(_split_tokens(text))
         values, parts = self._raw_values(tally)
         for name, ruler in self._rulers.items():
             values[name] = ruler.raw([normalise(text)])[0]
         raw = {dial: float(values[dial]) for dial in self.names}
-        levels = Register.of({dial: bisect_right(self._edge_tuples[dial], raw[dial]) for dial in self.names})
-        spans, terms = self._find_evidence(text, tokens, tally) if evidence else ((), {})
+        levels = tuple(bisect_right(self._edge_tuples[dial], raw[dial]) for dial in self.names)
+        hits = self._find_hits(tally, [text], evidence_of)
+        spans, terms = locate_hits(text, hits.get(0, ()))
         signals = {name: float(part) for name, part in parts.items() if part}
-        return Measurement(levels, raw, tally.counts["tokens"], spans, signals, terms)
+        return Measurement(_register_of(self.names, levels), raw, tally.counts["tokens"], spans, signals, terms)
 
-    def _find_evidence(
-        self, text: str, tokens: list[str], tally: Tally
-    ) -> tuple[tuple[Evidence, ...], dict[Evidence, Term]]:
-        """Return every span that moves a dial, and the lexicon's row for each span that is a term."""
-        places = list(token_pattern().finditer(to_half_width(text)))
+    def _measure_together(self, texts: list[str], evidence_of: Container[str]) -> Iterator[Measurement]:
+        done = 0
+        for tally in self._tallier.of_texts(pl.Series(texts)):
+            lengths = tally.counts["tokens"].tolist()
+            batch = texts[done : done + len(lengths)]
+            done += len(batch)
+            values, parts = self._raw_values(tally)
+            values |= {name: ruler.raw(batch) for name, ruler in self._rulers.items()}
+            raw_rows = _to_rows(values[dial] for dial in self.names)
+            level_rows = _to_rows(self.edges[dial].searchsorted(values[dial], side="right") for dial in self.names)
+            signal_rows = _nonzero_by_row(parts)
+            hits = self._find_hits(tally, batch, evidence_of)
+            for row, text in enumerate(batch):
+                levels = _register_of(self.names, level_rows[row])
+                raw = dict(zip(self.names, raw_rows[row], strict=True))
+                spans, terms = locate_hits(text, hits.get(row, ()))
+                yield Measurement(levels, raw, lengths[row], spans, signal_rows[row], terms)
 
-        def span(first: int, after: int, dial: str, weight: float) -> Evidence:
-            start = places[first].start()
-            end = places[after - 1].end()
-            return Evidence(start, end, text[start:end], dial, float(weight))
-
-        terms = {}
-        for first, after, index in zip(*tally.matches, strict=True):
-            term = self.terms[index]
-            dial = _DIAL_OF_KIND.get(term.kind, "")
-            if dial not in self.levels:
-                continue
-            is_unconfirmed = term.kind.endswith("?") and not tally.counts[dial]
-            tenths = _TENTHS_ALONE[dial] if is_unconfirmed else 10
-            if tenths:
-                terms[span(first, after, dial, tenths / 10)] = term
-
-        spans = list(terms)
-        for dial, weights in self._weigh_tokens(tally).items():
-            if dial in self.levels:
-                spans += [span(at, at + 1, dial, weights[at]) for at in weights.nonzero()[0].tolist()]
-        for name, ruler in self._rulers.items():
-            spans += [span(first, after, name, weight) for first, after, weight in ruler.evidence(tokens)]
-        return tuple(sorted(spans)), terms
-
-    def _weigh_tokens(self, tally: Tally) -> dict[str, np.ndarray]:
-        """Give what each token of one text adds by itself to the dials that single tokens move."""
-        worth = formality.occurrence_worth(tally.counts) / formality.WORD_UNIT
-        return {
+    def _find_hits(self, tally: Tally, texts: list[str], evidence_of: Container[str]) -> dict[int, list[Hit]]:
+        """Find the tokens that move those dials in each of `texts`, by the text's number."""
+        dials = [dial for dial in self.names if dial in evidence_of]
+        if not dials:
+            return {}
+        worth = np.atleast_1d(formality.occurrence_worth(tally.counts) / formality.WORD_UNIT)
+        token_weights = {
             "emoji": tally.shape == SHAPES.index("emoji"),
             "elong": tally.runs,
-            "formal": self._word_weights[tally.word] * worth,
+            "formal": self._word_weights[tally.word] * worth[tally.document],
         }
+        hits = find_hits(tally, self.terms, token_weights, dials)
+        for name in self._rulers.keys() & dials:
+            for row, text in enumerate(texts):
+                spans = self._rulers[name].evidence(_split_tokens(text))
+                hits[row] += [Hit(first, after, name, weight) for first, after, weight in spans]
+        return hits
 
     def annotate(self, texts: Sequence[str] | pl.Series) -> pl.DataFrame:
         """Make a row for each text: a level for each dial, `<dial>_raw`, and `tokens`. A missing text is empty."""
@@ -268,10 +265,38 @@ class Annotator:
         return parts
 
 
+def _split_tokens(text: str) -> list[str]:
+    tokens = token_pattern().findall(to_half_width(text))
+    return tokens if text.isascii() else [normalise(token) for token in tokens]
+
+
+def _is_normal(text: str) -> bool:
+    """Whether Polars, given the text as it is, finds the tokens of `_split_tokens`."""
+    return text.isascii() or (normalise(text) == text and not _SURROGATE.search(text))
+
+
+@lru_cache(maxsize=4096)
+def _register_of(names: tuple[str, ...], levels: tuple[int, ...]) -> Register:
+    return Register.of(zip(names, levels, strict=True))
+
+
+def _to_rows(columns: Iterable[np.ndarray]) -> list[tuple]:
+    return list(zip(*(column.tolist() for column in columns), strict=True))
+
+
+def _nonzero_by_row(columns: dict[str, np.ndarray]) -> list[dict[str, float]]:
+    """Make a dict of each row, without its zeros."""
+    table = np.column_stack(list(columns.values()))
+    rows, places = table.nonzero()
+    names = np.array(list(columns), object)[places].tolist()
+    pairs = zip(names, table[rows, places].tolist(), strict=True)
+    return [dict(islice(pairs, count)) for count in np.count_nonzero(table, axis=1).tolist()]
+
+
 def _count_tenths_of_hits(counts: formality.Counts, xp: Any) -> dict[str, Any]:
     """Count each rate's hits in whole tenths, so that a rate can land exactly on an edge."""
     tenths = {"emoji": 10 * (counts["emoji"] + counts["emote"]), "elong": 10 * counts["runs"]}
-    for dial, alone in _TENTHS_ALONE.items():
+    for dial, alone in TENTHS_ALONE.items():
         each_ambiguous = xp.where(counts[dial], 10, alone)
         tenths[dial] = 10 * counts[dial] + counts[f"{dial}?"] * each_ambiguous
     return tenths

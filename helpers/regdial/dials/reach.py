@@ -46,8 +46,10 @@ def obstacle(annotator: Annotator, register: Register, most_tokens: int | None =
     annotator.check(register)
     if not annotator.weights.classic and (register.emoji or 0) >= 2 and (register.formal or 0) >= 2:
         return f"emoji {register.emoji} and formal {register.formal} exclude each other: emoji hold formal to 1"
+    if most_tokens is None:
+        return ""
     for dial, needed in _tokens_needed_by_dial(register, annotator.dials).items():
-        if most_tokens is not None and needed > most_tokens:
+        if needed > most_tokens:
             return f"{dial} {register.get(dial)} needs {needed} tokens or more, and there is room for {most_tokens}"
     return ""
 

@@ -2,9 +2,9 @@
 
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import InitVar, dataclass
+from dataclasses import InitVar, dataclass, field
 from operator import index
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from regdial.errors import UserError
 
@@ -31,13 +31,19 @@ class Register:
     elong: int | None = None
     formal: int | None = None
     others: InitVar[Iterable[tuple[str, int]]] = ()  # no field, yet `dataclasses.replace` carries it over
+    if TYPE_CHECKING:
+        _levels: dict[str, int] = field(init=False)  # of the dials that are set; no field either
 
     def __post_init__(self, others: Iterable[tuple[str, int]]) -> None:
-        for dial, level in list(self.items()):
-            object.__setattr__(self, dial, checked_level(dial, level, LEVELS[dial]))
-        if pairs := sorted(dict(others).items()):
-            checked = tuple((dial, checked_level(dial, level)) for dial, level in pairs)
-            object.__setattr__(self, "others", checked)
+        levels = {}
+        for dial in DIALS:
+            level = getattr(self, dial)
+            if level is not None:
+                levels[dial] = checked_level(dial, level, LEVELS[dial])
+                object.__setattr__(self, dial, levels[dial])
+        checked = tuple((dial, checked_level(dial, level)) for dial, level in sorted(dict(others).items()))
+        object.__setattr__(self, "others", checked)
+        object.__setattr__(self, "_levels", levels | dict(checked))
 
     @classmethod
     def of(cls, levels: Mapping[str, int | None] | Iterable[tuple[str, int | None]]) -> Self:
@@ -48,17 +54,13 @@ class Register:
 
     def items(self) -> Iterator[tuple[str, int]]:
         """Yield the dials that are set, with their levels: the shipped ones, then the others by name."""
-        for dial in DIALS:
-            level = getattr(self, dial)
-            if level is not None:
-                yield dial, level
-        yield from vars(self).get("others", ())
+        return iter(self._levels.items())
 
     def get(self, dial: str) -> int | None:
-        return dict(self.items()).get(dial)
+        return self._levels.get(dial)
 
     def __eq__(self, other: object) -> bool:
-        return list(self.items()) == list(other.items()) if isinstance(other, Register) else NotImplemented
+        return self._levels == other._levels if isinstance(other, Register) else NotImplemented
 
     def __hash__(self) -> int:
         return hash(tuple(self.items()))

@@ -32,8 +32,10 @@ _ADDRESS = (
     r"|\.(?:com|org|net|edu|gov|io|ly|tv|co)\b(?:/[!-~]*)?)"
 )
 NEEDS_NORMALISING = "[\u0300-\u036f\uff01-\uff5e]"  # `normalise` leaves a text without these as it is
+_FULL_WIDTH = re.compile("[\uff01-\uff5e]")
 _HALF_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 _RUN = re.compile(r"([^\W\d_])\1\1+")
+_PLAIN_WORDS = re.compile(r"(?!.*(.)\1{3})[a-z ]+")  # each is its own key
 _NOT_STRETCHED = re.compile(
     r"([^mozh])\1\1s?|[clx]*v?i{0,3}[ab]?|[lc]?xxx(?:i[vx])|ieee|(?=.*c)(?=.*g)[acgtu]{5,}|.*\d.*"
 )
@@ -84,7 +86,9 @@ def polars_token_pattern() -> str:
 
 def to_half_width(text: str) -> str:
     """Turn full-width letters, digits and marks into plain ones. Every character keeps its place."""
-    return text if text.isascii() else text.translate(_HALF_WIDTH)
+    if text.isascii() or not _FULL_WIDTH.search(text):  # searching is several times as fast as translating
+        return text
+    return text.translate(_HALF_WIDTH)
 
 
 def normalise(text: str) -> str:
@@ -134,6 +138,8 @@ def unstretched(key: str) -> tuple[str, ...]:
 
 def token_keys(text: str) -> tuple[str, ...]:
     """Split a text into tokens, and return the key of each."""
+    if _PLAIN_WORDS.fullmatch(text):  # as most of a lexicon's terms are
+        return tuple(text.split())
     return tuple(classify_token(token).key for token in token_pattern().findall(text))
 
 

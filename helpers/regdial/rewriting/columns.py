@@ -10,8 +10,6 @@ from regdial.errors import UserError
 from regdial.rewriting.rewriter import Job, Rewrite, Rewriter
 from regdial.status import headless
 
-_BATCH = 32
-
 
 def _is_pandas(column: Any) -> bool:
     return type(column).__module__.startswith("pandas") and hasattr(column, "index")
@@ -37,8 +35,8 @@ def rewrite_texts(jobs: Sequence[Job], rewriter: Rewriter) -> dict[str, Rewrite]
     """Give each job's text its rewrite, with a progress bar."""
     rewrites: dict[str, Rewrite] = {}
     with tqdm(total=len(jobs), desc="Rewriting", unit="text", disable=headless()) as bar:
-        for first in range(0, len(jobs), _BATCH):
-            batch = rewriter.rewrite_all(jobs[first : first + _BATCH])
+        for first in range(0, len(jobs), rewriter.batch_size):
+            batch = rewriter.rewrite_all(jobs[first : first + rewriter.batch_size])
             rewrites |= {rewrite.source: rewrite for rewrite in batch}
             bar.update(len(batch))
     return rewrites

@@ -2,6 +2,7 @@
 
 import re
 from bisect import bisect_right
+from collections.abc import Sequence
 from functools import lru_cache
 
 from regdial.dials.annotator import Annotator, Measurement
@@ -9,8 +10,10 @@ from regdial.dials.reach import distance
 from regdial.dials.register import LEVELS, MIN_TOKENS, RATE_EDGES, Register
 from regdial.dials.words import token_pattern
 from regdial.rewriting import additions, spelling
+from regdial.rewriting.measuring import Measurements
 from regdial.rewriting.mood import mood_of
 from regdial.rewriting.swaps import MASK, Edit, apply_edits, apply_tables, best_edits, find_swaps, fold_and_mask
+from regdial.rewriting.tables import pattern
 
 _ROUNDS = 4  # of measuring and editing, since an edit for one dial can move another
 _MOST_ADDED = 6  # hits of one dial in a round
@@ -18,23 +21,21 @@ _MOST_FORMAL = LEVELS["formal"] - 1
 _MOST_EMOJI = LEVELS["emoji"] - 1
 
 
-@lru_cache(maxsize=64)
-def measure_cached(annotator: Annotator, text: str) -> Measurement:
-    """Measure a text without evidence. One rewrite comes back to the same few texts several times."""
-    return annotator.measure(text, evidence=False)
-
-
 def edit_towards(text: str, request: Register, annotator: Annotator) -> str:
     """Bring `text` as near to `request` as safe edits can. Links and the like must already be stand-ins: `{a}`."""
-    if not re.search("[a-z]", fold_and_mask(text)):
-        return text
-    line = text.strip()
-    only_removes = request.formal in (None, _MOST_FORMAL) and not any(request.get(dial) for dial in RATE_EDGES)
-    if only_removes:
-        result = _edit_once(line, request, measure_cached(annotator, line), is_first=True)
-    else:
-        result = _edit_in_rounds(line, request, annotator)
-    return text.replace(line, result, 1)
+    return edit_all_towards([(text, request)], Measurements(annotator))[0]
+
+
+def edit_all_towards(tasks: Sequence[tuple[str, Register]], measured: Measurements) -> list[str]:
+    """Do as `edit_towards` for each text and request. They are edited in step, so that each round is one batch."""
+    editors = [_Editor(text, request) for text, request in tasks]
+    busy = editors
+    while busy:
+        measured.add(editor.latest for editor in busy)
+        for editor in busy:
+            editor.step(measured[editor.latest])
+        busy = [editor for editor in busy if editor.result is None]
+    return [editor.text.replace(editor.text.strip(), editor.result or "", 1) for editor in editors]
 
 
 @lru_cache(maxsize=64)
@@ -51,14 +52,35 @@ def standardise(text: str) -> str:
     return re.sub(r"!+(?=\s|$)", ".", _tidy(text))
 
 
-def _edit_in_rounds(text: str, request: Register, annotator: Annotator) -> str:
-    """Edit and measure until nothing changes, and give the version that came nearest."""
-    distances: dict[str, int] = {}
-    while text not in distances and len(distances) < _ROUNDS:
-        measurement = measure_cached(annotator, text)
-        distances[text] = distance(request, measurement.levels)
-        text = _edit_once(text, request, measurement, is_first=len(distances) == 1)
-    return min(distances, key=lambda version: distances[version])
+class _Editor:
+    """Edits one text in rounds until nothing changes. Its `result` is then the version that came nearest."""
+
+    def __init__(self, text: str, request: Register) -> None:
+        self.text = text
+        self.latest = text.strip()
+        self.result: str | None = None
+        self._request = request
+        self._distances: dict[str, int] = {}
+
+    def step(self, measurement: Measurement) -> None:
+        """Make one round of edits, given the measurement of `latest`."""
+        request = self._request
+        distances = self._distances
+        is_first = not distances
+        if is_first and not re.search("[a-z]", fold_and_mask(self.latest)):
+            self.result = self.latest
+            return
+        distances[self.latest] = distance(request, measurement.levels)
+        self.latest = _edit_once(self.latest, request, measurement, is_first)
+        if _only_removes(request):
+            self.result = self.latest
+        elif self.latest in distances or len(distances) == _ROUNDS:
+            self.result = min(distances, key=lambda version: distances[version])
+
+
+def _only_removes(request: Register) -> bool:
+    """Whether one round is enough, as no edit can overshoot."""
+    return request.formal in (None, _MOST_FORMAL) and not any(map(request.get, RATE_EDGES))
 
 
 def _edit_once(text: str, request: Register, measurement: Measurement, is_first: bool) -> str:
@@ -131,13 +153,12 @@ def _raise_rate(text: str, dial: str, request: Register, count: int) -> str:
 
 def _replace_unmasked(text: str, marks: str, new: str) -> str:
     """Replace what the pattern `marks` finds outside quotations."""
-    masked = fold_and_mask(text)
-    return re.sub(marks, lambda found: found[0] if masked[found.start()] == MASK else new, text)
+    return pattern(marks).sub(lambda found: found[0] if fold_and_mask(text)[found.start()] == MASK else new, text)
 
 
 def _tidy(text: str) -> str:
     """Give the text single marks, the commas that are sure, a closing mark and capitals."""
-    text = _replace_unmasked(text, r"(?<=[a-z]) +(?=[,.!?](?: |$))", "")
+    text = _replace_unmasked(text, r" (?<=[a-z] ) *(?=[,.!?](?: |$))", "")
     text = apply_tables(text, "commas")
     text = _replace_unmasked(text, r"!+\?[!?]*|\?[!?]+", "?")
     text = _replace_unmasked(text, r"!!+", "!")
@@ -146,7 +167,7 @@ def _tidy(text: str) -> str:
 
 def _calm_exclamations(text: str) -> str:
     """Turn exclamation marks into full stops, except in a name such as Yahoo! or a factorial."""
-    return _replace_unmasked(text, r"(?<=[a-z]{2})(?<![Yy]ahoo)(?<!Jeopardy)!(?=\s+[^a-z\s]|\s*$)", ".")
+    return _replace_unmasked(text, r"!(?<=[a-z]{2}!)(?<![Yy]ahoo!)(?<!Jeopardy!)(?=\s+[^a-z\s]|\s*$)", ".")
 
 
 def _raise_formality(text: str, level: int) -> str:

@@ -11,7 +11,6 @@ from pathlib import Path
 import numpy as np
 import tokenizers
 from safetensors import safe_open
-from scipy.special import ndtr
 
 from regdial.decoding.decoder import log_softmax
 from regdial.model_lookup import download
@@ -96,6 +95,8 @@ class Deberta:
 
 
 def _gelu(x: np.ndarray) -> np.ndarray:
+    from scipy.special import ndtr  # slow to import, and safe edits alone never get here
+
     return x * ndtr(x)
 
 

@@ -38,7 +38,9 @@ _AMOUNT = re.compile(rf"(\d+)[ -]?(?:{'|'.join(f'({spellings})' for spellings in
 _CURRENCIES = {"$": "dollar|buck|usd", "£": "pound|quid|gbp", "€": "eur"}
 _DAYS = "monday tuesday wednesday thursday friday saturday sunday".split()
 _MONTHS = "january february april june july august september october november december".split()  # not the two verbs
+_DATES = {*_DAYS, *_MONTHS}
 _WORD = re.compile(r"[^\W\d_]+")
+_NOT_LOWER_CASE = re.compile(r"[^\W\d_a-z](?<![^\W\d_].)[^\W\d_]{2,}")  # a word of three letters or more
 _SENTENCE_START = re.compile(r"""(?:^|[.!?:;…"“(*—]|[^\x00-\u2025])\s*$""")
 _STRETCH = re.compile(r"(.)\1\1", re.IGNORECASE)
 _RARE_ZIPF = 3.0  # a rarer word, with a capital inside a sentence, is taken for a name
@@ -91,7 +93,7 @@ def _are_swapped(before: list[str], after: list[str]) -> bool:
 
 
 def _dates(text: str) -> list[str]:
-    return [word for word in _words(text) if word in _DAYS or word in _MONTHS]
+    return [word for word in _words(text) if word in _DATES]
 
 
 def _lacks_a_date(text: str, other: str) -> bool:
@@ -109,13 +111,13 @@ def _changes_a_date(source: str, rewrite: str) -> bool:
 def names(text: str, is_name: IsName) -> list[str]:
     """Words with one capital that `is_name` knows, and rare ones whose capital no sentence start explains."""
     found = []
-    for word in _WORD.finditer(STAND_IN.sub("   ", text)):
-        if len(word[0]) < 3 or not word[0].istitle() or _dates(word[0]) or _STRETCH.search(word[0]):
+    for match in _NOT_LOWER_CASE.finditer(STAND_IN.sub("   ", text)):
+        word = match[0]
+        if not word.istitle() or word.lower() in _DATES or _STRETCH.search(word):
             continue
-        starts_sentence = _SENTENCE_START.search(text[max(word.start() - 4, 0) : word.start()])
-        is_rare = zipf_frequency(word[0], "en") < _RARE_ZIPF
-        if is_name(word[0]) or (is_rare and not starts_sentence):
-            found.append(word[0])
+        starts_sentence = _SENTENCE_START.search(text[max(match.start() - 4, 0) : match.start()])
+        if is_name(word) or (not starts_sentence and zipf_frequency(word, "en") < _RARE_ZIPF):
+            found.append(word)
     return found
 
 
@@ -127,7 +129,7 @@ def _loses_a_name(source: str, rewrite: str, is_name: IsName) -> bool:
 def spans(text: str, is_name: IsName) -> list[str]:
     """What is protected in `text`, as it is written there."""
     numbers = re.findall(r"[$£€]?\d(?:[\d,.:]*\d)?", text)
-    dates = [word for word in _WORD.findall(text) if _dates(word)]
+    dates = [word for word in _WORD.findall(text) if word.lower() in _DATES]
     return list(dict.fromkeys([*STAND_IN.findall(text), *numbers, *dates, *names(text, is_name)]))
 
 

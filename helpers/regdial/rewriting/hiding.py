@@ -5,6 +5,7 @@ Both see the stand-ins `{a}`, `{b}` and so on, and the hidden spans are put back
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from string import ascii_lowercase
 
 _NOT_LAST = r"""\s<>"'.,;:!?)\]*”"""  # marks that follow a link in a sentence without being part of it
@@ -84,17 +85,29 @@ _NAMES = (
     r"(?<!\S)(?:[/!][a-z][\w/-]*\w|--[a-z][\w-]*)|\b[A-Za-z]\w*_\w+",  # bot commands, flags, identifiers
     r"[❌❎✖✅✔👎⬅-⬇➡↔-↙▶◀⏩-⏺]\ufe0f?",  # emoji that say something
 )
-_MAY_START = r"(?=\S)(?!(?<=[A-Za-z])[a-z])"  # for speed: nothing is tried at a space or within a word
-OPAQUE = re.compile(f"{_MAY_START}(?:{'|'.join((*_CODE, *_LATEX, *_LINKS, *_FIELDS, *_FORMULAS, *_NAMES))})")
+# For speed, nothing is tried at a space, within a word, or at a plain word that follows no account's label.
+_MAY_START = r"(?=\S)(?!(?<=[A-Za-z])[a-z])(?:(?![A-Za-z]{2,}+[ ,'’!?])|(?<=[s:] ))"
+OPAQUE = re.compile(f"{_MAY_START}({'|'.join((*_CODE, *_LATEX, *_LINKS, *_FIELDS, *_FORMULAS, *_NAMES))})")
 STAND_IN = re.compile(r"\{[a-z]\}")
 MOST_HIDDEN = len(ascii_lowercase)
 _STAND_IN_AND_STOP = re.compile(rf"({STAND_IN.pattern})(\.?)")
 _CLOSED_QUOTATION = re.compile(r"""["“„«'‘].* .* .*[.!?]["”»'’]""")
 
 
+@lru_cache(maxsize=4096)
+def _split(text: str) -> tuple[str, ...]:
+    """Cut a text at its opaque spans, which are every second piece. A rewrite asks this of a text several times."""
+    return tuple(OPAQUE.split(text))
+
+
 def hidden_spans(text: str) -> list[str]:
     """List each opaque span once, in the order of its first appearance."""
-    return list(dict.fromkeys(OPAQUE.findall(text)))
+    return list(dict.fromkeys(_split(text)[1::2]))
+
+
+def blank_out(text: str, filler: str = " ") -> str:
+    """Put `filler` in place of each opaque span."""
+    return filler.join(_split(text)[::2])
 
 
 def _stand_ins(spans: Sequence[str]) -> dict[str, str]:
@@ -103,12 +116,18 @@ def _stand_ins(spans: Sequence[str]) -> dict[str, str]:
 
 def hide(text: str, spans: Sequence[str]) -> str:
     """Put a stand-in in place of each of `spans`."""
+    if not spans:
+        return text
     stand_ins = _stand_ins(spans)
-    return OPAQUE.sub(lambda found: stand_ins.get(found[0], found[0]), text)
+    pieces = list(_split(text))
+    pieces[1::2] = [stand_ins.get(span, span) for span in pieces[1::2]]
+    return "".join(pieces)
 
 
 def reveal(text: str, spans: Sequence[str]) -> str:
     """Put the spans back. A quotation that ends its own sentence gets no second full stop."""
+    if not spans:
+        return text
     hidden = {stand_in: span for span, stand_in in _stand_ins(spans).items()}
 
     def restore(found: re.Match[str]) -> str:

@@ -68,7 +68,7 @@ def _split_frame(line: str) -> list[Part]:
 
 
 def unwrap(part: str) -> str:
-    return _BREAK.sub(" ", part)
+    return _BREAK.sub(" ", part) if "\n" in part else part
 
 
 def wrap_like(text: str, part: str) -> str:

@@ -9,8 +9,9 @@ has passed the check.
 """
 
 import re
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
 from pathlib import Path
 from threading import Event
 from typing import Any
@@ -25,9 +26,10 @@ from regdial.dials.dial import Dial
 from regdial.dials.register import PRESETS, Register
 from regdial.errors import UserError
 from regdial.rewriting import facts, hiding, parts, repairs
-from regdial.rewriting.choosing import Choice, choose
-from regdial.rewriting.edits import edit_towards, measure_cached
+from regdial.rewriting.choosing import Choice, choose, likely_texts
+from regdial.rewriting.edits import edit_all_towards, edit_towards
 from regdial.rewriting.meaning import MeaningCheck
+from regdial.rewriting.measuring import Measurements
 from regdial.rewriting.mood import mood_of
 from regdial.rewriting.proposing import Ask, Proposer
 from regdial.rewriting.tones import vary_tone
@@ -37,6 +39,7 @@ from regdial.rewriting.voices import Place, Voice
 MAX_CHARS = 20_000
 _LONGEST_PART = 600  # characters; a longer sentence gets safe edits only
 _PARTS_AT_ONCE = 64  # between two looks at whether a job is still wanted
+_PARTS_BETWEEN_REPORTS = 8  # for someone who watches the progress
 _RETRY_CANDIDATES = 3
 _PLAYFUL_DIALS = ("slang", "emoji", "elong")
 # The price of a choice. One level off on a dial that was asked for costs 1.
@@ -90,20 +93,41 @@ class Job:
     voice: Voice | None = None  # an audience's, which then decides among the choices; `request` is its typical register
 
 
+class _Draft:
+    """One job, on its way through the steps."""
+
+    def __init__(self, job: Job, cut: list[parts.Part]) -> None:
+        self.job = job
+        self.cut = cut
+        self.prose = [part.text for part in cut if _is_prose(part)]
+        self.seed = whole_seed(job.seed)
+        self.reason_to_leave = ""  # why the text is given back as it is, if it is
+        self.lines: list[_Line] = []
+        self.choices: list[list[Choice]] = []  # for each part of `cut`
+
+    @cached_property
+    def rng(self) -> "np.random.Generator":
+        return np.random.default_rng(self.seed)
+
+
 @dataclass
 class _Line:
-    """One part of a job's prose, on its way through the steps."""
+    """One part of a draft's prose."""
 
-    job: Job
+    draft: _Draft
     part: str
     spans: list[str]  # what its stand-ins hide
     source: str  # with stand-ins, on one line
     request: Register  # the job's, less what would make grave news playful
     aim: Register  # the request, with the other dials as the text has them
-    rng: np.random.Generator
     passed: dict[str, float] = field(default_factory=dict)  # candidates, with their entailment scores
     fault: str = ""  # what was wrong, if no candidate passed
     place: Place = field(default_factory=Place)
+    edited: list[str] = field(default_factory=list)  # the source after safe edits
+
+    @property
+    def job(self) -> Job:
+        return self.draft.job
 
 
 def register_of(to: str | Register) -> Register:
@@ -122,7 +146,7 @@ def check_length(text: str) -> None:
 
 
 def _is_prose(part: parts.Part) -> bool:
-    return part.prose and bool(re.search(r"[^\W\d_]", hiding.OPAQUE.sub(" ", part.text)))
+    return part.prose and bool(re.search(r"[^\W\d_]", hiding.blank_out(part.text)))
 
 
 def _is_playful(request: Register) -> bool:
@@ -132,6 +156,51 @@ def _is_playful(request: Register) -> bool:
 def _sober(request: Register) -> Register:
     """`request`, less what would make grave news playful. Abbreviations go too, since "lol" is among them."""
     return replace(request, slang=0, emoji=0, elong=0, abbrev=0)
+
+
+def _note_reasons_to_leave(drafts: list[_Draft], measured: Measurements) -> None:
+    others = []
+    for draft in drafts:
+        job = draft.job
+        if not draft.prose:
+            draft.reason_to_leave = "it has no words to rewrite" if job.text.strip() else "it is empty"
+        elif not job.voice and not reach.distance(job.request, measured[job.text].levels):
+            draft.reason_to_leave = "it is already in that register"
+        else:
+            others.append(draft)
+    words = [hiding.blank_out(" ".join(draft.prose)) for draft in others]
+    for draft, is_english in zip(others, routing.are_english(words), strict=True):
+        if not is_english:
+            draft.reason_to_leave = "it is not in English"
+
+
+@lru_cache(maxsize=4096)
+def _aim(annotator: Annotator, request: Register, levels: Register) -> Register:
+    """Every dial set. Where a text's own level rules out one that was asked for, it gives way."""
+    aim = Register.of([*levels.items(), *request.items()])
+    if not reach.obstacle(annotator, aim):
+        return aim
+    return replace(aim, emoji=0) if request.emoji is None else replace(aim, formal=1)
+
+
+def _edit_aims(line: _Line, wanted: Register) -> list[Register]:
+    """Among several parts, a rate that each met alone would be too high for the whole, so some go without."""
+    if len(line.draft.prose) == 1:
+        return [wanted]
+    without_rates = Register.of({dial: level if dial == "formal" else 0 for dial, level in wanted.items()})
+    return list(dict.fromkeys([wanted, without_rates]))
+
+
+def _make_safe_edits(lines: list[_Line], measured: Measurements) -> None:
+    """Fill in each line's `edited`."""
+    tasks = []
+    for line in lines:
+        # A voice sets the rates itself, and types as casually as its audience does.
+        wanted = Register(formal=line.request.formal or None) if line.job.voice else line.request
+        tasks += [(line, aim) for aim in _edit_aims(line, wanted)]
+    texts = edit_all_towards([(line.source, aim) for line, aim in tasks], measured)
+    for (line, _), text in zip(tasks, texts, strict=True):
+        line.edited.append(text)
 
 
 def _repair(line: _Line, candidates: list[str]) -> list[str]:
@@ -168,46 +237,55 @@ class Rewriter:
         proposer = self.proposer.told_of(annotator.dials) if isinstance(self.proposer, Upstream) else self.proposer
         return Rewriter(annotator, proposer, self.check)
 
+    @property
+    def batch_size(self) -> int:
+        """How many texts to give `rewrite_all` at a time. More would gain little, and delay the first result."""
+        return 64 if self.proposer else 2000
+
     def rewrite(self, text: str, to: str | Register, seed: int = 0, avoid: Container[str] = ()) -> Rewrite:
         """`text` in the register `to`, whose unset dials stay as they are."""
         return self.rewrite_all([Job(text, register_of(to), seed, avoid)])[0]
 
-    def rewrite_all(self, jobs: Sequence[Job]) -> list[Rewrite]:
-        """A rewrite for each job. The model writes for all of them in batches, which is several times as fast."""
+    def rewrite_all(self, jobs: Sequence[Job], report: Callable[[int, int], None] | None = None) -> list[Rewrite]:
+        """A rewrite for each job. The model writes for all of them in batches, which is several times as fast.
+
+        Between batches, `report` is told how many parts are done, and of how many.
+        """
         for job in jobs:
             check_length(job.text)
-            self.annotator.check(job.request)
-        cuts = [parts.cut(job.text) for job in jobs]
-        obstacles = [self._reason_to_leave(job, cut) for job, cut in zip(jobs, cuts, strict=True)]
-        lines = [
-            [] if obstacle else self._lines(job, cut) for job, cut, obstacle in zip(jobs, cuts, obstacles, strict=True)
-        ]
-        for_model = [line for of_job in lines for line in of_job if self._needs_model(line)]
-        for first in range(0, len(for_model), _PARTS_AT_ONCE):
-            self._write(for_model[first : first + _PARTS_AT_ONCE])
-        return [
-            self.unchanged(job.text, job.request, obstacle) if obstacle else self._assemble(job, cut, of_job)
-            for job, cut, obstacle, of_job in zip(jobs, cuts, obstacles, lines, strict=True)
-        ]
+        for request in dict.fromkeys(job.request for job in jobs):
+            self.annotator.check(request)
+        measured = Measurements(self.annotator)
+        measured.add(job.text for job in jobs)
+        drafts = [_Draft(job, parts.cut(job.text)) for job in jobs]
+        _note_reasons_to_leave(drafts, measured)
+        wanted = [draft for draft in drafts if not draft.reason_to_leave]
+        measured.add(part for draft in wanted if len(draft.prose) > 1 for part in draft.prose)
+        for draft in wanted:
+            draft.lines = self._lines(draft, measured)
+        lines = [line for draft in wanted for line in draft.lines]
+        for_model = [line for line in lines if self._needs_model(line)]
+        at_once = _PARTS_BETWEEN_REPORTS if report else _PARTS_AT_ONCE
+        for first in range(0, len(for_model), at_once):
+            if report and first:
+                report(first, len(for_model))
+            self._write(for_model[first : first + at_once])
+        _make_safe_edits(lines, measured)
+        for draft in wanted:
+            draft.choices = self._choices_by_part(draft)
+        measured.add(text for draft in wanted for text in likely_texts(draft.choices))
+        return [self._assemble(draft, measured) for draft in drafts]
 
-    def _reason_to_leave(self, job: Job, cut: list[parts.Part]) -> str:
-        """Why the text is given back as it is; empty if it is not."""
-        prose = " ".join(part.text for part in cut if _is_prose(part))
-        if not prose:
-            return "it has no words to rewrite" if job.text.strip() else "it is empty"
-        if not job.voice and not reach.distance(job.request, measure_cached(self.annotator, job.text).levels):
-            return "it is already in that register"
-        return "" if routing.is_english(hiding.OPAQUE.sub(" ", prose)) else "it is not in English"
-
-    def _lines(self, job: Job, cut: list[parts.Part]) -> list[_Line]:
-        prose = [part.text for part in cut if _is_prose(part)]
-        rng = np.random.default_rng(whole_seed(job.seed))
+    def _lines(self, draft: _Draft, measured: Measurements) -> list[_Line]:
+        job = draft.job
+        is_alone = len(draft.prose) == 1
         lines = []
-        for part in prose:
-            spans = hiding.hidden_spans(parts.unwrap(part))
-            source = hiding.hide(parts.unwrap(part), spans[: hiding.MOST_HIDDEN])
-            aim = self._aim(job.request, part if len(prose) > 1 else job.text)
-            lines.append(_Line(job, part, spans, source, job.request, aim, rng))
+        for part in draft.prose:
+            unwrapped = parts.unwrap(part)
+            spans = hiding.hidden_spans(unwrapped)
+            source = hiding.hide(unwrapped, spans[: hiding.MOST_HIDDEN])
+            aim = _aim(self.annotator, job.request, measured[job.text if is_alone else part].levels)
+            lines.append(_Line(draft, part, spans, source, job.request, aim))
         may_be_playful = job.voice is not None or _is_playful(job.request)
         is_grave = may_be_playful and any(self._is_grave(line) for line in lines)
         for line in lines:
@@ -222,13 +300,6 @@ class Rewriter:
             return True
         return bool(self.proposer and len(line.source) <= _LONGEST_PART and self.proposer.is_grave(line.source))
 
-    def _aim(self, request: Register, text: str) -> Register:
-        """Every dial set. Where the text's own level rules out one that was asked for, it gives way."""
-        aim = Register.of([*measure_cached(self.annotator, text).levels.items(), *request.items()])
-        if not reach.obstacle(self.annotator, aim):
-            return aim
-        return replace(aim, emoji=0) if request.emoji is None else replace(aim, formal=1)
-
     def _needs_model(self, line: _Line) -> bool:
         if not self.proposer or len(line.source) > _LONGEST_PART or len(line.spans) > hiding.MOST_HIDDEN:
             return False
@@ -236,7 +307,7 @@ class Rewriter:
             return True
         # Who asks only about emoji, abbreviations or stretches expects the other words to stay.
         after_edits = edit_towards(line.source, line.request, self.annotator)
-        return reach.distance(line.request, measure_cached(self.annotator, after_edits).levels) > 0
+        return reach.distance(line.request, self.annotator.measure(after_edits, evidence=False).levels) > 0
 
     def _write(self, lines: list[_Line]) -> None:
         self._try(lines, count=1)
@@ -254,7 +325,7 @@ class Rewriter:
             )
             habits = voice.describe(line.place, cautious=bool(line.fault)) if voice else None
             greedy = line.job.seed == 0
-            asks.append(Ask(line.source, line.aim, likely, line.rng, count, greedy, line.fault, habits))
+            asks.append(Ask(line.source, line.aim, likely, line.draft.rng, count, greedy, line.fault, habits))
         candidates = [_repair(line, texts) for line, texts in zip(lines, self.proposer.propose(asks), strict=True)]
         pairs = [(line.source, text) for line, texts in zip(lines, candidates, strict=True) for text in texts]
         verdicts = dict(zip(pairs, self.check.judge(pairs), strict=True))
@@ -263,28 +334,22 @@ class Rewriter:
             line.passed |= {text: verdict.score for text, verdict in found.items() if not verdict.fault}
             line.fault = max(found.values()).fault if found else "was empty or did not end"
 
-    def _edited_forms(self, text: str, wanted: Register, is_alone: bool) -> list[str]:
-        """Among several parts, a rate that each met alone would be too high for the whole, so some go without."""
-        forms = [edit_towards(text, wanted, self.annotator)]
-        if not is_alone:
-            without_rates = Register.of({dial: level if dial == "formal" else 0 for dial, level in wanted.items()})
-            forms.append(edit_towards(text, without_rates, self.annotator))
-        return forms
+    def _choices_by_part(self, draft: _Draft) -> list[list[Choice]]:
+        lines = iter(draft.lines)
+        return [self._choices(next(lines)) if _is_prose(part) else [Choice(part.text, 0)] for part in draft.cut]
 
-    def _choices(self, line: _Line, is_alone: bool) -> list[Choice]:
+    def _choices(self, line: _Line) -> list[Choice]:
         """What may stand for one part."""
         if len(line.spans) > hiding.MOST_HIDDEN:
             return [Choice(line.part, 0)]
         voice = line.job.voice
-        # A voice sets the rates itself, and types as casually as its audience does.
-        edits_aim = Register(formal=line.request.formal or None) if voice else line.request
-        safe_texts = [*self._edited_forms(line.source, edits_aim, is_alone), line.source]
-        choices = [Choice(text, _EDITS_ONLY_PRICE) for text in safe_texts]
+        choices = [Choice(text, _EDITS_ONLY_PRICE) for text in [*line.edited, line.source]]
         for candidate, score in line.passed.items():
             price = _DOUBT_PRICE * (1 - score)
             choices.append(Choice(candidate, price, score))
             if not voice:
-                edited_forms = self._edited_forms(candidate, line.aim, is_alone)
+                tasks = [(candidate, aim) for aim in _edit_aims(line, line.aim)]
+                edited_forms = edit_all_towards(tasks, Measurements(self.annotator))
                 choices += [Choice(text, price + _EDITED_PRICE, score) for text in edited_forms]
         choices += vary_tone(choices, line.source, line.request, self.annotator, self.check)
         if voice:
@@ -295,30 +360,31 @@ class Rewriter:
             for text, choice in cheapest.items()
         ]
 
-    def _assemble(self, job: Job, cut: list[parts.Part], lines: list[_Line]) -> Rewrite:
+    def _assemble(self, draft: _Draft, measured: Measurements) -> Rewrite:
         """Choose a text for each part, and join them."""
-        waiting = iter(lines)
-        choices = [
-            self._choices(next(waiting), len(lines) == 1) if _is_prose(part) else [Choice(part.text, 0)] for part in cut
-        ]
-        request = lines[0].request
+        job = draft.job
+        source_levels = measured[job.text].levels
+        if draft.reason_to_leave:
+            return self._result(job.text, job.text, job.request, source_levels, True, draft.reason_to_leave)
         if job.voice:
-            chosen = [min(some, key=lambda choice: (choice.text in job.avoid, choice.price)) for some in choices]
+            chosen = [min(some, key=lambda choice: (choice.text in job.avoid, choice.price)) for some in draft.choices]
         else:
-            chosen = choose(self.annotator, choices, request, self._aim(request, job.text), job.avoid)
+            request = draft.lines[0].request
+            chosen = choose(measured, draft.choices, request, _aim(self.annotator, request, source_levels), job.avoid)
         text = "".join(choice.text for choice in chosen)
-        fault = next((line.fault for line in lines if line.fault and not line.passed), "")
+        levels = measured[text].levels
+        fault = next((line.fault for line in draft.lines if line.fault and not line.passed), "")
         scores = [choice.meaning for choice in chosen if choice.meaning is not None]
-        reason = self._shortfall(job, lines, text, fault)
-        return self._result(job.text, text, job.request, not fault, reason, min(scores, default=None))
+        reason = self._shortfall(job, draft.lines, text, levels, fault)
+        return self._result(job.text, text, job.request, levels, not fault, reason, min(scores, default=None))
 
-    def _shortfall(self, job: Job, lines: list[_Line], text: str, fault: str) -> str:
-        """Why `text` is not all that was asked for; empty if it is."""
+    def _shortfall(self, job: Job, lines: list[_Line], text: str, levels: Register, fault: str) -> str:
+        """Why `text`, which has `levels`, is not all that was asked for; empty if it is."""
         if fault:
             return f"the model could not keep the meaning of a sentence (it {fault}), so that got only safe edits"
         if job.voice:
             return "" if job.voice.fits(text) else "this is the nearest that keeps the meaning, and it still sounds off"
-        if not reach.distance(job.request, measure_cached(self.annotator, text).levels):
+        if not reach.distance(job.request, levels):
             return ""
         if lines[0].request != job.request:
             return "this reads as grave news, so it was not made playful"
@@ -329,28 +395,28 @@ class Rewriter:
 
     def unchanged(self, text: str, request: Register, reason: str) -> Rewrite:
         """The result for a text that is left as it is."""
-        return self._result(text, text, request, True, reason)
+        return self._result(text, text, request, self.annotator.measure(text, evidence=False).levels, True, reason)
 
     def unreadable(self, text: str, request: Register, problem: str) -> Rewrite:
         """The result for a row that could not be read, so that a file's results line up with it."""
-        return self._result(text, text, request, False, problem, levels=Register())
+        return self._result(text, text, request, Register(), False, problem)
 
     def _result(
         self,
         source: str,
         text: str,
         request: Register,
+        levels: Register,
         ok: bool,
         reason: str,
         meaning: float | None = None,
-        levels: Register | None = None,
     ) -> Rewrite:
         is_name = self.check.is_name if self.check else lambda word: False
-        spans = hiding.hidden_spans(source) + facts.spans(hiding.OPAQUE.sub("x", source), is_name)
+        spans = hiding.hidden_spans(source) + facts.spans(hiding.blank_out(source, "x"), is_name)
         kept_spans = [span for span in spans if span.lower() in text.lower()]
         result = Rewrite(text)
         result.source = source
         result.request = request
-        result.levels = measure_cached(self.annotator, text).levels if levels is None else levels
+        result.levels = levels
         result.kept = Kept(ok, None if meaning is None else round(meaning, 3), kept_spans, text == source, reason)
         return result

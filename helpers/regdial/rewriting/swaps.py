@@ -33,6 +33,8 @@ def fold_and_mask(text: str) -> str:
     """Lower the text's case, and mask quotations, stand-ins and words that are only mentioned. Positions are kept."""
     masked = _VERBATIM.sub(lambda span: MASK * len(span[0]), text).translate(_FOLD)
     masked = pattern(r"\b($MENTION_BEFORE)(\w+)").sub(lambda found: found[1] + MASK * len(found[2]), masked)
+    if not pattern("$MENTION_AFTER").search(masked):  # a much quicker search than the next
+        return masked
     return pattern(r"\b\w++(?=$MENTION_AFTER)").sub(lambda word: MASK * len(word[0]), masked)
 
 
@@ -115,7 +117,8 @@ def apply_edits(text: str, edits: Iterable[Edit]) -> str:
 def apply_tables(text: str, *table_names: str) -> str:
     """Make every swap that fits, one table after another."""
     for name in table_names:
-        text = apply_edits(text, find_swaps(text, name))
+        if edits := find_swaps(text, name):
+            text = apply_edits(text, edits)
     return text
 
 

@@ -8,8 +8,6 @@ from copy import copy
 from typing import Any
 from urllib.parse import urlsplit
 
-import requests
-
 from regdial.dials.dial import Dial
 from regdial.dials.register import Register
 from regdial.errors import UserError
@@ -124,6 +122,8 @@ class Upstream:
 
     def call(self, path: str, body: dict[str, Any] | None, *keys: str | int) -> Any:
         """What lies under `keys` in the server's JSON reply."""
+        import requests  # slow to import, and most rewrites have no upstream
+
         headers = {"Authorization": f"Bearer {self._key}"} if self._key else {}
         method = "POST" if body else "GET"
         try:
