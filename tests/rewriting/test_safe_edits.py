@@ -220,3 +220,25 @@ def test_a_batch_is_rewritten_as_its_texts_are_one_by_one():
     jobs = [Job(text, request) for text in texts for request in PRESETS.values()]
     together = Rewriter(Annotator.shipped()).rewrite_all(jobs)
     assert [one.as_dict() for one in together] == [quick(job.text, job.request).as_dict() for job in jobs]
+
+
+@pytest.mark.parametrize("to", ["formal", "neutral", Register(formal=2), Register(formal=3, emoji=0)], ids=str)
+@pytest.mark.parametrize(
+    ("text", "tidied"),
+    [
+        ("i think its fine", r"I think it('s| is) fine\."),
+        ("can we meet on monday", r"Can we meet on Monday\?"),
+        ("see you there soon", r"See you there soon\."),
+        ("we are gonna be late", r"We are going to be late\."),
+        ("the committee will review the application in due course", r"The committee will review .* course\."),
+        ("however, the committee postponed its decision on the application", r"However, the .* application\."),
+        ("it is at https://example.org/a now\n- we will go there", r"It is at https://\S+ now\.\n- We will go there\."),
+    ],
+)
+def test_who_asks_for_a_formal_register_gets_capitals_and_stops_whatever_the_levels(text, tidied, to):
+    assert re.fullmatch(tidied, quick(text, to))
+
+
+def test_a_text_is_not_tidied_for_a_register_that_does_not_ask_for_it():
+    assert quick("i think its fine", Register(emoji=0)).kept.reason == "it is already in that register"
+    assert quick("i think its fine", Register(formal=0)) == "i think its fine"

@@ -1,5 +1,6 @@
 """Move one line towards a register by edits that keep its meaning. What no safe edit can reach stays as it is."""
 
+import math
 import re
 from bisect import bisect_right
 from collections.abc import Sequence
@@ -60,7 +61,7 @@ class _Editor:
         self.latest = text.strip()
         self.result: str | None = None
         self._request = request
-        self._distances: dict[str, int] = {}
+        self._distances: dict[str, float] = {}
 
     def step(self, measurement: Measurement) -> None:
         """Make one round of edits, given the measurement of `latest`."""
@@ -71,11 +72,18 @@ class _Editor:
             self.result = self.latest
             return
         distances[self.latest] = distance(request, measurement.levels)
+        if is_first and is_too_casual(request, measurement):
+            distances[self.latest] = math.inf  # edits towards formality are worth having even if they move no level
         self.latest = _edit_once(self.latest, request, measurement, is_first)
         if _only_removes(request):
             self.result = self.latest
         elif self.latest in distances or len(distances) == _ROUNDS:
             self.result = min(distances, key=lambda version: distances[version])
+
+
+def is_too_casual(request: Register, measurement: Measurement) -> bool:
+    level = measurement.levels.formal
+    return level is not None and level < (request.formal or 0)
 
 
 def _only_removes(request: Register) -> bool:
@@ -163,6 +171,13 @@ def _tidy(text: str) -> str:
     text = _replace_unmasked(text, r"!+\?[!?]*|\?[!?]+", "?")
     text = _replace_unmasked(text, r"!!+", "!")
     return spelling.add_capitals(spelling.add_closing_mark(text))
+
+
+def tidy_typing(text: str) -> str:
+    """Give a line with stand-ins its apostrophes, capitals and closing mark, and leave its words alone."""
+    if not re.search("[a-z]", fold_and_mask(text)):
+        return text
+    return _tidy(apply_tables(text, "apostrophes"))
 
 
 def _calm_exclamations(text: str) -> str:

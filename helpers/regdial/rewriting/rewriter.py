@@ -4,7 +4,7 @@
 2. The model writes one candidate for each part, and the meaning check judges it. Only if it fails are more written.
 3. Safe edits bring each candidate nearer to the register, and the annotator chooses among the results.
 
-Meaning comes before register: the source and its safe edits are always among the choices, and nothing else is unless it
+Meaning comes before register: the source after safe edits is always among the choices, and nothing else is unless it
 has passed the check.
 """
 
@@ -27,7 +27,7 @@ from regdial.dials.register import PRESETS, Register
 from regdial.errors import UserError
 from regdial.rewriting import facts, hiding, parts, repairs
 from regdial.rewriting.choosing import Choice, choose, likely_texts
-from regdial.rewriting.edits import edit_all_towards, edit_towards
+from regdial.rewriting.edits import edit_all_towards, edit_towards, is_too_casual, tidy_typing
 from regdial.rewriting.meaning import MeaningCheck
 from regdial.rewriting.measuring import Measurements
 from regdial.rewriting.mood import mood_of
@@ -41,6 +41,7 @@ _LONGEST_PART = 600  # characters; a longer sentence gets safe edits only
 _PARTS_AT_ONCE = 64  # between two looks at whether a job is still wanted
 _PARTS_BETWEEN_REPORTS = 8  # for someone who watches the progress
 _RETRY_CANDIDATES = 3
+_TIDY_FORMALITY = 2  # from this level up, a request means capitals and closing marks, even if they move no level
 _PLAYFUL_DIALS = ("slang", "emoji", "elong")
 # The price of a choice. One level off on a dial that was asked for costs 1.
 _DOUBT_PRICE = 1.0  # for a candidate whose entailment score is 0
@@ -101,6 +102,7 @@ class _Draft:
         self.cut = cut
         self.prose = [part.text for part in cut if _is_prose(part)]
         self.seed = whole_seed(job.seed)
+        self.is_in_register = False  # before any change
         self.reason_to_leave = ""  # why the text is given back as it is, if it is
         self.lines: list[_Line] = []
         self.choices: list[list[Choice]] = []  # for each part of `cut`
@@ -123,7 +125,7 @@ class _Line:
     passed: dict[str, float] = field(default_factory=dict)  # candidates, with their entailment scores
     fault: str = ""  # what was wrong, if no candidate passed
     place: Place = field(default_factory=Place)
-    edited: list[str] = field(default_factory=list)  # the source after safe edits
+    safe_texts: list[str] = field(default_factory=list)  # what may stand for it without a model
 
     @property
     def job(self) -> Job:
@@ -158,16 +160,33 @@ def _sober(request: Register) -> Register:
     return replace(request, slang=0, emoji=0, elong=0, abbrev=0)
 
 
+def _hide(part: str) -> tuple[str, list[str]]:
+    """Return a part on one line with stand-ins, and the spans that those hide."""
+    unwrapped = parts.unwrap(part)
+    spans = hiding.hidden_spans(unwrapped)
+    return hiding.hide(unwrapped, spans[: hiding.MOST_HIDDEN]), spans
+
+
+def _wants_tidying(job: Job) -> bool:
+    """An audience's voice has its own habits of typing."""
+    return not job.voice and (job.request.formal or 0) >= _TIDY_FORMALITY
+
+
+def _is_tidy(part: str) -> bool:
+    source, _ = _hide(part)
+    return tidy_typing(source) == source
+
+
 def _note_reasons_to_leave(drafts: list[_Draft], measured: Measurements) -> None:
-    others = []
     for draft in drafts:
         job = draft.job
         if not draft.prose:
             draft.reason_to_leave = "it has no words to rewrite" if job.text.strip() else "it is empty"
         elif not job.voice and not reach.distance(job.request, measured[job.text].levels):
-            draft.reason_to_leave = "it is already in that register"
-        else:
-            others.append(draft)
+            draft.is_in_register = True
+            if not _wants_tidying(job) or all(map(_is_tidy, draft.prose)):
+                draft.reason_to_leave = "it is already in that register"
+    others = [draft for draft in drafts if not draft.reason_to_leave]
     words = [hiding.blank_out(" ".join(draft.prose)) for draft in others]
     for draft, is_english in zip(others, routing.are_english(words), strict=True):
         if not is_english:
@@ -192,7 +211,7 @@ def _edit_aims(line: _Line, wanted: Register) -> list[Register]:
 
 
 def _make_safe_edits(lines: list[_Line], measured: Measurements) -> None:
-    """Fill in each line's `edited`."""
+    """Fill in each line's `safe_texts`."""
     tasks = []
     for line in lines:
         # A voice sets the rates itself, and types as casually as its audience does.
@@ -200,7 +219,13 @@ def _make_safe_edits(lines: list[_Line], measured: Measurements) -> None:
         tasks += [(line, aim) for aim in _edit_aims(line, wanted)]
     texts = edit_all_towards([(line.source, aim) for line, aim in tasks], measured)
     for (line, _), text in zip(tasks, texts, strict=True):
-        line.edited.append(text)
+        line.safe_texts.append(text)
+    for line in lines:
+        if is_too_casual(line.request, measured[line.source.strip()]) and not line.job.voice:
+            continue  # the edits have tidied it, and the untidy source is no answer
+        line.safe_texts.append(line.source)
+        if _wants_tidying(line.job):
+            line.safe_texts = [tidy_typing(text) for text in line.safe_texts]
 
 
 def _repair(line: _Line, candidates: list[str]) -> list[str]:
@@ -281,9 +306,7 @@ class Rewriter:
         is_alone = len(draft.prose) == 1
         lines = []
         for part in draft.prose:
-            unwrapped = parts.unwrap(part)
-            spans = hiding.hidden_spans(unwrapped)
-            source = hiding.hide(unwrapped, spans[: hiding.MOST_HIDDEN])
+            source, spans = _hide(part)
             aim = _aim(self.annotator, job.request, measured[job.text if is_alone else part].levels)
             lines.append(_Line(draft, part, spans, source, job.request, aim))
         may_be_playful = job.voice is not None or _is_playful(job.request)
@@ -302,6 +325,8 @@ class Rewriter:
 
     def _needs_model(self, line: _Line) -> bool:
         if not self.proposer or len(line.source) > _LONGEST_PART or len(line.spans) > hiding.MOST_HIDDEN:
+            return False
+        if line.draft.is_in_register:  # it only wants tidying
             return False
         if line.request.slang is not None or line.request.formal is not None:
             return True
@@ -343,7 +368,7 @@ class Rewriter:
         if len(line.spans) > hiding.MOST_HIDDEN:
             return [Choice(line.part, 0)]
         voice = line.job.voice
-        choices = [Choice(text, _EDITS_ONLY_PRICE) for text in [*line.edited, line.source]]
+        choices = [Choice(text, _EDITS_ONLY_PRICE) for text in line.safe_texts]
         for candidate, score in line.passed.items():
             price = _DOUBT_PRICE * (1 - score)
             choices.append(Choice(candidate, price, score))
