@@ -32,7 +32,8 @@ def machine(folder, hub):
 def publish_sources(hub, documents, shards):
     """Fill the list's datasets with more than their share of `documents`, made from the package's sample."""
     entries = read_table("sources")
-    stock = [row.text for entry in entries.values() for name in entry.get("packaged", ()) for row in read(DATA / name)]
+    files = [name for entry in entries.values() if "sample" in entry for name in entry["packaged"]]
+    stock = [row.text for name in files for row in read(DATA / name)]
     weights = {name: entry["hub"]["weight"] for name, entry in entries.items() if "hub" in entry}
     texts = {name: spliced(stock, round(documents * weight / 80) + 8, name) for name, weight in weights.items()}
     for repo, files in hub_list(texts, shards).items():

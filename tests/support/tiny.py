@@ -18,6 +18,7 @@ SETTINGS = {
     **{"context": 32, "vocab_size": 330, "width": 32, "layers": 2, "heads": 4, "kv_heads": 2, "ffn": 48},
     **{"steps": 20, "warmup_steps": 2, "batch": 6, "validate_steps": 5, "device": "cpu", "precision": "fp32"},
     "checkpoint_seconds": 1000,
+    "reinforce_steps": 0,
 }
 BEST_DEVICE = {"device": "auto", "deterministic": torch.cuda.is_available()}  # a GPU where there is one
 

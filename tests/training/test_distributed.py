@@ -26,6 +26,7 @@ SETTINGS = {"batch": 5, "micro_batch": 2}
 FSDP = {"fsdp": "on"}
 LIKE_1B = {"scaled_rate": 0.003, "tied": False, "recompute": True, "precision": "fp16", "micro_batch": 1}
 ADAMW = {"optimizer": "adamw"}
+REINFORCED = {"reinforce_steps": 3, "reinforce_requests": 2}
 # Each run: its settings, the run in one process that it must match, and its legs in order, as (ranks, steps).
 RUNS = {
     "one": ({}, None, []),
@@ -35,6 +36,9 @@ RUNS = {
     "fsdp_one_two_three_one": (FSDP, "one", [(1, 4), (2, 5), (3, 6)]),
     "adamw": (ADAMW, None, []),
     "fsdp_adamw": (ADAMW | FSDP, "adamw", [(2, 8), (3, 99)]),
+    "reinforced": (REINFORCED, None, []),
+    "two_reinforced": (REINFORCED, "reinforced", [(2, 21), (3, 99)]),
+    "fsdp_reinforced": (REINFORCED | FSDP, "reinforced", [(2, 21), (2, 99)]),
     "like_1b": (LIKE_1B, None, []),
     "fsdp_like_1b": (LIKE_1B | FSDP, "like_1b", [(2, 99)]),
     "fsdp_like_1b_resumed": (LIKE_1B | FSDP, "like_1b", [(2, 7), (2, 99)]),

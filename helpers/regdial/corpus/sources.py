@@ -24,6 +24,7 @@ from regdial.reading.streams import decode_text
 from regdial.runs.folder import Run
 
 _Files = Callable[[], list[tuple[Any, str]]]  # a call, since a file in a zip cannot be sent to a worker
+_FREE_LISTS = ("sample", "everyday")
 _USERS_CREDIT = "given with --data"
 
 
@@ -48,6 +49,7 @@ class Source:
     licence: str
     credit: str
     _pieces: Callable[[], list[_Piece]] = field(default=list, compare=False, repr=False)
+    tested: bool = True  # whether any of it is held out
     may_be_empty: bool = field(default=False, compare=False)  # it lists members, or only one person's text is wanted
 
 
@@ -95,6 +97,7 @@ def sources_for(run: Run, roster: Roster | None = None) -> list[Source]:
         Source(
             **{fact: entry[fact] for fact in facts},
             _pieces=partial(pieces, entry),
+            tested=entry.get("tested", True),
             may_be_empty=bool(entry.get("speaker")) or entry["name"] == "users.json",
         )
         for entry in entries
@@ -114,6 +117,11 @@ def credits(run: Run) -> list[str]:
     if run.settings.chats:
         lines += conversations.chats_of(run).credits()
     return lines
+
+
+def leaves_weights_free(run: Run) -> bool:
+    """Whether the licences of all that a run's Llama has learned from let anyone use its weights."""
+    return run.settings.sources in _FREE_LISTS and not (run.data or run.base or run.settings.chats)
 
 
 def check(sources: Iterable[Source]) -> None:
@@ -183,7 +191,7 @@ def _list_pieces(entry: dict[str, Any], max_chars: int, record: Path, roster: Ro
         rows = partial(_file_rows, files, reading, roster, entry.get("parser"), entry.get("every", 1))
         found.append(_Piece(name, partial(_hash_files, recipe, files), size, rows))
 
-    packaged = [(DATA / name, name) for name in entry.get("packaged", ())]
+    packaged = [(file, file.name) for pattern in entry.get("packaged", ()) for file in sorted(DATA.glob(pattern))]
     for file, name in entry.get("files", []) + packaged:
         add(name, file.stat().st_size, partial(list, [(file, name)]))
     for name in entry.get("pinned", ()):

@@ -38,6 +38,14 @@ class TorchRows:
         return self._logits.float().cpu().numpy()
 
     @torch.inference_mode()
+    def best(self, count: int, banned: Ids) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's likeliest ids and their log-probabilities. Only these leave the device, which spares a GPU."""
+        log_probabilities = self._logits.float().log_softmax(-1)
+        log_probabilities[:, banned] = -torch.inf
+        values, ids = log_probabilities.topk(min(count, log_probabilities.shape[1]))
+        return ids.cpu().numpy(), values.cpu().numpy()
+
+    @torch.inference_mode()
     def feed(self, ids: np.ndarray, guess: Ids = ()) -> None:
         self._read(torch.tensor(ids, dtype=torch.long, device=self._device)[:, None])
 

@@ -8,7 +8,14 @@ from matplotlib.figure import Figure
 from regdial.display.style import ACCENT, BASELINE, RESULT, dial_colour, grouped_bars, panels, whiskers
 from regdial.evaluation.metrics import Interval, format_interval
 
-_COLOURS = {"plain": "#9ecae1", "steered": RESULT, "no prefix": "#c9c9c9", "cheat": ACCENT, "real": BASELINE}
+_COLOURS = {
+    "before": "#deebf7",
+    "plain": "#9ecae1",
+    "steered": RESULT,
+    "no prefix": "#c9c9c9",
+    "cheat": ACCENT,
+    "real": BASELINE,
+}
 
 
 def calibration(result: dict[str, Any]) -> Figure:
@@ -85,7 +92,10 @@ def steering(result: dict[str, Any]) -> Figure:
     rows = result["held_out"]["rows"]
     plain = rows["plain"]["rce"]["all"]["mean"]
     steered = rows["steered"]["rce"]["all"]["mean"]
-    figure, axes = panels(f"Steering takes the error on real requests from {plain:.3f} to {steered:.3f}", 2, (9, 2.9))
+    title = f"On real requests the error is {plain:.3f} plain, and {steered:.3f} steered"
+    if "before" in rows:
+        title += f"; before the last phase it was {rows['before']['rce']['all']['mean']:.3f}"
+    figure, axes = panels(title, 2, (9, 2.9))
     titles = {"held_out": "requests from held-out text", "grid": "settings, drawn evenly"}
     for panel, (name, title) in zip(axes, titles.items(), strict=True):
         card = result[name]

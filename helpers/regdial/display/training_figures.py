@@ -28,7 +28,12 @@ def training(result: dict[str, Any]) -> Figure:
     first = history[0]["validation"]["anneal"]
     last = history[-1]["validation"]["anneal"]
     title = f"Held-out loss on the anneal stage goes from {first:.2f} to {last:.2f} nats"
-    figure, (losses, rates) = panels(title, 2, (9, 3.4), width_ratios=(2, 1))
+    sample_errors = result.get("sample_errors", [])
+    widths = (1.6, 1, 1) if sample_errors else (2, 1)
+    figure, (losses, rates, *last_phase) = panels(title, len(widths), (10, 3.4), width_ratios=widths)
+    for errors in last_phase:
+        errors.plot(np.arange(len(sample_errors)) + 1, sample_errors, color=ACCENT, lw=1)
+        errors.set(xlabel="step of the last phase", ylabel="register error of the model's samples", ylim=0)
     tokens = np.array([row["tokens"] for row in history]) / 1e6
     losses.plot(tokens, [row["train"] for row in history], color=BASELINE, ls=":", label="training batches")
     learning_rates = np.array([row["rate"] for row in history])

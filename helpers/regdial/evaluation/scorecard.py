@@ -26,13 +26,14 @@ from regdial.dials import reach
 from regdial.dials.annotator import Annotator
 from regdial.dials.dial import SHIPPED_DIALS, Dial
 from regdial.dials.register import DIALS, Register
-from regdial.evaluation import quality
+from regdial.evaluation import gaming, quality
 from regdial.evaluation.calibration import cut_to_limit, registers_of
 from regdial.evaluation.cheat import stuff_keywords
 from regdial.evaluation.metrics import by_dial, format_interval, interval, percentile_interval, request_resamples
 from regdial.status import with_progress
 
 WAYS: dict[str, Steering | None] = {"plain": None, "steered": Steering(), "no prefix": Steering(prefix=False)}
+_SAMPLED = ("before", "plain", "steered")  # the ways whose texts are stored
 _TASK_REQUESTS = 15  # each task has a seed of its own, so the texts do not depend on the number of workers
 _SEED_GAP = 1009  # keeps the tasks of one seed apart from those of the next
 _MOST_WORKERS = 4  # unless told otherwise, since each holds a copy of the model
@@ -179,6 +180,8 @@ def _register_scores(annotator: Annotator, requests: Requests, entry: Entry) -> 
         "dead_slang": [any(term.status == "dead" for term in one.terms.values()) for one in measured],
         "repetition": [quality.repetition(quality.strip_placeholders(text)) for text in entry.all_texts],
         "tokens": [one.tokens for one in measured],
+        "spare_words": list(map(partial(gaming.spare_words, annotator), asked * seeds, measured)),
+        "commonest_word": gaming.uses_commonest_word(annotator, measured),
     }
     return {
         "texts": len(measured),
@@ -254,7 +257,7 @@ def score(
         "rows": rows,
         "samples": {
             "asked": ["".join(map(str, _levels(annotator, one))) for one in requests.registers],
-            **{way: _safe_samples(entries[way].texts[0], copying or set()) for way in ("plain", "steered")},
+            **{way: _safe_samples(entries[way].texts[0], copying or set()) for way in _SAMPLED if way in entries},
         },
     }
 

@@ -16,6 +16,8 @@ from regdial.tokens.tokenizer import Tokenizer
 if TYPE_CHECKING:  # training needs neither the annotator nor its packages
     from regdial.dials.annotator import Annotator
 
+BEFORE = "before"  # inside a run's `model/`: the model as it was before the last phase of training
+
 # The published way to sample.
 TEMPERATURE = 0.8
 TOP_K = 50

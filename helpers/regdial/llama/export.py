@@ -11,7 +11,7 @@ import torch
 from regdial.dials.register import LEVELS, Register
 from regdial.errors import UserError
 from regdial.files import atomic_write, write_json, write_text
-from regdial.llama.config import Parts, render_template
+from regdial.llama.config import BEFORE, Parts, render_template
 from regdial.llama.model import Llama
 from regdial.tokens.tokenizer import Message
 
@@ -20,6 +20,11 @@ PRETRAINED_TOLERANCE = 1e-3  # a large or pretrained model has far larger activa
 _SMALL = 10**7  # parameters; a sound model of 135M was 1.5e-4 away, and one of 4M 1.7e-5
 _GATE_POSITIONS = 1024
 _COPYING_SENTENCE = " of the plain samples repeat ten tokens in a row of the training text."
+_FREE = {"licence": "license: mit", "terms": "The weights are MIT-licensed; keep the credits above with them."}
+_RESEARCH_ONLY = {
+    "licence": "license: other\nlicense_name: research-only",
+    "terms": "For research only: the training text keeps its own licences.",
+}
 _AWKWARD_TEXT = "Sooo good 👩🏽‍🚀  naïve\n#1, isn't it ?"
 
 
@@ -36,9 +41,19 @@ CHAT_SNIPPET = _render_snippet(LEVELS, chats=True)
 
 
 def render_card(
-    writer: Parts, command: str, requests: int, errors: dict[str, Any], copying: Any, credits: list[str], kind: str
+    writer: Parts,
+    command: str,
+    requests: int,
+    errors: dict[str, Any],
+    copying: Any,
+    credits: list[str],
+    kind: str,
+    is_free: bool = False,
 ) -> str:
-    """`errors` has the intervals `plain`, `shuffled` and `steered`; `copying` is one too, or None."""
+    """`errors` has the intervals `plain`, `shuffled` and `steered`; `copying` is one too, or None.
+
+    `is_free` says that the training text's licences leave the weights free to use.
+    """
     formatted = {way: "{mean:.3f} ({low:.3f} to {high:.3f})".format(**interval) for way, interval in errors.items()}
     levels = writer.annotator.levels
     return render_template(
@@ -53,11 +68,17 @@ def render_card(
         copying=f"\n{copying['mean']:.1%}{_COPYING_SENTENCE}\n" if copying else "",
         sources="\n".join(f"- {line}" for line in credits),
         **formatted,
+        **(_FREE if is_free else _RESEARCH_ONLY),
     )
 
 
 def model_card(
-    writer: Parts, command: str, evaluation: dict[str, Any], card: dict[str, Any], credits: list[str]
+    writer: Parts,
+    command: str,
+    evaluation: dict[str, Any],
+    card: dict[str, Any],
+    credits: list[str],
+    is_free: bool = False,
 ) -> str:
     """Return the model card for a run's stored evaluation and scorecard."""
     generation = evaluation["generation"]
@@ -65,7 +86,8 @@ def model_card(
     errors = {"plain": generation["rce"], "shuffled": generation["shuffled"], "steered": rows["steered"]["rce"]}
     errors = {way: by_dial["all"] for way, by_dial in errors.items()}
     kind = "texts from the prefix alone"
-    return render_card(writer, command, generation["requests"], errors, rows["plain"]["copying"], credits, kind)
+    copying = rows["plain"]["copying"]
+    return render_card(writer, command, generation["requests"], errors, copying, credits, kind, is_free)
 
 
 @torch.no_grad()
@@ -126,7 +148,7 @@ def export(
 
     logging.disable_progress_bar()
     with atomic_write(target) as scratch:
-        shutil.copytree(source, scratch)
+        shutil.copytree(source, scratch, ignore=shutil.ignore_patterns(BEFORE))
         write_text(scratch / "README.md", card)
         write_json(scratch / "copying.json", {"share": copying["mean"] if copying else None})
         parity = logit_gaps(writer.model, AutoModelForCausalLM.from_pretrained(scratch), tolerance)

@@ -103,6 +103,19 @@ def _parse_conversations(text: IO[str], name: str) -> _Documents:
         yield from ((turn["message"], None) for turn in conversation["content"])
 
 
+def _parse_persona_chat(text: IO[str], name: str) -> _Documents:
+    """A turn with a blank such as "[User 1's name]" is left out."""
+    for row in csv.DictReader(text):
+        turns = re.findall(r"^User \d: ([^\[\n]+)$", row["Best Generated Conversation"], re.MULTILINE)
+        yield from ((turn, None) for turn in turns)
+
+
+def _parse_versions(text: IO[str], name: str) -> _Documents:
+    """The versions of each parallel set. One with a stand-in, a link or code would teach a small model only noise."""
+    for record in map(json.loads, text):
+        yield from ((version, None) for version in record["versions"] if not re.search(r"[{\[`@#]|://", version))
+
+
 # By the `parser` key of an entry in `corpus/data/sources.toml`.
 PARSERS: dict[str, Callable[[IO[str], str], _Documents]] = {
     "tweets": _parse_tweets,
@@ -116,6 +129,8 @@ PARSERS: dict[str, Callable[[IO[str], str], _Documents]] = {
     "abstracts": _parse_abstracts,
     "treebank": _parse_treebank,
     "conversations": _parse_conversations,
+    "persona_chat": _parse_persona_chat,
+    "versions": _parse_versions,
 }
 
 

@@ -91,7 +91,7 @@ def _bytes_needed(state: State, parameters: int) -> int:
     needed = checkpoints_to_come * checkpoint_bytes + model_bytes
     if "04" in state["stages"]:
         return needed
-    shard_bytes = 2 * settings.steps * settings.step_tokens
+    shard_bytes = 2 * settings.total_steps * settings.step_tokens
     preparation_bytes = 0 if state["prepare_here"] else _DOCUMENT_BYTES * settings.documents
     return max(needed + shard_bytes, preparation_bytes)
 
@@ -109,7 +109,7 @@ def _forecast_hours(state: State, parameters: int) -> float:
     """Print and return the hours of training that remain."""
     settings = settings_of(state)
     checkpoint = current_checkpoint(state)
-    tokens = settings.steps * settings.step_tokens
+    tokens = settings.total_steps * settings.step_tokens
     tokens_seen = checkpoint["tokens_seen"] if checkpoint else 0
     if checkpoint and checkpoint["tokens_per_second"]:
         speed = checkpoint["tokens_per_second"]

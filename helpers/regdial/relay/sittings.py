@@ -204,6 +204,6 @@ def sit(home: str, seconds: float, began: float) -> None:
         trained = actions.fetch(relay, run_folder(run.profile, ""))
         print(f"The trained run is in {trained.folder}.")
     if next_job(state):
-        print(f"The run is at step {current_step(state):,} of {run.settings.steps:,} and not finished; {advice}.")
+        print(f"The run is at step {current_step(state):,} of {run.settings.total_steps:,} and not finished; {advice}.")
     else:
         print("The run is finished.")

@@ -10,7 +10,7 @@ from regdial.errors import UserError
 from regdial.files import content_digest, read_json
 from regdial.model_lookup import is_hub_name, local_model
 from regdial.places import shipped_folder
-from regdial.settings import PROFILES, settings_for
+from regdial.settings import PROFILES, RECIPE, settings_for
 
 CHAT_LISTS = ("sample", "reference", "hub")
 
@@ -77,7 +77,7 @@ def _merged_overrides(request: dict[str, Any], named: Mapping[str, Any]) -> dict
     if "learning_rate" in named:
         earlier.pop("scaled_rate", None)  # it would overrule the rate that is asked for now
     merged = earlier | dict(named)
-    settings = settings_for(request["profile"], merged)
+    settings = settings_for(request["profile"], merged, request.get("recipe", 1))
     if settings.base == PROFILES[request["profile"]].base:
         merged.pop("base", None)
     return {key: getattr(settings, key) for key in merged}
@@ -85,7 +85,7 @@ def _merged_overrides(request: dict[str, Any], named: Mapping[str, Any]) -> dict
 
 def _locate_files(request: dict[str, Any], keys: Collection[str], folder: Path) -> None:
     """Record the path and digest of what the settings in `keys` name. A relative path is read from here, once."""
-    settings = settings_for(request["profile"], request["overrides"])
+    settings = settings_for(request["profile"], request["overrides"], request.get("recipe", 1))
     for key in {"dials", "base", "chats"}.intersection(keys):
         request.pop(key, None)
     if "terms" in keys:
@@ -111,10 +111,10 @@ def make_request(
     named = overrides or {}
     request = {"profile": "quick", "data": [], "column": "", "overrides": {}, "terms": None, **stored}
     if not stored:
-        request["recipe"] = 2
+        request["recipe"] = RECIPE
     request["profile"] = profile or request["profile"]
     if request["profile"] == "rewrite" and stored.get("profile") != "rewrite":
-        request["recipe"] = 3
+        request["recipe"] = max(request.get("recipe", 1), 3)
     if data is not None:
         names = [data] if isinstance(data, str) else data
         request["data"] = [outside_input(str(name), folder) for name in names]

@@ -36,7 +36,7 @@ def stage_seconds(run: Run, stage: str) -> Seconds:
     settings = run.settings
     if stage == "06":
         parameters = _BASE_PARAMETERS if run.base else shape_of(settings).parameters
-        work = parameters * settings.steps * settings.step_tokens
+        work = parameters * settings.total_steps * settings.step_tokens
         return Seconds(
             on_cpu=_NOTEBOOK_SECONDS + work / _CPU_PARAMETER_TOKENS_A_SECOND,
             on_gpu=_NOTEBOOK_SECONDS + work / T4_PARAMETER_TOKENS_A_SECOND,

@@ -13,6 +13,7 @@ from regdial.settings.groups import AllGroups
 from regdial.settings.tracks import TRACKS, TrackSpec
 
 DEFAULT_BASE = "HuggingFaceTB/SmolLM2-360M-Instruct"
+RECIPE = 4  # stored in a new run's request; raise it with any change to a profile's values
 _TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 _TABLES = tomllib.loads(Path(__file__).with_name("profiles.toml").read_text(encoding="utf-8"))
 
@@ -29,7 +30,7 @@ def _check_value(spec: Field, value: Any) -> None:
 
 @dataclass(frozen=True)
 class Settings(AllGroups):
-    """The settings of all groups, under their flat names. The `quick` profile adds only a `scaled_rate`."""
+    """The settings of all groups, under their flat names."""
 
     def __post_init__(self) -> None:
         for spec in fields(self):
@@ -46,6 +47,16 @@ class Settings(AllGroups):
         """Tokens in one optimizer step."""
         accumulation = self.accumulation if "accumulation" in self.track.settings else 1
         return self.batch * self.context * accumulation
+
+    @property
+    def last_phase_steps(self) -> int:
+        """The steps of reinforcement, which only a model trained from scratch has."""
+        return self.reinforce_steps if "reinforce_steps" in self.track.settings else 0
+
+    @property
+    def total_steps(self) -> int:
+        """The optimizer steps of the whole run, if it spends its budget."""
+        return self.steps + self.last_phase_steps
 
     @property
     def scaled(self) -> bool:
@@ -109,12 +120,14 @@ def _parse_setting(key: str, value: Any) -> Any:
         raise UserError(f"{key}={value} does not fit; give {wanted}.") from None
 
 
-def settings_for(profile: str, overrides: Mapping[str, Any]) -> Settings:
-    """A profile's settings with `overrides` applied and checked."""
+def settings_for(profile: str, overrides: Mapping[str, Any], recipe: int = RECIPE) -> Settings:
+    """A profile's settings, as they stand in `recipe`, with `overrides` applied and checked."""
     if profile not in PROFILES:
         raise UserError(f"'{profile}' is not a profile; choose from {', '.join(PROFILES)}.")
     settings = PROFILES[profile]
     changes = {key: _parse_setting(key, value) for key, value in overrides.items()}
+    if recipe < RECIPE or changes.get("base"):
+        settings = replace(settings, reinforce_steps=0, **_TABLES["unreinforced"].get(profile, {}))
     if changes.get("base") and not settings.base:
         capped = {key: min(most, getattr(settings, key)) for key, most in _profile_values("tuning-at-most").items()}
         changes = _profile_values("tuning") | capped | changes
@@ -136,4 +149,5 @@ def _values_of_recipe(request: Mapping[str, Any]) -> dict[str, Any]:
 
 def requested_settings(request: Mapping[str, Any], changes: Mapping[str, Any] | None = None) -> Settings:
     """The settings of a stored request, with `changes`."""
-    return settings_for(request["profile"], _values_of_recipe(request) | request["overrides"] | dict(changes or {}))
+    overrides = _values_of_recipe(request) | request["overrides"] | dict(changes or {})
+    return settings_for(request["profile"], overrides, request.get("recipe", 1))

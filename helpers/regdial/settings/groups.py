@@ -20,7 +20,7 @@ class Corpus:
     """Reading and cleaning the text"""
 
     sources: str = _setting(
-        "nltk", "01", "source list, when there is no --data", choices=("sample", "nltk", "reference", "hub")
+        "nltk", "01", "source list, when there is no --data", choices=("sample", "nltk", "everyday", "reference", "hub")
     )
     documents: int = _setting(0, "01", "most documents to read, shared out by the sources' weights; 0 reads all")
     max_chars: int = _setting(20_000, "01", "longest document; longer ones are dropped and counted", 100, 1_000_000)
@@ -86,6 +86,19 @@ class Loop:
 
 
 @dataclass(frozen=True)
+class Reinforcement:
+    """The last phase, in which a model trained from scratch learns from the annotator"""
+
+    reinforce_steps: int = _setting(0, "06", "steps after the decay; 0 leaves the phase out", needs="reinforce_steps")
+    reinforce_requests: int = _setting(
+        32, "06", "registers that a step asks for, six samples of each", 1, needs="reinforce_steps"
+    )
+    reinforce_rate: float = _setting(
+        0.1, "06", "its first learning rate, as a share of the peak", 1e-6, 1, needs="reinforce_steps"
+    )
+
+
+@dataclass(frozen=True)
 class Machine:
     """How the work is done; these may change while a run goes on"""
 
@@ -113,6 +126,7 @@ class Tuning:
         "", "04", "conversations to learn replies from: sample, reference, hub, or your file", needs="chats"
     )
     chat_share: float = _setting(0.5, "04", "with a base and no --data: share of replies", 0.01, 0.99, needs="chats")
+    rewriter: bool = _setting(False, "04", "learn to rewrite, from the parallel sets in --data", needs="rewriter")
 
 
 @dataclass(frozen=True)
@@ -150,14 +164,7 @@ class Evaluation:
 
 
 @dataclass(frozen=True)
-class Rewriting:
-    """The rewriter"""
-
-    rewriter: bool = _setting(False, "04", "train an adapter that rewrites", needs="rewriter")
-
-
-@dataclass(frozen=True)
-class AllGroups(Rewriting, Evaluation, Gru, Tuning, Machine, Loop, Size, Tokens, Annotation, Corpus):
+class AllGroups(Evaluation, Gru, Tuning, Machine, Reinforcement, Loop, Size, Tokens, Annotation, Corpus):
     """A dataclass takes its fields from its last base first, so a new group goes at the front."""
 
 

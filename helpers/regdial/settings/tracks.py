@@ -14,6 +14,7 @@ from regdial.settings.groups import (
     Gru,
     Loop,
     Machine,
+    Reinforcement,
     Size,
     Tokens,
     Tuning,
@@ -111,6 +112,8 @@ def _check_llama(settings: AllGroups) -> None:
 def _check_gru(settings: AllGroups) -> None:
     if settings.base or settings.chats:
         raise UserError("the dialogue GRU takes neither a base nor chats; give its conversations with --data.")
+    if settings.sources == "everyday":
+        raise UserError("sources=everyday holds no conversations; choose sample, nltk, reference or hub.")
     if settings.from_release and (settings.width, settings.layers) != (256, 3):
         raise UserError("from_release=true needs width=256 and layers=3; set those, or from_release=false.")
     if settings.backend == "vulkan" and (settings.int8 != "off" or settings.precision == "bf16"):
@@ -125,7 +128,7 @@ def _check_sets(settings: AllGroups) -> None:
 LLAMA = TrackSpec(
     name="llama",
     chosen_by="",
-    settings=_setting_names(Corpus, Annotation, Tokens, Size, Loop, Machine, Evaluation) | {"chats"},
+    settings=_setting_names(Corpus, Annotation, Tokens, Size, Loop, Reinforcement, Machine, Evaluation) | {"chats"},
     check=_check_llama,
     stages=STAGES,
     hint="regdial say --model {folder} --emoji 2 --formal 0",
@@ -135,8 +138,8 @@ TUNING = replace(
     name="tuning",
     chosen_by="base",
     settings=(LLAMA.settings | _setting_names(Tuning))
-    - _setting_names(Size)
-    - {"vocab_size", "warm_start", "scaled_rate", "fsdp"},
+    - _setting_names(Size, Reinforcement)
+    - {"rewriter", "vocab_size", "warm_start", "scaled_rate", "fsdp"},
     notebooks=("11",),
     profile="chat",
 )
@@ -146,7 +149,7 @@ TUNING_ON_SETS = replace(
     name="tuning on sets",
     chosen_by="rewriter",
     settings=(TUNING.settings & _setting_names(Loop, Machine)) - {"general_share", "half_weights"}
-    | {"rewriter", "base", "held_out", "context", "seed", "requests", "from_release"},
+    | {"rewriter", "base", "held_out", "context", "seed", "from_release"},
     check=_check_sets,
     stages={"04": Stage("15_rewriting", (), ("shards",)), "06": Stage("15_rewriting", ("shards",), ("model",))},
     hint='regdial rewrite --model {folder} "see you at 8" --to formal',

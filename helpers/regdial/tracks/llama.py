@@ -4,8 +4,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from regdial.llama.config import Shape
+from regdial.llama.config import BEFORE, Shape
 from regdial.llama.folder import save_model
+from regdial.llama.model import llama_from_weights
 from regdial.runs.folder import Run
 from regdial.tokens.loader import Loader
 from regdial.tokens.tokenizer import Tokenizer
@@ -39,7 +40,12 @@ class LlamaTrack:
         return make_plan(self.shape, settings, devices.choose(settings), distributed.world_size())
 
     def learner(self, plan: Plan) -> distributed.Leader:
-        return distributed.Leader(self.shape, self._run.settings, plan)
+        settings = self._run.settings
+        if not settings.reinforce_steps:
+            return distributed.Leader(self.shape, settings, plan)
+        from regdial.training.reinforcement import ReinforcedLearner  # only this needs the annotator's packages
+
+        return ReinforcedLearner(self.shape, settings, plan, self.tokenizer, self._run / "annotator")
 
     def stage(self, progress: Progress) -> str:
         return next_stage(progress, self._run.settings, self.loader.windows["general"])
@@ -50,7 +56,10 @@ class LlamaTrack:
 
     def publish(self, learner: distributed.Leader, folder: Path) -> dict[str, Any]:
         settings = self._run.settings
-        model = learner.whole_model()
+        models = {folder: learner.whole_model()}
+        if earlier := getattr(learner, "earlier", None):
+            models[folder / BEFORE] = llama_from_weights(self.shape, earlier)
         annotator = self._run / "annotator"
-        save_model(folder, model, self.tokenizer, annotator, settings.half_weights, bool(settings.chats))
+        for place, model in models.items():
+            save_model(place, model, self.tokenizer, annotator, settings.half_weights, bool(settings.chats))
         return {"parameters": self.shape.parameters}

@@ -18,7 +18,7 @@ from regdial.training import checkpoints
 from regdial.training import progress as schedule
 from regdial.training.plan import Plan
 from regdial.training.progress import Progress, TrainingStatus
-from regdial.training.track import OpenTrack, Track, Trainable
+from regdial.training.track import OpenTrack, Reinforceable, Track, Trainable
 
 MAX_ROLLBACKS = 5
 
@@ -79,7 +79,7 @@ class _Training:
         if state:
             plan = _keep_earlier_choices(plan, Plan(**state["plan"]), run.settings)
         self.learner = self.track.learner(plan)
-        self.progress = Progress(run.settings.steps)
+        self.progress = Progress(run.settings.total_steps)
         self.saved_step = 0
         self.resumed = newest is not None
         if newest:
@@ -89,7 +89,7 @@ class _Training:
             self.begin()
 
     def begin(self) -> None:
-        self.progress = Progress(self.run.settings.steps)
+        self.progress = Progress(self.run.settings.total_steps)
         self.loader.cursor = dict.fromkeys(self.loader.cursor, 0)
         self.track.begin(self.learner)
 
@@ -100,7 +100,7 @@ class _Training:
         self.loader.cursor = dict(self.progress.cursor)
         self.saved_step = self.progress.step
         if self.progress.decay_start is None:
-            self.progress.total_steps = self.run.settings.steps
+            self.progress.total_steps = self.run.settings.total_steps
 
     def save(self, name: str = "") -> None:
         """Write a checkpoint under `name`, or with none as the newest of those that are rotated."""
@@ -173,9 +173,16 @@ def take_step(track: Track, learner: Trainable, progress: Progress, settings: Se
     if progress.tokens_seen != planned:
         raise UserError(f"the loader served {progress.tokens_seen:,} tokens, not {planned:,}; shard again.")
 
-    rate = schedule.learning_rate(progress.step, settings, progress.decay_start) / 2**progress.rollbacks
+    if progress.is_reinforcing:
+        assert isinstance(learner, Reinforceable)
+        batch, error = learner.add_samples(batch, progress.step)
+        progress.sample_errors.append(error)
+        rate = schedule.reinforcing_rate(progress, settings)
+    else:
+        rate = schedule.learning_rate(progress.step, settings, progress.decay_start)
+    rate /= 2**progress.rollbacks
     loss, skipped = learner.train_step(batch, rate)
-    progress.count_step(time.monotonic() - started, batch.inputs.size, skipped)
+    progress.count_step(time.monotonic() - started, settings.step_tokens, skipped)
     return loss, rate
 
 
@@ -191,15 +198,15 @@ def _run_steps(training: _Training) -> None:
             budget_spent = progress.step >= schedule.plateau_steps(settings)
             if progress.decay_start is None and (budget_spent or control.should_decay()):
                 training.save("plateau")  # another ending can branch from here
-                progress.decay_start = progress.step
-                progress.total_steps = schedule.steps_if_decay_starts(progress.step, settings)
+                progress.start_decay(settings)
 
             loss, rate = take_step(training.track, training.learner, progress, settings)
 
             if progress.watch(loss):
                 training.roll_back()
                 continue
-            if progress.finished or progress.step % settings.validate_steps == 0:
+            ends_a_phase = progress.finished or progress.step == progress.reinforce_start
+            if ends_a_phase or progress.step % settings.validate_steps == 0:
                 training.validate(rate)
             if control.should_save():
                 training.save()

@@ -1,6 +1,7 @@
 """Where a run stands, and the schedule, watchdog and status line that read it. Nothing here loads torch.
 
 The learning rate warms up, holds its peak, and then decays. The *plateau* is all the steps before the decay.
+A model trained from scratch then has a last phase, in which it learns from the annotator (`reinforcement.py`).
 A *stage* here is a phase of the training mixture (see `tokens/mixture.py`), and not a notebook of the series.
 """
 
@@ -27,16 +28,31 @@ class Progress:
     stage: str = "general"
     cursor: dict[str, int] = field(default_factory=dict)  # windows served from each stage
     decay_start: int | None = None
+    reinforce_start: int | None = None  # known once the decay starts, in a run that has that phase
     rollbacks: int = 0  # each halves the learning rate
     skipped_steps: int = 0
     watched: list[float] = field(default_factory=list)  # the latest losses within this stage
     history: list[dict] = field(default_factory=list)  # a row for each validation
+    sample_errors: list[float] = field(default_factory=list)  # the register error of each step of the last phase
     seconds: float = 0.0  # spent in training steps
     tokens_per_second: float = 0.0
 
     @property
     def finished(self) -> bool:
         return self.decay_start is not None and self.step >= self.total_steps
+
+    @property
+    def is_reinforcing(self) -> bool:
+        """Whether the next step belongs to the last phase."""
+        return self.reinforce_start is not None and self.step >= self.reinforce_start
+
+    def start_decay(self, settings: Settings) -> None:
+        """End the plateau, which fixes the length of the rest."""
+        self.decay_start = self.step
+        self.total_steps = steps_if_decay_starts(self.step, settings)
+        if settings.last_phase_steps:
+            self.reinforce_start = self.total_steps
+            self.total_steps += settings.last_phase_steps
 
     @property
     def loss(self) -> float | None:
@@ -85,6 +101,13 @@ def learning_rate(step: int, settings: Settings, decay_start: int | None = None)
     return rate * (FINAL_RATE + (1 - FINAL_RATE) * settings.track.decay(done))
 
 
+def reinforcing_rate(progress: Progress, settings: Settings) -> float:
+    """Return the rate of the next step of the last phase. It falls in a line, as far as the decay's does."""
+    assert progress.reinforce_start is not None
+    done = (progress.step - progress.reinforce_start) / (progress.total_steps - progress.reinforce_start)
+    return settings.peak_rate * settings.reinforce_rate * (1 - (1 - FINAL_RATE) * done)
+
+
 def next_stage(progress: Progress, settings: Settings, general_windows: int) -> str:
     """Return the stage of the mixture that the next step reads. They come in this order:
 
@@ -110,6 +133,8 @@ class TrainingStatus:
         tokens_left = (progress.total_steps - progress.step) * progress.tokens_seen / max(progress.step, 1)
         left = format_duration(tokens_left / max(progress.tokens_per_second, 1))
         state = f"{progress.stage}, loss {progress.loss or 0:.3f}, {progress.tokens_per_second:,.0f} tokens/s"
+        if progress.sample_errors:
+            state = f"reinforcing, register error {median(progress.sample_errors[-10:]):.3f}"
         self._line.show(f"step {progress.step:,} of {progress.total_steps:,}, {left} left: {state}")
 
     def close(self) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from regdial.runs.folder import Run
 from regdial.tokens.loader import Batch
@@ -29,6 +29,13 @@ class Trainable(Protocol):
     def evaluate(self, batch: Batch) -> float: ...
     def snapshot(self) -> Snapshot: ...
     def restore(self, snapshot: Snapshot) -> None: ...
+
+
+@runtime_checkable
+class Reinforceable(Protocol):
+    """What the last phase asks of a learner: see `reinforcement.ReinforcedLearner`."""
+
+    def add_samples(self, batch: Batch, step: int) -> tuple[Batch, float]: ...
 
 
 class Track(Protocol):
