@@ -121,7 +121,10 @@ class Llama(nn.Module):
         return F.embedding(ids, self.embedding)
 
     def hidden(self, ids: Tensor, attends: Sequence[Attend] = (), position: int | Tensor = 0) -> Tensor:
-        """Return (windows, time, width), with each block's way to attend. `position` is the first id's, or each's."""
+        """Return (windows, time, width), with each block's way to attend.
+
+        `position` is that of the first id, or a tensor with that of every id.
+        """
         x = self.embed(ids)
         positions = slice(position, position + ids.shape[1]) if isinstance(position, int) else position
         rope = self.rope[:, positions]

@@ -18,7 +18,7 @@ _SETS = "shards/sets.jsonl"
 _VALIDATION_WINDOWS = 8
 
 
-def prepare(run: Run) -> None:
+def store_sets(run: Run) -> None:
     """Bring the user's sets, or else the shipped ones, into `shards/`, and pin the base's revision."""
     run.refresh_digests("04")
     if run.done("04"):

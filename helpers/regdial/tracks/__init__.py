@@ -50,7 +50,10 @@ def shape_of(settings: Settings) -> Any:
 def prepare(run: Run) -> None:
     """Write the shards of a track that has no main series to do it."""
     if run.track is GRU:
-        from regdial.gru.shards import prepare as write_shards
+        from regdial.gru import shards
+
+        shards.prepare(run)
     else:
-        from regdial.rewriting.shards import prepare as write_shards
-    write_shards(run)
+        from regdial.rewriting.shards import store_sets
+
+        store_sets(run)
