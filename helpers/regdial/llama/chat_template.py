@@ -50,13 +50,11 @@ class ChatTokenizer(ForeignTokenizer):
         self.never_written = [id_ for id_ in self.ids.values() if id_ not in self.ends]
         self._special = _pattern_of_any(self.ids)
         variables = _template_variables(folder)
-        source = chat_template(folder)
-        self.has_template = bool(source)
         jinja = ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
         )
         try:
-            self._template = jinja.from_string(source or _UNTRAINED, variables)
+            self._template = jinja.from_string(chat_template(folder) or _UNTRAINED, variables)
         except TemplateError as error:
             raise UserError(f"the chat template of {folder} cannot be read ({error}); choose another model.") from None
 
@@ -69,27 +67,27 @@ class ChatTokenizer(ForeignTokenizer):
     def _break_special_tokens(self, typed: str) -> str:
         return self._special.sub(lambda token: _BREAK.join(token[0]), typed)
 
-    def conversation(self, turns: Sequence[Turn], begun: str = "") -> list[int]:
-        """Ready for the model's reply, which starts with `begun`. A typed special token stays text."""
+    def conversation(self, turns: Sequence[Turn]) -> list[int]:
+        """Ready for the model's reply. A typed special token stays text."""
         messages = [turn | {"content": self._break_special_tokens(turn["content"])} for turn in turns]
         try:
             rendered = self._template.render(messages=messages, add_generation_prompt=True)
         except TemplateError as error:
             raise UserError(f"this model's chat template refuses these messages ({error}); change them.") from None
         ids = []
-        for piece in self._special.split(rendered + self._break_special_tokens(begun)):
+        for piece in self._special.split(rendered):
             if piece in self.ids:
                 ids.append(self.ids[piece])
             else:
                 ids += self.encode(piece.replace(_BREAK, ""))
         return ids or [self.end]
 
-    def recent(self, turns: Sequence[Turn], room: int, begun: str = "") -> list[int]:
+    def recent(self, turns: Sequence[Turn], room: int) -> list[int]:
         """The system's turns, and as many of the latest exchanges as fit in `room` tokens with them."""
 
         def ids_since(start: int) -> list[int]:
             kept = [turn for at, turn in enumerate(turns) if at >= start or turn["role"] == "system"]
-            return self.conversation(kept, begun)
+            return self.conversation(kept)
 
         def fits(start: int) -> bool:
             return len(ids_since(start)) <= room

@@ -61,9 +61,7 @@ class TuningTrack:
         self.lineage |= {"shape": self.shape.stored(), "batch": batch, "shards": self.loader.digests}
 
     def _open_sets(self, fetch: Callable[[Path], None]) -> None:
-        from regdial.rewriting.shards import (
-            open_sets,
-        )  # it needs Polars, which a machine that trains on shards may lack
+        from regdial.rewriting.shards import open_sets  # it needs Polars, which Kaggle's image may lack
 
         settings = self._run.settings
         prompts = Prompts(self._base, has_all_tasks="tasks" in self._manifest)
@@ -117,12 +115,8 @@ class TuningTrack:
         from regdial.dials.annotator import Annotator
 
         weights = {name: weight.cpu().half() for name, weight in learner.weights()}
-        config = {
-            "model_type": MODEL_TYPE,
-            "base": self._run.base,
-            "revision": self._revision,
-            "rank": self._adapter.rank,
-        }
+        config = {"model_type": MODEL_TYPE, "base": self._run.base, "revision": self._revision}
+        config["rank"] = self._adapter.rank
         if "tasks" in self._manifest:
             config["tasks"] = TASKS
         write_json(folder / "config.json", config)
