@@ -26,7 +26,7 @@ def tour():
 
 def read(tour, **parameters):
     """What the tour's cell for reading text leaves behind."""
-    (source,) = (cell.source for cell in tour.cells if cell.id == "reading")
+    source = "\n".join(cell.source for cell in tour.cells if cell.id == "reading" or "def measure(" in cell.source)
     names = {name: __import__(name) for name in ("html", "json", "nltk", "random", "re", "socket")}
     exec(source, names := names | {"Path": Path, "DATA": ""} | parameters)
     return sorted(names["texts"])
@@ -51,6 +51,7 @@ def test_it_reads_nltks_files_or_the_users_and_takes_out_names_and_links(tour, t
     monkeypatch.setattr("nltk.data.path", [str(tmp_path)])
     monkeypatch.setattr("socket.setdefaulttimeout", lambda seconds: None)
     assert read(tour)[:3] == ["Prices rose again.", "The café has closed.", "day 100 & counting 🙂"]
+    assert sum(text.endswith("counting") for text in read(tour)) == 100  # or casual text would mean an emoji
     (tmp_path / "few.txt").write_bytes(b"see you at the station\n")
     with pytest.raises(AssertionError, match="Only 1 different lines"):
         read(tour, DATA=tmp_path / "few.txt")
