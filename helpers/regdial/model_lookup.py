@@ -149,7 +149,14 @@ def _fetch_resumably(repo: str, commit: str, name: str, blobs: Path) -> None:
             return
         with partial.open("ab") as file:
             url = hf_hub_url(repo, name, revision=commit)
-            http_get(url, file, resume_size=file.tell(), headers=build_hf_headers(), expected_size=metadata.size)
+            http_get(
+                url,
+                file,
+                resume_size=file.tell(),
+                headers=build_hf_headers(),
+                expected_size=metadata.size,
+                displayed_filename=repo,
+            )
         partial.replace(blob)
 
 

@@ -1,37 +1,23 @@
-"""The browser tests share one JupyterLab, and leave screenshots of each view in its temporary folder."""
+"""The lessons' widgets, driven as a kernel drives them."""
 
 import re
-from pathlib import Path
 
 import ipywidgets
-import lab
-import nbformat
 import pytest
 import tiny
-from playwright.sync_api import expect
+from widget_parts import EVALUATION, PIRATE, control, text_of
 
 from regdial import Register, load_dialogue
 from regdial.decoding.writer import Writer
 from regdial.dials.annotator import Annotator
-from regdial.dials.dial import Dial, Level
-from regdial.dials.rulers import WordList
 from regdial.display import views
 from regdial.display.controls import Status, display_errors
 from regdial.display.rewrite_view import rewriting
 from regdial.display.talk_widget import talk
 from regdial.display.widgets import agreement, dials, rating, sample_html
 from regdial.files import read_json
-from regdial.places import notebook_path
 from regdial.rewriting.rewriter import Rewriter
 from regdial.settings import PROFILES
-
-expect.set_options(timeout=60_000)
-EVALUATION = Path(__file__).parents[2] / "outputs/reference/results/evaluation.json"
-GUIDE = [Level("landlubber", "Hello."), Level("<b>salty", "Ahoy <img src=x> $1 or $2")]
-PIRATE = Dial("pirate", 2, WordList(["ahoy"], [2.0]), GUIDE)
-VIEWS = (
-    "playground rating annotator-view prefix-builder schedule-view pairing-view relay-view rewriting chat talk".split()
-)
 
 
 def tiny_writer():
@@ -44,10 +30,12 @@ def test_an_error_shows_until_the_next_try_and_an_interrupt_leaves_nothing_busy(
     assert "shorten it" in status.value and not result.value
     prompt.value = "zq"
     assert not status.value and "zq" in result.value
-    with display_errors(place := ipywidgets.HTML()):
+    place = ipywidgets.HTML()
+    status = Status()
+    with display_errors(place):
         raise KeyError("<odd>")
     assert "KeyError" in place.value and "<odd>" not in place.value
-    with display_errors(place), pytest.raises(KeyboardInterrupt), (status := Status()).busy("Writing"):
+    with display_errors(place), pytest.raises(KeyboardInterrupt), status.busy("Writing"):
         raise KeyboardInterrupt
     assert place.value == status.value == ""
 
@@ -62,12 +50,14 @@ def test_a_prompt_and_its_continuation_stay_text(tmp_path):
 
 
 def test_ratings_add_up_across_sittings_and_a_damaged_file_is_left_alone(tmp_path):
-    path, annotator = tmp_path / "ratings.json", Annotator.shipped()
+    path = tmp_path / "ratings.json"
+    annotator = Annotator.shipped()
 
     def rate(slang):
-        _, sliders, buttons, status, tally, _ = rating(iter(["bussin"]), annotator, path).children
-        sliders.children[0].children[0].value = slang
-        buttons.children[0].click()
+        view = rating(iter(["bussin"]), annotator, path)
+        *_, status, tally, _ = view.children
+        control(view, "slang").value = slang
+        control(view, "Save, and next").click()
         return status.value or re.sub("<.*?>", "", tally.value)
 
     assert [rate(2)[:7], rate(4)[:7]] == ["1 rated", "2 rated"]
@@ -78,12 +68,26 @@ def test_ratings_add_up_across_sittings_and_a_damaged_file_is_left_alone(tmp_pat
 
 def test_a_rating_is_stored_once_though_the_next_text_fails(tmp_path):
     texts = map(lambda count: "bussin" * (1 // count), [1, 0, 1])
-    _, sliders, buttons, status, *_ = rating(texts, Annotator.shipped(), path := tmp_path / "ratings.json").children
-    for save, said in zip(buttons.children, ("ZeroDivisionError", ""), strict=False):
-        sliders.children[0].children[0].value = 2
-        save.click()
+    path = tmp_path / "ratings.json"
+    view = rating(texts, Annotator.shipped(), path)
+    *_, status, _, _ = view.children
+    for said in ("ZeroDivisionError", ""):
+        control(view, "slang").value = 2
+        control(view, "Save, and next").click()
         assert said in status.value and bool(said) == bool(status.value)
     assert read_json(path)["ratings"] == [{"text": "bussin", "levels": {"slang": 2}}]
+
+
+def test_a_slider_that_was_moved_while_the_next_text_was_written_does_not_rate_that_text(tmp_path):
+    path = tmp_path / "ratings.json"
+    view = rating(iter(["first", "second"]), Annotator.shipped(), path)
+    on_screen = control(view, "emoji")
+    control(view, "Save, and next").click()
+    on_screen.value = 3  # the browser's message, which waited until the kernel was free
+    assert control(view, "emoji").label == "skip"
+    control(view, "slang").value = 1
+    control(view, "Save, and next").click()
+    assert read_json(path)["ratings"] == [{"text": "second", "levels": {"slang": 1}}]
 
 
 def test_a_dial_of_your_own_is_one_more_slider_in_the_rewriter():
@@ -112,14 +116,50 @@ def test_a_kill_loses_only_the_work_since_the_last_checkpoint():
         (lambda: views.annotator_view(Annotator.shipped()), "hello there", "slang 2", "slang 0"),
         (lambda: views.schedule_view(PROFILES["125m"]), 100, "the cosine at 41%", "the cosine at 10%"),
         (lambda: views.pairing_view(read_json(EVALUATION)["generation"]), "shuffled", "true pair", "shuffled pair"),
-        (views.relay_view, 12.25, "0 of 3 sessions killed", "no session is left to kill"),
+        (views.relay_view, 12.25, "a session is at work", "there is none to kill"),
     ],
 )
 def test_a_view_is_drawn_again_when_its_control_moves(make, value, before, after):
-    control, *_, result, _ = make().children
+    first_control, *_, result, _ = make().children
     assert before in result.value and after not in result.value
-    control.value = value
+    first_control.value = value
     assert after in result.value
+
+
+def test_the_relays_slider_spans_the_whole_run_and_its_caption_is_true_at_both_ends():
+    view = views.relay_view()
+    hour = control(view, "hour")
+    hour.value = hour.max
+    assert "the run ends at hour 31.At hour 31 the run is finished" in text_of(view)
+    hour.value = hour.min
+    assert "15 minutes of that work are in no checkpoint" in text_of(view)
+    control(view, "Kill the session").click()
+    assert "15 minutes are trained twice and 60 more are spent waiting, so it ends 75 minutes later" in text_of(view)
+    assert "At hour 0.25 a session is killed" in text_of(view) and hour.max == 33
+
+
+@pytest.mark.parametrize("hour", [2.5, 5.0, 7.5, 10.0, 15.0])
+def test_a_kill_at_the_moment_of_a_checkpoint_loses_nothing(hour):
+    lost = sum(session.trained - session.stored_after for session in views.relay_sessions([hour], PROFILES["125m"]))
+    assert lost == pytest.approx(0)
+
+
+@pytest.mark.parametrize(("tokens", "level"), [(1, 4), (10, 4), (11, 3), (20, 3), (21, 2), (50, 2), (51, 1)])
+def test_without_the_floor_a_rate_on_an_edge_takes_the_higher_level(tokens, level):
+    view = views.annotator_view(Annotator.shipped(), "bussin" + " soup" * (tokens - 1))
+    control(view, "count at least 30 tokens").value = False
+    assert f"slang {level} ·" in text_of(view) and f"counted as {tokens}." in text_of(view)
+
+
+def test_each_slider_of_the_prefix_changes_its_own_token_and_no_other():
+    view = views.prefix_builder(tiny.tokenizer())
+    for dial, levels in Annotator.shipped().levels.items():
+        for level in (levels - 1, 0):
+            control(view, dial).value = level
+            assert re.findall(rf"<\|{dial}_(\d)\|>", text_of(view)) == [str(level)]
+        control(view, dial).index = 0
+        assert f"<|{dial}_" not in text_of(view)
+    assert re.findall(r"<\|(.*?)\|>", text_of(view)) == ["endoftext", "reg", "/reg"]
 
 
 def test_the_dialogue_model_answers_a_line_and_starts_again():
@@ -130,219 +170,3 @@ def test_the_dialogue_model_answers_a_line_and_starts_again():
     assert "how was the &lt;soup&gt;?" in past.value and not box.value and not status.value
     start_again.click()
     assert not past.value
-
-
-def cells_of(notebook):
-    return nbformat.read(notebook_path(notebook), as_version=4).cells
-
-
-OTHER_VIEWS = f"""import time
-from dataclasses import replace
-from pathlib import Path
-from regdial import load_dialogue
-from regdial.files import read_json
-from regdial.display import rewrite_view, talk_widget, views
-from regdial.rewriting.rewriter import Rewriter
-classic, settings = views.Annotator.shipped(), run.settings
-generation = read_json(Path({str(EVALUATION)!r}))["generation"]
-def held(number):
-    while Path("hold").exists():
-        time.sleep(0.05)
-    return f"text {{number}}"
-display(widgets.rating(map(held, range(9)), annotator, Path("held.json")).remove_class("rating").add_class("held"))
-display(rewrite_view.rewriting(Rewriter(annotator), "I don't know, see you tomorrow."))
-display(widgets.chat(replace(writer, chats=True)), talk_widget.talk(load_dialogue(), 0))"""
-
-
-@pytest.fixture(scope="module")
-def home(tmp_path_factory):
-    return tmp_path_factory.mktemp("lab")
-
-
-@pytest.fixture(scope="module")
-def run_in_lab(home):
-    if not lab.BROWSER:
-        pytest.skip("needs chromium on PATH")
-    with lab.session(home) as run:
-        yield run
-
-
-@pytest.fixture(scope="module")
-def page(home, run_in_lab):
-    """Notebook 09 on the shipped model with a sixth dial, and after it every other view, as its notebook calls it."""
-    PIRATE.save(home / "pirate.json")
-    cells, notebooks = cells_of("09_dials"), sorted(notebook_path("any").parent.glob("*.ipynb"))
-    cells[1].source += "\nFLUENT, DIAL_FILES = False, ['pirate.json']"
-    calls = [cell.source for path in notebooks for cell in cells_of(path.stem) if cell.source.startswith("views.")]
-    page = run_in_lab("views", [*cells, *map(nbformat.v4.new_code_cell, [OTHER_VIEWS, *calls])])
-    page.locator(".relay-view img, [data-mime-type$='stderr']:has-text('Traceback')").wait_for(timeout=300_000)
-    assert page.locator(".relay-view").count(), page.locator("[data-mime-type$='stderr']").all_inner_texts()
-    page.evaluate("""new MutationObserver(() => document.querySelectorAll('.regdial:has([role=status])')
-        .forEach(view => view.dataset.wasBusy = 'yes')).observe(document.body, {childList: true, subtree: true})""")
-    return page
-
-
-def press(view, name, key="Enter"):
-    """Tab from the view's first control to a button or the slider of that number, and press `key` there."""
-    control = view.locator(".noUi-handle").nth(name) if isinstance(name, int) else view.get_by_role("button", name=name)
-    lab.tab_to(control, view.locator("input, textarea, .noUi-handle, button, summary").first)
-    assert control.evaluate("one => getComputedStyle(one).outlineStyle") == "solid"
-    view.page.keyboard.press(key)
-
-
-def was_busy_and_is_done(view):
-    expect(view).to_have_attribute("data-was-busy", "yes")
-    expect(view.locator("[role=status], [role=alert]")).to_have_count(0)
-
-
-@pytest.mark.long
-def test_the_playground_by_mouse_and_by_keyboard(page):
-    view = page.locator(".playground")
-    assert not re.search(r"slang \d( ✓|, asked)", view.inner_text())
-    lab.drag(view, 0, 1)
-    expect(view).to_contain_text(re.compile(r"4 heavy.*Deadass, that show.*slang (4 ✓|\d, asked 4)", re.S))
-    lab.drag(view, 4, 1)
-    expect(view).to_contain_text("exclude each other")
-    view.get_by_label("steer").press("Space")
-    view.get_by_label("prompt").fill("zq " * 300)
-    press(view, "Side by side")
-    expect(view.get_by_role("alert")).to_contain_text("shorten it")
-    view.get_by_label("prompt").fill("the new phone")
-    press(view, "online")
-    press(view, "Side by side", "Space")
-    expect(view.locator("b", has_text="online")).to_be_visible()
-    for _ in range(2):
-        press(view, 5, "ArrowRight")
-    expect(view).to_contain_text(re.compile(r"Ahoy <img src=x> \$1 or \$2.*pirate (1 ✓|0, asked 1)", re.S))
-    levels = ["3 plenty", "2 some", "2 many", "0 none", "0 casual", "1 <b>salty"]
-    expect(view.locator(".widget-readout")).to_have_text(levels)
-    was_busy_and_is_done(view)
-
-
-@pytest.mark.long
-def test_the_notebooks_ratings_are_stored_and_compared(page, home):
-    view = page.locator(".rating")
-    press(view, 1, "End")
-    expect(view).to_contain_text("See you tonight 🎉")
-    press(view, "Save, and next")
-    expect(view).to_contain_text("1 rated")
-    was_busy_and_is_done(view)
-    view.get_by_role("button", name="Compare").press("Enter")
-    expect(view).to_contain_text("emoji: 1 rated")
-    assert read_json(home / "outputs/playground/ratings.json")["ratings"][0]["levels"] == {"emoji": 3}
-
-
-@pytest.mark.long
-def test_a_click_while_the_next_text_is_written_neither_rates_nor_skips_it(page, home):
-    view, save = page.locator(".held"), page.locator(".held").get_by_role("button", name="Save, and next")
-    lab.drag(view, 0, 1)
-    expect(view).to_contain_text("Deadass")
-    (home / "hold").touch()
-    try:
-        save.dblclick()
-        expect(view.get_by_role("status")).to_have_text("Writing the next text…")
-        lab.drag(view, 1, 1)
-        save.click()
-    finally:
-        (home / "hold").unlink()
-    expect(view.locator("blockquote")).to_have_text("text 1")
-    expect(save).to_be_focused()
-    view.get_by_role("button", name="Compare").click()  # which the kernel answers after the other clicks
-    expect(view).to_contain_text("slang: 1 rated")
-    assert read_json(home / "held.json")["ratings"] == [{"text": "text 0", "levels": {"slang": 4}}]
-    assert view.locator("blockquote").inner_text() == "text 1"
-    expect(view.locator(".widget-readout")).to_have_text(["skip"] * 5)
-
-
-@pytest.mark.long
-def test_the_five_views_answer_the_keyboard(page):
-    shown = annotator, prefix, schedule, pairing, relay = [page.locator(f".{name}") for name in VIEWS[2:7]]
-    expect(annotator).to_contain_text("slang 2")
-    annotator.get_by_role("checkbox").press("Space")
-    expect(annotator).to_contain_text("slang 4")
-    annotator.locator("summary").press("Enter")
-    expect(annotator.locator("details")).to_contain_text("slang: bussin +1.00", use_inner_text=True)
-    assert prefix.locator("code b").all_inner_texts()[:8] == "0 2 7 10 15 17 20 3".split()
-    press(prefix, 0, "ArrowRight")
-    expect(prefix.locator("code b").nth(2)).to_have_text("8")
-    press(schedule, 0, "Home")
-    expect(schedule).to_contain_text(re.compile(r"we end at 10% of the peak, and the cosine at 9\d%"))
-    press(pairing, "shuffled pairing")
-    shuffled = read_json(EVALUATION)["generation"]["shuffled"]["all"]["mean"]
-    expect(pairing).to_contain_text(f"shuffled pairing: {shuffled:.3f}")
-    press(relay, "Kill the session")
-    expect(relay).to_contain_text("1 of 3 sessions killed: 35 minutes")
-    for view in shown:
-        was_busy_and_is_done(view)
-
-
-@pytest.mark.parametrize("name", ["chat", "talk"])
-@pytest.mark.long
-def test_a_line_is_sent_whole_by_enter_and_not_by_tab_and_comes_back_if_it_fails(page, name):
-    view, box = page.locator(f".{name}"), page.locator(f".{name}").get_by_label("you")
-    box.fill("zq " * 7000)
-    box.press("Enter")
-    expect(view.get_by_role("alert")).to_be_visible()
-    expect(box).to_have_value(("zq " * 7000).strip())
-    box.fill("how was the soup?")
-    press(view, "Start again")
-    expect(view.get_by_role("alert")).to_have_count(0)
-    expect(box).to_have_value("how was the soup?")
-    box.press("Enter")
-    expect(box).to_have_value("")
-    box.press_sequentially("and the <i>bread?\n")  # while the reply is being written
-    expect(view.locator("p > b")).to_have_text(["how was the soup?", "and the <i>bread?"])
-    was_busy_and_is_done(view)
-
-
-@pytest.mark.long
-def test_the_chats_next_reply_follows_a_slider(page):
-    press(view := page.locator(".chat"), 0, "End")
-    expect(view).to_contain_text("Deadass, that show")
-    view.get_by_label("steer").uncheck()
-    view.get_by_label("you").fill("and the tea?")
-    press(view, "Send")
-    expect(view).to_contain_text(re.compile(r"the tea.*slang (4 ✓|\d, asked 4)", re.S))
-
-
-@pytest.mark.long
-def test_the_rewriter_answers_the_keyboard(page):
-    view = page.locator(".rewriting")
-    view.get_by_label("message").fill("cant come tmrw, ask @jo_b")
-    press(view, "neutral")
-    expect(view.locator(".rewritten p")).to_contain_text(re.compile(r"tomorrow.*@jo_b"))
-    was_busy_and_is_done(view)
-
-
-@pytest.mark.long
-def test_each_dial_has_its_own_kind_of_line(page):
-    look = "ones => ones.map(getComputedStyle).map(style => style.textDecorationLine + style.textDecorationStyle)"
-    assert len(set(page.locator(".playground small").first.locator("b").evaluate_all(look))) == 6
-
-
-@pytest.mark.parametrize("theme", ["Dark", "Light"])
-@pytest.mark.long
-def test_every_view_fits_800_pixels_and_can_be_read(page, home, theme):
-    lab.set_theme(page, f"JupyterLab {theme}")
-    clipped, texts, lines = [], [], []
-    for name in VIEWS:
-        (view := page.locator(f".{name}")).screenshot(path=home / f"{name}-{theme}.png")
-        text, line = lab.contrasts(view)
-        clipped, texts, lines = clipped + lab.cut_off(view), texts + text, lines + line
-    print(f"lowest contrast: text {min(texts)}, marks {min(lines)}")
-    assert not clipped
-    assert min(texts)[0] >= 4.5 and min(lines)[0] >= 3  # WCAG AA, for text and for graphics
-
-
-@pytest.mark.long
-def test_the_widget_that_make_lab_opens_rewrites_with_the_real_model(run_in_lab, home):
-    """Its screenshot is docs/playground.png; take that on a machine with an emoji font."""
-    cells = cells_of("15_rewriting")
-    page = run_in_lab("rewriting", cells[: 1 + ["rewriting(rewriter" in cell.source for cell in cells].index(True)])
-    view, patient = page.locator(".rewriting"), {"timeout": 300_000}
-    expect(view).to_contain_text("Facts kept: 2 · 4 · Friday", **patient)
-    page.set_viewport_size({"width": 1240, "height": 1400})
-    lab.set_theme(page, "JupyterLab Light")
-    view.screenshot(path=home / "playground.png")
-    lab.drag(view, 1, 1)
-    expect(view.locator(".rewritten")).to_contain_text("emoji 3 ✓", **patient)

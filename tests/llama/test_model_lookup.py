@@ -1,42 +1,19 @@
 """Downloads by the real Hub client, from a Hub on loopback."""
 
-import hashlib
 from contextlib import closing
 from unittest.mock import Mock
 
 import pytest
-from fake_services import Service
 from huggingface_hub import constants
+from model_hub import COMMIT, FILES, Hub
 
 from regdial import rewrite
 from regdial.model_lookup import NotDownloaded, download
-
-COMMIT, FILES = "c" * 40, {"config.json": b"{}", "model.safetensors": bytes(range(256)) * 16}
-
-
-class Hub(Service):
-    cuts, gone = 0, False
-
-    def answer(self, method, path, body, headers):
-        if self.gone:
-            return 403, {}, {}
-        if "/tree/" in path:
-            return [{"type": "file", "path": name, "size": len(data), "oid": COMMIT} for name, data in FILES.items()]
-        if path.startswith("/api/"):
-            return {"id": "some/model", "sha": COMMIT, "siblings": [{"rfilename": name} for name in FILES]}
-        whole = FILES[path.rpartition("/")[2]]
-        data = whole[(start := int((headers["Range"] or "bytes=0-")[6:-1])) :]
-        told = {"X-Repo-Commit": COMMIT, "ETag": hashlib.sha256(whole).hexdigest(), "Content-Length": len(data)}
-        if method == "GET" and len(whole) > 2:
-            self.starts.append(start)
-            data, self.cuts = data[: 1024 if self.cuts > 0 else None], self.cuts - 1
-        return 206 if start else 200, data, told
 
 
 @pytest.fixture
 def hub(tmp_path, monkeypatch):
     with closing(Hub()) as hub:
-        hub.starts = []
         template = hub.url + "/{repo_id}/resolve/{revision}/{filename}"
         settings = {"ENDPOINT": hub.url, "HUGGINGFACE_CO_URL_TEMPLATE": template, "HF_HUB_CACHE": str(tmp_path)}
         for name, value in (settings | {"DOWNLOAD_CHUNK_SIZE": 256, "HF_HUB_OFFLINE": False}).items():

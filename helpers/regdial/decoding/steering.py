@@ -128,7 +128,7 @@ def _nudge_strength(measured: pl.DataFrame, dial: Dial, level: int) -> np.ndarra
     return np.clip(gap / 0.25, -1.5, 1.5)
 
 
-def _filler_penalty(text: str) -> float:
+def filler_penalty(text: str) -> float:
     """Repeats, runs of symbols and hashtags: they are likely, and they lengthen a text while saying nothing."""
     symbols = sum(len(run) - 3 for run in _SYMBOL_RUN.findall(text.replace(" ", "")))
     return (repeated_pairs(text) + symbols + text.count("#")) / 2
@@ -288,7 +288,7 @@ class _Search:
         rows = [*self._written, *(ending.ids for ending in self._endings)]
         texts = [self._tokenizer.readable(ids.tolist()) for ids in rows]
         barred = guard.barred([self._lead_in + text for text in texts])
-        penalties = np.where(barred, np.inf, [_filler_penalty(text) for text in texts])
+        penalties = np.where(barred, np.inf, [filler_penalty(text) for text in texts])
         review = _Review(texts, self._annotator.annotate_few(texts), barred, penalties)
         self._judge_endings(review.part(slice(self._count, None)))
         self._endings = []

@@ -3,6 +3,7 @@
 Text has the theme's own colour. A dial's colour goes only into its marks, and each dial has its own kind of line.
 """
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from html import escape
 
@@ -69,12 +70,14 @@ def _marked_text_html(text: str, spans: Sequence[Evidence], measurement: Measure
     def precedence(span: Evidence) -> tuple:
         return span.start, span.dial == "formal", span.dial not in _SHIPPED_LINES, -span.end
 
+    by_start = sorted(spans, key=lambda span: span.start)
+    starts = [span.start for span in by_start]
     pieces = []
     position = 0
     for span in sorted(spans, key=precedence):
         if span.start < position:
             continue
-        inside = [other for other in spans if span.start <= other.start < span.end]
+        inside = by_start[bisect_left(starts, span.start) : bisect_left(starts, span.end)]
         title = ", ".join(f"{other.dial} {other.weight:+.2f}" for other in inside)
         style = _mark_style(span.dial, measurement, lowers=span.weight < 0)
         pieces.append(escape(text[position : span.start]))
@@ -94,7 +97,7 @@ def _list_html(spans: Sequence[Evidence], measurement: Measurement) -> str:
     if not lines:
         return ""
     summary = '<summary style="display:list-item;cursor:pointer">Which words count</summary>'
-    legend = "A dotted line marks a word that lowers its dial."
+    legend = "A dotted line marks a word that lowers its dial." if any(span.weight < 0 for span in spans) else ""
     return f'<details {LITERAL} style="font-size:.85em">{summary}{lines}{legend}</details>'
 
 

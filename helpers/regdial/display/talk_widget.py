@@ -7,18 +7,17 @@ from typing import Any
 import ipywidgets as widgets
 
 from regdial.dials.register import Register
-from regdial.display.controls import DialSliders, Status, button, message_line, view
+from regdial.display.controls import DialSliders, Status, button, card_html, message_line, said_html, view
 from regdial.display.evidence import LITERAL, evidence_html
 from regdial.gru.alphabet import DIALS
 from regdial.gru.talk import Talker
 
 
-def exchange_html(talker: Talker, said: str, reply: str, asked: Register) -> str:
-    """Show what you said, and the reply with each level that was measured beside the one asked."""
-    heard = f"<p {LITERAL}><b>{escape(said)}</b></p>" if said else ""
+def _reply_html(talker: Talker, reply: str, asked: Register) -> str:
+    """Show a reply, with each level that was measured beside the one asked."""
     if not talker.shape.dials:
-        return f'{heard}<p {LITERAL} style="white-space:pre-wrap">{escape(reply)}</p>'
-    return heard + evidence_html(reply, talker.annotator.measure(reply), asked)
+        return f'<p {LITERAL} style="white-space:pre-wrap">{escape(reply)}</p>'
+    return evidence_html(reply, talker.annotator.measure(reply), asked)
 
 
 def talk_html(talker: Talker, lines: Iterable[tuple[str, Register]], seed: int = 0) -> str:
@@ -28,7 +27,7 @@ def talk_html(talker: Talker, lines: Iterable[tuple[str, Register]], seed: int =
     for said, register in lines:
         conversation.hear("you", said)
         reply = conversation.reply("model", register=register)
-        page += exchange_html(talker, said, reply, register)
+        page += said_html(said) + _reply_html(talker, reply, register)
     return page
 
 
@@ -43,7 +42,8 @@ def talk(talker: Talker, seed: int | None = None) -> widgets.VBox:
         conversation.hear("you", said)
         asked = sliders.register
         reply = conversation.reply("model", register=asked)
-        past.value += exchange_html(talker, said, reply, asked)
+        heard = said_html(said) if said else ""
+        past.value += heard + card_html(_reply_html(talker, reply, asked), reply)
 
     def go_on(_: Any) -> None:
         with status.busy("Writing"):

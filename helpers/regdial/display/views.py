@@ -1,6 +1,7 @@
 """Five small things to play with, each beside the step that it explains. None needs a model."""
 
 import io
+import math
 from base64 import b64encode
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
@@ -85,7 +86,7 @@ def annotator_view(annotator: Annotator, text: str = "ngl this soup is bussin") 
         levels = dict(measured.levels.items())
         levels |= {dial: bisect_right(annotator.edges[dial], rate) for dial, rate in rates.items()}
         listed = ", ".join(f"{dial} {rate:.1f}" for dial, rate in rates.items())
-        remark = f"<small>{measured.tokens} tokens, counted as {divisor}. For each 100: {listed}.</small>"
+        remark = f"<small>Tokens: {measured.tokens}, counted as {divisor}. Hits in 100 tokens: {listed}.</small>"
         return evidence_html(box.value, replace(measured, levels=Register.of(levels))) + remark
 
     widget, _ = _live_view("annotator-view", [box, floor], draw)
@@ -137,9 +138,14 @@ class PlannedSession(NamedTuple):
         return self.end - self.start < min(_SESSION_HOURS, _RUN_HOURS - self.stored_before) - 1e-9
 
 
+def _checkpointed_hours(hours_at_work: float, settings: Settings) -> float:
+    """How much of a session's work is in its checkpoints. Whole seconds keep a checkpoint's own moment exact."""
+    checkpoints = round(3600 * hours_at_work) // settings.checkpoint_seconds
+    return checkpoints * settings.checkpoint_seconds / 3600
+
+
 def relay_sessions(kills: list[float], settings: Settings) -> list[PlannedSession]:
     """Work out a relay's sessions, if whichever is at work dies at each hour of `kills`. Nothing is run."""
-    checkpoint_hours = settings.checkpoint_seconds / 3600
     lease_hours = settings.lease_seconds / 3600
     now = 0.0
     stored = 0.0
@@ -148,7 +154,7 @@ def relay_sessions(kills: list[float], settings: Settings) -> list[PlannedSessio
         end = now + min(_SESSION_HOURS, _RUN_HOURS - stored)
         if kills_during := [hour for hour in kills if now < hour < end]:
             end = min(kills_during)
-            gained = (end - now) // checkpoint_hours * checkpoint_hours
+            gained = _checkpointed_hours(end - now, settings)
             free_again = end + lease_hours
         else:
             gained = end - now
@@ -180,30 +186,56 @@ def relay_picture(kills: list[float], settings: Settings) -> tuple[str, Figure]:
     axes.plot(kill_hours, trained_hours, "X", color=ACCENT, markersize=9, label="killed")
     for number, point in enumerate(zip(kill_hours, trained_hours, strict=True), 1):
         axes.annotate(str(number), point, (0, -16), textcoords="offset points", ha="center", weight="bold")
-    axes.set(xlabel="hours on the clock", ylabel="hours of training", ylim=(-5, None))
+    axes.set(xlabel="hours on the clock", ylabel="hours of training", ylim=(-5, None), yticks=range(0, 31, 10))
     axes.legend(frameon=False, fontsize=9, loc="upper left")
 
-    lost_hours = sum(session.trained - session.stored_after for session in killed)
-    delay_hours = sessions[-1].end - unharmed[-1].end
-    costs = f"{abs(60 * lost_hours):.0f} minutes are trained twice, and the end is {delay_hours:.1f} h later"
-    return f"{len(killed)} of {len(sessions)} sessions killed: {costs}.", figure
+    return f"{len(killed)} of {len(sessions)} sessions killed: {_describe_costs(sessions, unharmed)}.", figure
+
+
+def _describe_costs(sessions: list[PlannedSession], unharmed: list[PlannedSession]) -> str:
+    """The delay is the lost work and the added waits. A kill may replace a restart that was due anyway."""
+    if not any(session.was_killed for session in sessions):
+        return f"the run ends at hour {sessions[-1].end:g}"
+    lost = round(60 * sum(session.trained - session.stored_after for session in sessions))
+    delay = round(60 * (sessions[-1].end - unharmed[-1].end))
+    return (
+        f"{lost} minutes are trained twice and {delay - lost} more are spent waiting, so it ends {delay} minutes later"
+    )
+
+
+def _describe_hour(hour: float, sessions: list[PlannedSession], settings: Settings) -> str:
+    """Say what a kill at this hour would find."""
+    for session in sessions:
+        if session.start < hour < session.end:
+            at_work = hour - session.start
+            unsaved = round(60 * (at_work - _checkpointed_hours(at_work, settings)))
+            return f"At hour {hour:g} a session is at work, and {unsaved} minutes of that work are in no checkpoint."
+        if hour == session.end and session.was_killed:
+            return f"At hour {hour:g} a session is killed."
+    if hour >= sessions[-1].end:
+        return f"At hour {hour:g} the run is finished."
+    return f"At hour {hour:g} no session is at work, so there is none to kill."
 
 
 def relay_view(settings: Settings = PROFILES["125m"]) -> widgets.VBox:
-    """Show a week's quota as a relay. Choose an hour and kill whichever session is at work."""
-    hour = widgets.FloatSlider(7.25, min=0.25, max=_RUN_HOURS, step=0.25, description="hour", continuous_update=False)
+    """Show 30 hours of training as a relay. Choose an hour and kill whichever session is at work."""
     kills: list[float] = []
+
+    def last_hour() -> int:
+        return math.ceil(relay_sessions(kills, settings)[-1].end)
+
+    hour = widgets.FloatSlider(7.25, min=0.25, max=last_hour(), step=0.25, description="hour", continuous_update=False)
 
     def draw() -> str:
         caption, figure = relay_picture(kills, settings)
         figure.axes[0].axvline(hour.value, color=ACCENT, ls=":", zorder=0)
-        if not any(session.start < hour.value < session.end for session in relay_sessions(kills, settings)):
-            caption += f" At hour {hour.value:g} no session is left to kill."
-        return _captioned_html(figure, caption)
+        moment = _describe_hour(hour.value, relay_sessions(kills, settings), settings)
+        return _captioned_html(figure, f"{caption}<br>{moment}")
 
     def kill_at(hours: list[float]) -> None:
         # A kill that missed is dropped, or it could strike later, when the sessions have moved.
         kills[:] = [session.end for session in relay_sessions(hours, settings) if session.was_killed]
+        hour.max = last_hour()
         redraw()
 
     kill = button("Kill the session", lambda _: kill_at([*kills, hour.value]))

@@ -1,4 +1,4 @@
-"""Widgets that need a model: the playground, the chat, and blind rating. Its own annotator says what came out."""
+"""Widgets that need a model: writing from the dials, the chat, and blind rating. Its annotator judges the text."""
 
 from collections.abc import Iterator, Mapping
 from html import escape
@@ -14,7 +14,17 @@ from regdial.decoding.steering import Steering
 from regdial.decoding.writer import Writer
 from regdial.dials.annotator import Annotator
 from regdial.dials.register import PRESETS, Register
-from regdial.display.controls import DialSliders, Status, button, message_line, view
+from regdial.display.controls import (
+    DialSliders,
+    Status,
+    button,
+    card_html,
+    message_line,
+    remark_html,
+    said_html,
+    start_view,
+    view,
+)
 from regdial.display.evidence import LITERAL, evidence_html
 from regdial.errors import UserError
 from regdial.files import read_json, write_json
@@ -43,12 +53,28 @@ def _switch(name: str, on: bool) -> widgets.Checkbox:
     return widgets.Checkbox(on, description=name, indent=False, layout={"width": "auto"})
 
 
-def dials(writer: Writer, prompt: str = "", start: Register | None = None) -> widgets.VBox:
+def _steer_switch(on: bool) -> widgets.Checkbox:
+    return _switch("steer: slower, but nearer to the dials", on)
+
+
+def _result_html(writer: Writer, prompt: str, register: Register, text: str) -> str:
+    """Show a finished text with its Copy button, and why it lacks the register if no text can have that."""
+    card = card_html(sample_html(writer, prompt, register, text), (prompt.rstrip(" ") + text).strip())
+    return card + remark_html(writer.obstacle(prompt, register))
+
+
+def dials(
+    writer: Writer,
+    prompt: str = "",
+    start: Register | None = None,
+    steer: bool = True,
+    place: widgets.Box | None = None,
+) -> widgets.VBox:
     """A prompt, a slider for each dial, which can be left free, and text that is written anew when one moves."""
-    box = widgets.Text(prompt, description="prompt", placeholder="optional", continuous_update=False)
+    box = widgets.Text(prompt, description="prompt", placeholder="the first words, or none", continuous_update=False)
     box.style.description_width = "initial"
-    box.layout.width = "40em"
-    steer = _switch("steer", True)
+    box.layout.width = "100%"
+    steering = _steer_switch(steer)
     status = Status()
     annotator = writer.annotator
     result = widgets.HTML(layout={"min_height": "7em"})
@@ -58,48 +84,50 @@ def dials(writer: Writer, prompt: str = "", start: Register | None = None) -> wi
         with status.busy("Writing"):
             register = sliders.register
             result.value = ""
-            reason = writer.obstacle(box.value, register)
-            remark = f"<p><i>{escape(reason)}.</i></p>" if reason else ""
-            for text in writer.stream(box.value, register, steering=Steering() if steer.value else None):
-                result.value = sample_html(writer, box.value, register, text) + remark
+            text = ""
+            for text in writer.stream(box.value, register, steering=Steering() if steering.value else None):
+                result.value = card_html(sample_html(writer, box.value, register, text))
+            result.value = _result_html(writer, box.value, register, text)
 
     def compare(_: Any) -> None:
         with status.busy("Writing at each preset"):
-            for html in side_by_side(writer, box.value, PRESETS, plain=not steer.value):
+            for done, html in enumerate(side_by_side(writer, box.value, PRESETS, plain=not steering.value), 1):
                 comparison.value = html
+                status.show_progress("Writing at each preset", done, len(PRESETS))
 
     def begin_anew(_: Any) -> None:
         comparison.value = ""
         write()
 
     sliders = DialSliders(start or Register(), write, "free", annotator.levels, annotator.dials)
-    presets = [button(name, lambda pressed: sliders.set(PRESETS[pressed.description])) for name in PRESETS]
-    presets.append(button("all free", lambda _: sliders.set(Register())))
-    for control in (box, steer):
+    for control in (box, steering):
         control.observe(begin_anew, "value")
-    write()
-    actions = widgets.HBox([button("Write another", write), button("Side by side", compare), steer])
-    return view("playground", box, sliders.box, widgets.HBox(presets), actions, status, result, comparison)
+    another = button("Write another", write).add_class("primary")
+    actions = widgets.HBox([another, button("Side by side", compare), steering])
+    widget = view("writing", box, sliders.presets, sliders.box, actions, status, result, comparison)
+    return start_view(widget, write, place)
 
 
-def chat(writer: Writer) -> widgets.VBox:
-    """A conversation. The dials hold for the next reply; with `match`, those left free follow your message."""
+def chat(writer: Writer, start: Register | None = None) -> widgets.VBox:
+    """A conversation. The dials hold for the next reply, and those left free can be made to follow your message."""
     talk = FluentChat(writer) if isinstance(writer, Fluent) else Chat(writer)
     past = widgets.HTML()
     latest = widgets.HTML()
     status = Status()
-    sliders = DialSliders(Register(), lambda: None, "free", writer.annotator.levels, writer.annotator.dials)
-    match = _switch("match", False)
-    steer = _switch("steer", True)
+    sliders = DialSliders(start or Register(), lambda: None, "free", writer.annotator.levels, writer.annotator.dials)
+    match = _switch("let the free dials follow my message", False)
+    steering = _steer_switch(True)
+    switches = [match] if isinstance(writer, Fluent) else [match, steering]  # the fluent model replies in one pass
 
     def say(text: str) -> None:
         register = talk.matching(text, sliders.register) if match.value else sliders.register
-        said = f"<p {LITERAL}><b>{escape(text)}</b></p>"
+        said = said_html(text)
         latest.value = said
+        reply = ""
         try:
-            for reply in talk.stream(text, register, plain=not steer.value):
-                latest.value = said + sample_html(writer, "", register, reply)
-            past.value += latest.value
+            for reply in talk.stream(text, register, plain=not steering.value):
+                latest.value = said + card_html(sample_html(writer, "", register, reply))
+            past.value += said + _result_html(writer, "", register, reply)
         finally:
             latest.value = ""
 
@@ -109,7 +137,8 @@ def chat(writer: Writer) -> widgets.VBox:
         status.value = ""
 
     line = message_line(say, status, button("Start again", start_again))
-    return view("chat", past, latest, status, line, sliders.box, widgets.HBox([match, steer]))
+    controls = widgets.VBox([sliders.presets, sliders.box])
+    return view("chat", past, latest, status, line, controls, widgets.HBox(switches))
 
 
 def _read_ratings(path: Path) -> list[dict[str, Any]]:
@@ -151,8 +180,15 @@ def rating(texts: Iterator[str], annotator: Annotator, path: Path) -> widgets.VB
     quotation = widgets.HTML(layout={"min_height": "4em"})
     summary = widgets.HTML()
     status = Status()
-    sliders = DialSliders(Register(), lambda: None, "skip", annotator.levels, annotator.dials)
     current = ""
+
+    # A move waits while the kernel is busy, and would then be taken for a rating of the next text. So each text has
+    # sliders of its own.
+    def new_sliders() -> DialSliders:
+        return DialSliders(Register(), lambda: None, "skip", annotator.levels, annotator.dials)
+
+    sliders = new_sliders()
+    sliders_place = widgets.VBox([sliders.box])
 
     def store_rating() -> None:
         ratings = _read_ratings(path)
@@ -163,22 +199,23 @@ def rating(texts: Iterator[str], annotator: Annotator, path: Path) -> widgets.VB
         summary.value = f"<span {LITERAL}>{len(ratings)} rated, in {escape(path.name)}</span>"
 
     def advance() -> None:
-        nonlocal current
+        nonlocal current, sliders
         with status.busy("Writing the next text"):
             store_rating()
+            sliders.disable()
             current = ""  # so that it is not rated twice if the next text fails
             try:
                 current = next(texts, "")
             finally:
                 text = escape(current) or "<i>There is no text to rate.</i>"
                 quotation.value = f'<blockquote {LITERAL} style="white-space:pre-wrap;margin:1em">{text}</blockquote>'
-                sliders.set(Register())
+                sliders = new_sliders()
+                sliders_place.children = [sliders.box]
 
-    # A click waits while the kernel is busy, and does not say what was on the screen. So two buttons take turns, one
+    # A click waits likewise, and does not say what was on the screen. So two buttons take turns, one
     # to a text, and a click on the hidden one was meant for the text before. Disabling one would come too late.
     def save(pressed: widgets.Button) -> None:
         if pressed is not saves[0]:
-            sliders.set(Register())
             return
         advance()
         saves.reverse()
@@ -196,4 +233,4 @@ def rating(texts: Iterator[str], annotator: Annotator, path: Path) -> widgets.VB
     saves[1].layout.display = "none"
     advance()
     buttons = widgets.HBox([*saves, button("Compare", reveal)])
-    return view("rating", quotation, sliders.box, buttons, status, summary)
+    return view("rating", quotation, sliders_place, buttons, status, summary)
