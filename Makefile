@@ -3,15 +3,17 @@ BIN := .venv/bin
 KAGGLE := .venv-kaggle/bin/python
 CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool) 2>/dev/null)))
 FROM_CONDA := --yes --quiet --override-channels --channel conda-forge
+NLTK_CORPORA := abc inaugural nps_chat state_union switchboard twitter_samples webtext
+NLTK_HOME := $(CURDIR)/.venv/lib/nltk_data
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: run lab lint test test-all kaggle-image test-kaggle
+.PHONY: run lab lint test test-all kaggle-image test-kaggle nltk-from-conda
 
-run: .venv/.ready $(if $(findstring --data,$(ARGS))$(findstring smoke,$(ARGS)),,.venv/.nltk)
+run: .venv/.lab $(if $(findstring --data,$(ARGS))$(findstring smoke,$(ARGS)),,.venv/.nltk)
 	$(BIN)/python -m regdial run $(ARGS)
 
-lab: .venv/.ready
-	JUPYTER_PREFER_ENV_PATH=1 PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python -m jupyterlab notebooks/15_rewriting.ipynb \
+lab: .venv/.lab
+	JUPYTER_PREFER_ENV_PATH=1 PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python -m jupyterlab notebooks/play.ipynb \
 		--ServerApp.root_dir=. $(ARGS)
 
 lint: .venv/.ready
@@ -37,14 +39,18 @@ test-kaggle: kaggle-image
 		$$(grep -rl --include='test_*.py' mark.kaggle_image tests) $(ARGS)
 
 # A marker is written last, so a build that was interrupted is finished by the next call.
-.venv/.ready: environment.yml pyproject.toml
+.venv/.lab: environment.yml pyproject.toml
 	@if [ ! -e $(BIN)/python ]; then \
 		rm -rf .venv; \
 		if [ -n "$(CONDA)" ]; then "$(CONDA)" create $(FROM_CONDA) --prefix "$(CURDIR)/.venv" $$(grep -o 'python=[0-9.]*' environment.yml) pip; \
 		else python3 -m venv .venv; fi; \
 	fi
 	@$(BIN)/python -m pip --version >/dev/null || $(BIN)/python -m ensurepip
-	$(BIN)/python -m pip install --quiet $$(grep -o 'torch==[0-9.]*' environment.yml) --editable '.[dev]'
+	$(BIN)/python -m pip install --quiet $$(grep -o 'torch==[0-9.]*' environment.yml) --editable '.[lab,gguf]'
+	touch $@
+
+.venv/.ready: .venv/.lab
+	$(BIN)/python -m pip install --quiet --editable '.[dev]'
 	touch $@
 
 # conda-forge's CPU build stands in for the image's torch. The packages on pip's second line only run the tests.
@@ -56,7 +62,19 @@ test-kaggle: kaggle-image
 		hatchling hypothesis jupyterlab kaggle openai playwright pytest pytest-xdist
 	touch $@
 
-# NLTK's corpora are 3.5 GB, and only a run reads them. Without conda, the run downloads the few that it needs.
-.venv/.nltk: | .venv/.ready
-	if [ -d .venv/conda-meta ]; then "$(CONDA)" install $(FROM_CONDA) --prefix "$(CURDIR)/.venv" nltk_data; fi
+# The corpora that the source lists read, from NLTK's server. Without conda, a run that lacks one says what to do.
+.venv/.nltk: | .venv/.lab
+	@NLTK_DATA="$(NLTK_HOME)" $(BIN)/python -c \
+		"import sys; from regdial.reading.downloads import nltk_corpus; [*map(nltk_corpus, sys.argv[1:])]" \
+		$(NLTK_CORPORA) 2>/dev/null || [ -z "$(CONDA)" ] || $(MAKE) nltk-from-conda
 	touch $@
+
+# For a machine that cannot reach that server. conda-forge has only all 3.5 GB in one package, so the rest is thrown away.
+nltk-from-conda:
+	@echo "NLTK's server did not answer, so its corpora come from conda-forge. This takes a few minutes, once."
+	rm -rf .venv/all-nltk
+	CONDA_PKGS_DIRS="$(CURDIR)/.venv/all-nltk/cache" "$(CONDA)" create $(FROM_CONDA) --no-deps \
+		--prefix "$(CURDIR)/.venv/all-nltk/env" nltk_data
+	mkdir -p "$(NLTK_HOME)/corpora"
+	cp -R $(addprefix .venv/all-nltk/env/lib/nltk_data/corpora/,$(NLTK_CORPORA)) "$(NLTK_HOME)/corpora"
+	rm -rf .venv/all-nltk

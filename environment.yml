@@ -4,7 +4,6 @@ channels:
   - nodefaults
 dependencies:
   - python=3.11
-  - nltk_data
   - pip
   - pip:
       - torch==2.13.0

@@ -32,7 +32,7 @@ WRITERS = [
     ("run --profile smoke --out PATH", ""),
     ("relay start --store ./new --profile smoke --out PATH", ""),
     ("relay start --store PATH --profile smoke", ""),
-    ("relay tick --store ../ready/relay --page PATH", ""),
+    ("relay tick --store ../ready/relay --out PATH", ""),
     ("relay fetch --store ../ready/relay --ending 1 --out PATH", ""),
     ("relay pack --store ../ready/relay --platform local --out PATH", ""),
     ("relay pack --profile smoke --out PATH", ""),
@@ -128,7 +128,7 @@ def test_a_start_with_other_data_than_the_stores_keeps_the_users_run():
     "command, file, as_released",
     [
         (
-            "relay tick --page out/page.html",
+            "relay tick --out out/page.html",
             "out/page.html",
             '<!doctype html>\n<html lang="en"><meta charset="utf-8">\n<title>regdial relay: waiting</title>',
         ),
@@ -176,7 +176,7 @@ def test_a_full_disk_keeps_the_old_file_and_gets_one_line(error, monkeypatch, ca
     def full(descriptor):
         raise error
 
-    command = "relay tick --store ../ready/relay --page page.html".split()
+    command = "relay tick --store ../ready/relay --out page.html".split()
     assert main(command) == 0
     before = tree()
     monkeypatch.setattr("os.fsync", full)

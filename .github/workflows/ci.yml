@@ -32,7 +32,7 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
-      - run: python -m pip install torch==2.13.0 .
+      - run: python -m pip install torch==2.13.0 ".[train]"
       - name: Run the series from an empty folder
         working-directory: ${{ runner.temp }}
         run: |

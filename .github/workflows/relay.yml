@@ -24,7 +24,7 @@ jobs:
           python-version: "3.11"
       # The Kaggle client imports six without declaring it.
       - run: pip install "huggingface_hub>=1.3" "kaggle>=2.2" six filelock && pip install --no-deps .
-      - run: regdial relay tick --store "hf:${STORE#hf:}" --page status.html
+      - run: regdial relay tick --store "hf:${STORE#hf:}" --out status.html
         env:
           STORE: ${{ vars.REGDIAL_STORE }}
           HF_TOKEN: ${{ secrets.HF_TOKEN }}

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from regdial.dials.register import Register
+from regdial.extras import explain_missing_extra
 
 if TYPE_CHECKING:
     from collections.abc import Iterable
@@ -84,6 +85,7 @@ def rewrite(
     return shaped_like(text, [None if one is None else rewrites[one] for one in texts])
 
 
+@explain_missing_extra()
 def load(model: str | Path | None = None, *, dials: Dials = ()) -> Writer:
     """Load the Llama in a run's folder, an export or a Hub repo; by default, the one that ships with the package."""
     from regdial.decoding.writer import Writer
@@ -92,6 +94,7 @@ def load(model: str | Path | None = None, *, dials: Dials = ()) -> Writer:
     return Writer.load(find_llama(model)).with_dials(dials)
 
 
+@explain_missing_extra()
 def load_dialogue(model: str | Path = "dialogue", backend: str = "torch") -> Talker:
     """Load the dialogue GRU in a folder; by default, the one that ships. The `vulkan` back end never loads torch."""
     from regdial.gru.talk import Talker

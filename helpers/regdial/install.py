@@ -12,6 +12,7 @@ from packaging.requirements import Requirement  # comes with the kernel
 from packaging.utils import canonicalize_name
 
 from regdial.errors import UserError, notice
+from regdial.extras import TRAIN_EXTRA
 from regdial.places import ATTACHED
 
 _NEVER_UPGRADED = {"torch", "huggingface-hub", "transformers", "numpy"}  # too much of an image is built on these
@@ -33,14 +34,19 @@ def _is_lacking(requirement: Requirement, installed: dict[str, str]) -> bool:
     return name not in _NEVER_UPGRADED and not requirement.specifier.contains(installed[name], prereleases=True)
 
 
+def _for_notebooks(requirements: Sequence[str], extra: str = "") -> list[Requirement]:
+    """Leave out those of any extra but `train` and `extra`."""
+    return [
+        requirement
+        for requirement in map(Requirement, requirements)
+        if not requirement.marker or any(requirement.marker.evaluate({"extra": name}) for name in (TRAIN_EXTRA, extra))
+    ]
+
+
 def install_missing(requirements: Sequence[str], extra: str = "") -> None:
     """Install those of `requirements` that are absent or too old. Every other package keeps its version."""
     installed = _installed_versions()
-    lacking = []
-    for requirement in map(Requirement, requirements):
-        applies = not requirement.marker or requirement.marker.evaluate({"extra": extra})
-        if applies and _is_lacking(requirement, installed):
-            lacking.append(requirement)
+    lacking = [one for one in _for_notebooks(requirements, extra) if _is_lacking(one, installed)]
     if not lacking:
         return
     names = [canonicalize_name(requirement.name) for requirement in lacking]
@@ -68,6 +74,6 @@ def _pip_install(requirements: list[str], kept: dict[str, str]) -> None:
 
 
 def install_requirements(extra: str = "") -> None:
-    """Complete a regdial that pip installed without its dependencies."""
+    """Complete a regdial that pip installed without its dependencies, with all that a notebook needs."""
     for installed in metadata.distributions(name="regdial"):
         return install_missing(installed.requires or [], extra)

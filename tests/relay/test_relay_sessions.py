@@ -231,7 +231,7 @@ def test_a_run_passes_from_two_ranks_to_one_and_a_watching_tick_ends_it_on_two(s
         actions.resume(relay, {"ranks": ranks})
         work(relay, LOCAL, seconds=1e-9)  # a session with no time left still makes a step
     actions.resume(relay, {"ranks": 2})
-    tick = ["relay", "tick", "--store", relay.store.name, "--page", str(tmp_path / "status.html")]
+    tick = ["relay", "tick", "--store", relay.store.name, "--out", str(tmp_path / "status.html")]
     assert main(tick) == 0 and "--watch" in capsys.readouterr().out
     assert main([*tick, "--watch", "0.3"]) == 0 and "The run is finished" in capsys.readouterr().out
     assert [(line["first_step"], line["last_step"]) for line in relay.read()["sessions"]] == [(0, 1), (1, 2), (2, 10)]

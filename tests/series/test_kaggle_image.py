@@ -7,8 +7,7 @@ from importlib import metadata
 from pathlib import Path
 
 import pytest
-from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
+from installs import modules_outside
 
 from regdial.runs.folder import Run
 
@@ -26,29 +25,11 @@ sys.exit(main(["train", sys.argv[1]]))
 """
 
 
-def with_dependencies(names):
-    found = set()
-    waiting = list(names)
-    while waiting:
-        name = canonicalize_name(waiting.pop())
-        if name not in found:
-            found.add(name)
-            for requirement in map(Requirement, metadata.requires(name) or []):
-                if not requirement.marker or requirement.marker.evaluate({"extra": ""}):
-                    waiting.append(requirement.name)
-    return found
-
-
 def test_a_prepared_run_trains_with_only_torch_numpy_safetensors_and_tokenizers(smoke, tmp_path):
     run = Run.open(out=shutil.copytree(smoke, tmp_path / "run"))
     for trained in ("model", "checkpoints"):
         shutil.rmtree(run / trained)
-    allowed = with_dependencies(["torch", "numpy", "safetensors", "tokenizers"]) | {"regdial"}
-    absent = [
-        module
-        for module, distributions in metadata.packages_distributions().items()
-        if not allowed.intersection(map(canonicalize_name, distributions)) and module not in sys.stdlib_module_names
-    ]
+    absent = modules_outside(["torch", "numpy", "safetensors", "tokenizers"])
     assert {"polars", "psutil", "transformers"} <= set(absent)
     done = subprocess.run([sys.executable, "-c", TRAIN_WITHOUT, run.folder, *absent], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

@@ -6,16 +6,21 @@ import io
 import os
 import sys
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from regdial import __version__
 from regdial.cli import chat, check, clean, cringe, dial, figures, gru, measure, relay, rewrite, run, say, serve, share
+from regdial.cli.help import Formatter, list_commands
 from regdial.errors import UserError, notice
+from regdial.extras import explain_missing_extra
 
 _COMMAND_MODULES = (rewrite, run, check, say, chat, gru, serve, measure, cringe, dial, clean, figures, share, relay)
 
 
 class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(formatter_class=Formatter, **options)
+
     def error(self, message: str) -> NoReturn:
         raise UserError(f"{message}; see `{self.prog} --help`.")
 
@@ -46,18 +51,25 @@ def _explain_os_error(error: OSError) -> str:
     return f"{error.filename}: {error.strerror}; check the path." if error.filename else str(error)
 
 
+def _build_parser() -> _Parser:
+    about = "Measure a text's register on five dials, rewrite it in another, and train models that write in one."
+    parser = _Parser(prog="regdial", usage="regdial COMMAND ...", description=about)
+    parser.add_argument("--version", action="version", version=f"regdial {__version__}")
+    commands = parser.add_subparsers(prog="regdial", required=True, metavar="COMMAND", help=argparse.SUPPRESS)
+    for module in _COMMAND_MODULES:
+        module.add_commands(commands)
+    parser.epilog = list_commands(commands.choices)
+    return parser
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command. A user's mistake gets one line on standard error and exit code 2."""
     _prepare_streams()
-    parser = _Parser(prog="regdial", description="A language model whose register is five dials.")
-    parser.add_argument("--version", action="version", version=f"regdial {__version__}")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in _COMMAND_MODULES:
-        module.add_commands(commands)
     try:
         try:
-            args = parser.parse_args(argv)
-            return args.handler(args) or 0
+            args = _build_parser().parse_args(argv)
+            with explain_missing_extra():
+                return args.handler(args) or 0
         finally:
             _flush_output()
     except BrokenPipeError:  # the reader, such as `head`, has seen enough

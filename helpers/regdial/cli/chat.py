@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from regdial.cli.gru import add_backend_options, load_talker
+from regdial.cli.help import GRU, MODEL, REGISTER, SAMPLING, option_group
 from regdial.cli.inputs import add_like_options, load_audience
-from regdial.cli.options import Commands, add_dials, asked_register, format_levels
+from regdial.cli.options import Commands, add_register_options, asked_register, format_levels
 from regdial.cli.say import print_growing
 from regdial.dials.register import LEVELS, Register
 from regdial.errors import UserError, notice, printable
@@ -20,18 +21,23 @@ if TYPE_CHECKING:
 
 
 def add_commands(commands: Commands) -> None:
-    chat = commands.add_parser("chat", help="talk in the terminal")
-    chat.add_argument("--model", metavar="M", help="a Llama tuned to reply, or a GRU such as dialogue")
-    chat.add_argument("--system", metavar="TEXT", default="", help="who the fluent model is, and what it knows")
-    add_dials(chat)
+    chat = commands.add_parser("chat", description="talk in the terminal")
+    model = option_group(chat, MODEL)
+    model.add_argument("--model", metavar="M", help="a Llama tuned to reply, or a GRU such as dialogue")
+    model.add_argument("--system", metavar="TEXT", default="", help="who the fluent model is, and what it knows")
+    add_register_options(chat)
     add_like_options(chat)
-    chat.add_argument("--match", action="store_true", help="take the dials that you leave out from your message")
-    chat.add_argument("--plain", action="store_true", help="quicker: no steering, and no dials of your own")
-    chat.add_argument("--seed", metavar="N", type=int, help="the same seed and messages get the same replies")
-    chat.add_argument("--temperature", metavar="T", type=float, default=0.7, help="0 is greedy (default: 0.7)")
-    chat.add_argument("--state", metavar="FILE", type=Path, help="GRU: go on from this file, and keep it up to date")
-    chat.add_argument("--no-safety", action="store_true", help="GRU: do not check replies against the safety list")
-    chat.add_argument("--no-profanity", action="store_true", help="GRU: keep swearing out of replies as well")
+    option_group(chat, REGISTER).add_argument(
+        "--match", action="store_true", help="take the dials that you leave out from your message"
+    )
+    sampling = option_group(chat, SAMPLING)
+    sampling.add_argument("--plain", action="store_true", help="quicker: no steering, and no dials of your own")
+    sampling.add_argument("--seed", metavar="N", type=int, help="the same seed and messages get the same replies")
+    sampling.add_argument("--temperature", metavar="T", type=float, default=0.7, help="0 is greedy (default: 0.7)")
+    gru = option_group(chat, GRU)
+    gru.add_argument("--state", metavar="FILE", type=Path, help="go on from this file, and keep it up to date")
+    gru.add_argument("--no-safety", action="store_true", help="do not check replies against the safety list")
+    gru.add_argument("--no-profanity", action="store_true", help="keep swearing out of replies as well")
     add_backend_options(chat)
     chat.set_defaults(handler=_chat)
 

@@ -8,7 +8,7 @@ from json.encoder import encode_basestring
 from typing import TYPE_CHECKING
 
 from regdial.cli.inputs import add_reading_options, reading_of, tune_python_for_batches
-from regdial.cli.options import Commands
+from regdial.cli.options import Commands, add_json
 from regdial.errors import CONTROLS, notice
 from regdial.settings import Settings
 
@@ -19,10 +19,10 @@ _BAD_ROWS_NAMED = 5  # bad rows named on standard error
 
 
 def add_commands(commands: Commands) -> None:
-    parser = commands.add_parser("clean", help="clean, route and scrub a file's documents")
+    parser = commands.add_parser("clean", description="clean, route and scrub a file's documents")
     parser.add_argument("file", metavar="FILE", help="a file or folder of documents, or - for standard input")
     add_reading_options(parser)
-    parser.add_argument("--json", action="store_true", help="a JSON line per document: text, language, dropped")
+    add_json(parser, "a JSON line per document: text, language, dropped")
     parser.set_defaults(handler=_clean)
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from regdial.cli.help import MODEL, OUTPUT, option_group
 from regdial.cli.inputs import add_like_options, add_reading_options, read_audience, reading_of
 from regdial.cli.measure import (
     MAX_CHARS,
@@ -14,7 +15,7 @@ from regdial.cli.measure import (
     load_annotator,
     rows_with_notices,
 )
-from regdial.cli.options import Commands
+from regdial.cli.options import Commands, add_json
 from regdial.errors import UserError, notice, printable
 from regdial.files import write_text
 from regdial.reading.messages import Reading
@@ -30,22 +31,24 @@ _MOST_PROPOSED = 100
 
 
 def add_commands(commands: Commands) -> None:
-    cringe = commands.add_parser("cringe", help="say whether drafts sound like an audience, and what is off")
+    cringe = commands.add_parser("cringe", description="say whether drafts sound like an audience, and what is off")
     cringe.add_argument("file", metavar="FILE", help="the drafts: text, a table or an export; - is standard input")
-    report = commands.add_parser("report", help="write a page on an audience's voice, and on how drafts fit it")
+    report = commands.add_parser("report", description="write a page on an audience's voice, and on how drafts fit it")
     report.add_argument("file", metavar="FILE", help="the drafts; or, without --like, the audience")
-    report.add_argument("--out", metavar="PAGE.html", type=Path, help="the page to write")
-    report.add_argument("--save", metavar="FILE", type=Path, help="write the audience to a small file, for --like")
+    output = option_group(report, OUTPUT)
+    output.add_argument("--out", metavar="PAGE.html", type=Path, help="the page to write")
+    output.add_argument("--save", metavar="FILE", type=Path, help="write the audience to a small file, for --like")
     for parser, handler in ((cringe, _cringe), (report, _report)):
         add_like_options(parser, required=parser is cringe)
         add_reading_options(parser)
         add_annotator_options(parser)
         about = "let the model of `regdial rewrite` try where safe edits fall short; it is downloaded once"
-        parser.add_argument("--fluent", action="store_true", help=about)
+        option_group(parser, MODEL).add_argument("--fluent", action="store_true", help=about)
         parser.set_defaults(handler=handler)
-    cringe.add_argument("--propose", metavar="FILE", type=Path, help="write the audience's own terms to a new file")
-    cringe.add_argument("--json", action="store_true", help="one JSON line for each draft")
-    naming = report.add_mutually_exclusive_group()
+    about = "write the audience's own terms to a new file"
+    option_group(cringe, OUTPUT).add_argument("--propose", metavar="FILE", type=Path, help=about)
+    add_json(cringe, "one JSON line for each draft")
+    naming = output.add_mutually_exclusive_group()
     naming.add_argument("--channel-names", action="store_true", help="show the names of the channels, or of the files")
     naming.add_argument("--discreet", action="store_true", help="number the channels, which is the default")
 

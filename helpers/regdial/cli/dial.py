@@ -11,8 +11,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
+from regdial.cli.help import INPUT, OUTPUT, option_group
 from regdial.cli.inputs import add_reading_options, reading_of
-from regdial.cli.options import Commands
+from regdial.cli.options import Commands, add_json
 from regdial.errors import UserError, notice, printable
 from regdial.reading.messages import Reading
 
@@ -26,18 +27,21 @@ _WAYS = "give FILE with --score COLUMN, or --low FILE and --high FILE, or --word
 
 
 def add_commands(commands: Commands) -> None:
-    group = commands.add_parser("dial", help="make a dial of your own").add_subparsers(required=True, metavar="ACTION")
-    parser = group.add_parser("fit", help="fit a dial, and say how well it agrees", description=f"To fit one, {_WAYS}.")
+    command = commands.add_parser("dial", description="make a dial of your own")
+    actions = command.add_subparsers(required=True, metavar="ACTION")
+    parser = actions.add_parser("fit", help="fit a dial, and say how well it agrees", description=_WAYS)
     parser.add_argument("name", metavar="NAME", help="lower-case letters and digits, such as polite")
     parser.add_argument("file", metavar="FILE", nargs="?", help="texts in CSV, JSON or Parquet; - is standard input")
     add_reading_options(parser)
-    parser.add_argument("--score", metavar="C", help="the column that holds each text's score, a number")
-    parser.add_argument("--low", metavar="FILE", help="texts that are low on the dial")
-    parser.add_argument("--high", metavar="FILE", help="texts that are high on it")
-    parser.add_argument("--words", metavar="FILE", help="words or phrases to count, one on each line")
-    parser.add_argument("--levels", metavar="N", type=int, default=4, help="how many levels it has (default: 4)")
-    parser.add_argument("--out", metavar="DIAL.json", type=Path, help="where to write it (default: NAME.json)")
-    parser.add_argument("--json", action="store_true", help="the findings as one JSON line")
+    source = option_group(parser, INPUT)
+    source.add_argument("--score", metavar="C", help="the column that holds each text's score, a number")
+    source.add_argument("--low", metavar="FILE", help="texts that are low on the dial")
+    source.add_argument("--high", metavar="FILE", help="texts that are high on it")
+    source.add_argument("--words", metavar="FILE", help="words or phrases to count, one on each line")
+    output = option_group(parser, OUTPUT)
+    output.add_argument("--levels", metavar="N", type=int, default=4, help="how many levels it has (default: 4)")
+    output.add_argument("--out", metavar="DIAL.json", type=Path, help="where to write it (default: NAME.json)")
+    add_json(parser, "the findings as one JSON line")
     parser.set_defaults(handler=_fit)
 
 

@@ -9,7 +9,7 @@ from regdial.places import outputs_folder
 
 
 def add_commands(commands: Commands) -> None:
-    parser = commands.add_parser("figures", help="redraw every figure from stored results")
+    parser = commands.add_parser("figures", description="redraw every figure from stored results")
     about = "runs to redraw and compare (default: all in outputs/)"
     parser.add_argument("folders", metavar="DIR", nargs="*", type=Path, help=about)
     parser.set_defaults(handler=_figures)

@@ -6,7 +6,8 @@ from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from regdial.cli.options import Commands
+from regdial.cli.help import GRU, INPUT, MODEL, option_group
+from regdial.cli.options import Commands, add_json
 from regdial.errors import notice, printable
 
 if TYPE_CHECKING:
@@ -14,22 +15,29 @@ if TYPE_CHECKING:
 
 
 def add_backend_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--backend", choices=("torch", "vulkan"), help="the GRU's arithmetic (default: torch)")
-    parser.add_argument("--half", action="store_true", help="vulkan: keep the weights in fp16")
+    gru = option_group(parser, GRU)
+    gru.add_argument("--backend", choices=("torch", "vulkan"), help="the GRU's arithmetic (default: torch)")
+    gru.add_argument("--half", action="store_true", help="vulkan: keep the weights in fp16")
 
 
 def add_commands(commands: Commands) -> None:
-    score = commands.add_parser("score", help="bits per character of conversations under the dialogue GRU")
+    score = commands.add_parser("score", description="bits per character of conversations under the dialogue GRU")
     score.add_argument("file", metavar="FILE", help='JSON lines of {"turns": [{"speaker", "text"}]}, or a chat log')
-    score.add_argument("--format", metavar="F", default="", type=str.lower, help="the format, if not told by content")
-    score.add_argument("--model", metavar="M", default="dialogue", help="a GRU (default: the shipped one)")
-    score.add_argument("--json", action="store_true", help="one line, with bits_per_char, top1 and top5")
+    option_group(score, INPUT).add_argument(
+        "--format", metavar="F", default="", type=str.lower, help="the format, if not told by content"
+    )
+    option_group(score, MODEL).add_argument(
+        "--model", metavar="M", default="dialogue", help="a GRU (default: the shipped one)"
+    )
+    add_json(score, "one line, with bits_per_char, top1 and top5")
     add_backend_options(score)
     score.set_defaults(handler=_score)
 
-    onnx = commands.add_parser("onnx", help="the dialogue GRU's step as an ONNX graph, for a game engine")
+    onnx = commands.add_parser("onnx", description="the dialogue GRU's step as an ONNX graph, for a game engine")
     onnx.add_argument("file", metavar="FILE", help="such as npc.onnx; npc.int8.onnx and npc.json go beside it")
-    onnx.add_argument("--model", metavar="M", default="dialogue", help="a GRU (default: the shipped one)")
+    option_group(onnx, MODEL).add_argument(
+        "--model", metavar="M", default="dialogue", help="a GRU (default: the shipped one)"
+    )
     onnx.set_defaults(handler=_onnx)
 
 

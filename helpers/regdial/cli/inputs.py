@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from regdial.cli.help import AUDIENCE, INPUT, option_group
 from regdial.cli.options import format_levels
 from regdial.errors import notice
 from regdial.reading.messages import BOT, FORMATS, Reading
@@ -18,13 +19,14 @@ if TYPE_CHECKING:
 
 def add_reading_options(parser: argparse.ArgumentParser, prefix: str = "") -> None:
     """Add `--column`, `--format` and `--speaker`; with the prefix `like-`, those of the `--like` file."""
+    source = option_group(parser, AUDIENCE if prefix else INPUT)
     of = f" of the --{prefix[:-1]} file" if prefix else ""
-    parser.add_argument(f"--{prefix}column", metavar="C", default="", help=f"the column{of} that holds the text")
+    source.add_argument(f"--{prefix}column", metavar="C", default="", help=f"the column{of} that holds the text")
     about = f"the format{of}, if not told by content"
     if not prefix:
         about += ": " + ", ".join(FORMATS)
-    parser.add_argument(f"--{prefix}format", metavar="F", default="", type=str.lower, help=about)
-    parser.add_argument(f"--{prefix}speaker", metavar="NAME", default="", help=f"keep only this person's messages{of}")
+    source.add_argument(f"--{prefix}format", metavar="F", default="", type=str.lower, help=about)
+    source.add_argument(f"--{prefix}speaker", metavar="NAME", default="", help=f"keep only this person's messages{of}")
 
 
 def reading_of(args: argparse.Namespace, max_chars: int = 20_000, prefix: str = "") -> Reading:
@@ -39,7 +41,7 @@ def reading_of(args: argparse.Namespace, max_chars: int = 20_000, prefix: str = 
 def add_like_options(parser: argparse.ArgumentParser, required: bool = False) -> None:
     """Add `--like` and the options for its file, which `load_audience` reads."""
     about = "an audience: its messages, or the file that `regdial report --save` made of them"
-    parser.add_argument("--like", metavar="FILE", required=required, help=about)
+    option_group(parser, AUDIENCE).add_argument("--like", metavar="FILE", required=required, help=about)
     add_reading_options(parser, "like-")
 
 

@@ -11,8 +11,9 @@ from json.encoder import encode_basestring
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from regdial.cli.help import MEASURING, option_group
 from regdial.cli.inputs import add_reading_options, reading_of, tune_python_for_batches, typed_rows
-from regdial.cli.options import Commands, add_dial_files
+from regdial.cli.options import Commands, add_dial_files, add_json
 from regdial.dials.register import Register
 from regdial.errors import UserError, notice, printable
 from regdial.reading.messages import BOT, Reading
@@ -29,20 +30,21 @@ _ESCAPED = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")  # JSON allows th
 
 
 def add_commands(commands: Commands) -> None:
-    parser = commands.add_parser("measure", help="measure the register of each text in a file")
+    parser = commands.add_parser("measure", description="measure the register of each text in a file")
     parser.add_argument("file", metavar="FILE", help="a chat's export, a table or text; - is standard input")
     add_reading_options(parser)
     add_annotator_options(parser)
-    parser.add_argument("--json", action="store_true", help="one JSON line for each text")
+    add_json(parser, "one JSON line for each text")
     parser.set_defaults(handler=_measure)
 
 
 def add_annotator_options(parser: argparse.ArgumentParser) -> None:
     """Add `--classic`, `--model`, `--terms` and `--dial`, which `load_annotator` reads."""
-    parser.add_argument("--classic", action="store_true", help="formality from five equal weights")
-    parser.add_argument("--model", metavar="M", help="use the annotator of this run, model or export folder")
-    parser.add_argument("--terms", metavar="FILE", type=Path, help="your file of terms to add or remove")
-    add_dial_files(parser)
+    measuring = option_group(parser, MEASURING)
+    measuring.add_argument("--classic", action="store_true", help="formality from five equal weights")
+    measuring.add_argument("--model", metavar="M", help="use the annotator of this run, model or export folder")
+    measuring.add_argument("--terms", metavar="FILE", type=Path, help="your file of terms to add or remove")
+    add_dial_files(measuring)
 
 
 def load_annotator(args: argparse.Namespace) -> "Annotator":

@@ -7,7 +7,8 @@ from dataclasses import fields
 from pathlib import Path
 from typing import TypeAlias
 
-from regdial.dials.register import LEVELS, Register
+from regdial.cli.help import INPUT, OUTPUT, REGISTER, RUN, Options, option_group
+from regdial.dials.register import LEVELS, PRESETS, Register
 from regdial.errors import UserError
 from regdial.places import run_folder
 from regdial.runs.folder import Run
@@ -19,10 +20,14 @@ from regdial.settings.tracks import TRACKS
 Commands: TypeAlias = "argparse._SubParsersAction"
 
 
-def add_dial_files(parser: argparse.ArgumentParser) -> None:
+def add_dial_files(options: Options) -> None:
     """Add `--dial`. `args.dial` is a list of paths, as `with_dials` takes it."""
     about = "add a dial of your own, from `regdial dial fit`; may be repeated"
-    parser.add_argument("--dial", metavar="DIAL.json", action="append", default=[], help=about)
+    options.add_argument("--dial", metavar="DIAL.json", action="append", default=[], help=about)
+
+
+def add_json(parser: argparse.ArgumentParser, about: str) -> None:
+    option_group(parser, OUTPUT).add_argument("--json", action="store_true", help=about)
 
 
 def _named_level(pair: str) -> tuple[str, int]:
@@ -32,19 +37,22 @@ def _named_level(pair: str) -> tuple[str, int]:
     return found[1], int(found[2])
 
 
-def add_dials(parser: argparse.ArgumentParser, unset: str = "free") -> None:
-    """Add an option for each shipped dial, `--level` and `--dial`. `asked_register` reads the levels."""
+def add_register_options(parser: argparse.ArgumentParser, unset: str = "free") -> None:
+    """Add `--to`, an option for each shipped dial, `--level` and `--dial`. `asked_register` reads the levels."""
+    register = option_group(parser, REGISTER)
+    register.add_argument("--to", metavar="PRESET", choices=tuple(PRESETS), help=", ".join(PRESETS))
     for dial, count in LEVELS.items():
-        parser.add_argument(f"--{dial}", metavar="N", type=int, help=f"0 to {count - 1}; {unset} if left out")
+        register.add_argument(f"--{dial}", metavar="N", type=int, help=f"0 to {count - 1}; {unset} if left out")
     about = "the level of any dial, such as polite=2; may be repeated"
-    parser.add_argument("--level", metavar="NAME=N", type=_named_level, action="append", default=[], help=about)
-    add_dial_files(parser)
+    register.add_argument("--level", metavar="NAME=N", type=_named_level, action="append", default=[], help=about)
+    add_dial_files(register)
 
 
 def asked_register(args: argparse.Namespace) -> Register:
-    """Read the levels that the options of `add_dials` ask for. The model's annotator checks that it has those dials."""
-    shipped = {dial: getattr(args, dial) for dial in LEVELS}
-    return Register.of(shipped | dict(args.level))
+    """A dial's own option wins over `--to`. The model's annotator checks that it has those dials."""
+    levels = dict(PRESETS.get(args.to, Register()).items())
+    levels |= {dial: getattr(args, dial) for dial in LEVELS if getattr(args, dial) is not None}
+    return Register.of(levels | dict(args.level))
 
 
 def format_levels(levels: Iterable[tuple[str, int]]) -> str:
@@ -65,20 +73,23 @@ def _settings_help() -> str:
 
 def add_run_options(parser: argparse.ArgumentParser) -> None:
     """Add `--profile`, `--data`, `--column`, `--base`, `--out`, `--dial` and `--set`, and list the settings."""
+    run = option_group(parser, RUN)
     many: dict = {"nargs": "+", "action": "extend"}
-    parser.add_argument("--profile", metavar="P", help=f"{', '.join(PROFILES)} (default: the folder's, or quick)")
-    parser.add_argument("--data", metavar="PATH", help="your files or folders, or hf:OWNER/DATASET", **many)
-    parser.add_argument("--column", metavar="C", help="the column that holds the text")
+    run.add_argument("--profile", metavar="P", help=f"{', '.join(PROFILES)} (default: the folder's, or quick)")
+    source = option_group(parser, INPUT)
+    source.add_argument("--data", metavar="PATH", help="your files or folders, or hf:OWNER/DATASET", **many)
+    source.add_argument("--column", metavar="C", help="the column that holds the text")
     for key, value in (("format", "F"), ("speaker", "NAME")):
         short: dict = {"dest": "set", "action": "append", "type": f"{key}={{}}".format}
-        parser.add_argument(f"--{key}", metavar=value, help=f"short for --set {key}={value}", **short)
+        source.add_argument(f"--{key}", metavar=value, help=f"short for --set {key}={value}", **short)
     about = f"start from a pretrained Llama or Qwen: a folder, or OWNER/NAME on the Hub (alone: {DEFAULT_BASE})"
-    parser.add_argument("--base", metavar="MODEL", nargs="?", const=DEFAULT_BASE, help=about)
-    parser.add_argument("--out", metavar="DIR", default="", help="the run's folder (default: under outputs/)")
-    add_dial_files(parser)
-    parser.add_argument("--set", metavar="KEY=VALUE", help="change settings; the keys are below", **many)
+    run.add_argument("--base", metavar="MODEL", nargs="?", const=DEFAULT_BASE, help=about)
+    option_group(parser, OUTPUT).add_argument(
+        "--out", metavar="DIR", default="", help="the run's folder (default: under outputs/)"
+    )
+    add_dial_files(run)
+    run.add_argument("--set", metavar="KEY=VALUE", help="change settings; the keys are below", **many)
     parser.epilog = _settings_help()
-    parser.formatter_class = argparse.RawDescriptionHelpFormatter
 
 
 def _with_dial_files(listed: str, files: list[str]) -> str:

@@ -9,7 +9,8 @@ from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
-from regdial.cli.options import Commands, add_run_options, draft_relay_run, draft_run
+from regdial.cli.help import OUTPUT, RELAY, option_group
+from regdial.cli.options import Commands, add_json, add_run_options, draft_relay_run, draft_run
 from regdial.errors import UserError, notice, printable
 from regdial.files import check_replaceable, write_text
 from regdial.redaction import redact
@@ -33,52 +34,61 @@ def _seconds(text: str) -> float:
 
 
 def add_commands(commands: Commands) -> None:
-    command = commands.add_parser("relay", help="train over many sessions")
+    command = commands.add_parser("relay", description="train over many sessions")
     parsers = command.add_subparsers(required=True, metavar="ACTION")
 
     def add_action(name: str, handler: _Handler, about: str) -> argparse.ArgumentParser:
         parser = parsers.add_parser(name, help=about, description=about)
-        parser.add_argument("--store", required=True, metavar="S", help="a Hub repo (OWNER/NAME) or a folder (./NAME)")
+        about = "a Hub repo (OWNER/NAME) or a folder (./NAME)"
+        option_group(parser, RELAY).add_argument("--store", required=True, metavar="S", help=about)
         parser.set_defaults(handler=lambda args: handler(_open(args), args))
         return parser
 
     start = add_action("start", _start, "begin a run, or resume a halted one")
     add_run_options(start)
+    relay = option_group(start, RELAY)
     about = (
         "kaggle-gpu, kaggle-tpu, lightning, colab or local, in order of preference, each with an optional cap on "
         "its hours a week (default: kaggle-gpu; local for a folder)"
     )
-    start.add_argument("--platform", metavar="NAME[=HOURS]", nargs="+", action="extend", default=[], help=about)
-    start.add_argument("--prepare", choices=("here", "kaggle"), default="", help="where to prepare the corpus")
-    start.add_argument("--storage", type=int, metavar="GB", help="your Hub plan's private storage (default: 100)")
-    start.add_argument("--branch", action="store_true", help="train another ending from the plateau checkpoint")
+    relay.add_argument("--platform", metavar="NAME[=HOURS]", nargs="+", action="extend", default=[], help=about)
+    relay.add_argument("--prepare", choices=("here", "kaggle"), default="", help="where to prepare the corpus")
+    relay.add_argument("--storage", type=int, metavar="GB", help="your Hub plan's private storage (default: 100)")
+    relay.add_argument("--branch", action="store_true", help="train another ending from the plateau checkpoint")
 
     work = add_action("work", _work, "run one session in the foreground")
-    work.add_argument("--platform", default="local", metavar="NAME", help="what this machine is (default: local)")
-    work.add_argument("--seconds", type=_seconds, default=0, metavar="N", help="save and release before this long")
+    relay = option_group(work, RELAY)
+    relay.add_argument("--platform", default="local", metavar="NAME", help="what this machine is (default: local)")
+    relay.add_argument("--seconds", type=_seconds, default=0, metavar="N", help="save and release before this long")
     work.add_argument("--session", default="", help=argparse.SUPPRESS)
 
     tick = add_action("tick", _tick, "dispatch a session if one is needed, and write the status page")
-    tick.add_argument("--watch", type=_seconds, nargs="?", const=0, metavar="SECONDS", help="repeat until the end")
-    tick.add_argument("--page", type=Path, default="outputs/relay_status.html", metavar="FILE", help="%(default)s")
+    relay = option_group(tick, RELAY)
+    relay.add_argument("--watch", type=_seconds, nargs="?", const=0, metavar="SECONDS", help="repeat until the end")
+    output = option_group(tick, OUTPUT)
+    about = "the status page to write (default: %(default)s)"
+    output.add_argument("--out", type=Path, default="outputs/relay_status.html", metavar="PAGE.html", help=about)
 
     status = add_action("status", _status, "show where the run stands")
-    status.add_argument("--json", action="store_true", help="as one JSON line")
+    add_json(status, "as one JSON line")
 
     add_action("finish", _finish, "begin the decay now, before the budget would")
 
     fetch = add_action("fetch", _fetch, "download the finished run")
-    fetch.add_argument("--out", type=Path, metavar="DIR", help="a new folder (default: under outputs/)")
-    fetch.add_argument("--ending", type=int, default=0, metavar="N", help="an ending from before a branch, from 1")
+    output = option_group(fetch, OUTPUT)
+    output.add_argument("--out", type=Path, metavar="DIR", help="a new folder (default: under outputs/)")
+    output.add_argument("--ending", type=int, default=0, metavar="N", help="an ending from before a branch, from 1")
 
     about = "write a notebook that runs on Kaggle or Colab by itself"
     pack = parsers.add_parser("pack", help=about, description=about, conflict_handler="resolve")
     pack.set_defaults(handler=_pack)
     add_run_options(pack)
-    pack.add_argument("--store", metavar="S", help="a relay's store (default: none; the run goes on from its output)")
+    relay = option_group(pack, RELAY)
+    relay.add_argument("--store", metavar="S", help="a relay's store (default: none; the run goes on from its output)")
     pack.add_argument("notebook", nargs="?", metavar="NN", help="a notebook of the series (default: a relay session)")
-    pack.add_argument("--platform", default="kaggle-gpu", metavar="NAME", help="where it will run (%(default)s)")
-    pack.add_argument("--out", type=Path, metavar="DIR", help="default: outputs/upload; with --store, outputs/packed")
+    relay.add_argument("--platform", default="kaggle-gpu", metavar="NAME", help="where it will run (%(default)s)")
+    output = option_group(pack, OUTPUT)
+    output.add_argument("--out", type=Path, metavar="DIR", help="default: outputs/upload; with --store, outputs/packed")
 
 
 def _open(args: argparse.Namespace) -> Relay:
@@ -135,7 +145,7 @@ def _work(relay: Relay, args: argparse.Namespace) -> None:
 
 
 def _tick(relay: Relay, args: argparse.Namespace) -> None:
-    check_replaceable(args.page, PAGE_OPENING, "give --page a new file's name")
+    check_replaceable(args.out, PAGE_OPENING, "give --out a new file's name")
     watching = args.watch is not None
     usual_pause = 2 if isinstance(relay.store, FolderStore) else 300
     last_message = ""
@@ -149,7 +159,7 @@ def _tick(relay: Relay, args: argparse.Namespace) -> None:
                 raise
             notice(f"regdial: {error}")
         else:
-            write_text(args.page.resolve(), status_page(relay.store.name, report, relay.now()))
+            write_text(args.out.resolve(), status_page(relay.store.name, report, relay.now()))
             if report.state["halted"]:
                 raise UserError(report.message)
             if report.message != last_message:

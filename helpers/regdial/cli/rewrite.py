@@ -9,8 +9,9 @@ from itertools import chain, islice
 from typing import TYPE_CHECKING, NamedTuple
 
 from regdial.cli.drafts import Draft, read_drafts
+from regdial.cli.help import INPUT, MODEL, SAMPLING, option_group
 from regdial.cli.inputs import add_like_options, add_reading_options, load_audience, reading_of, tune_python_for_batches
-from regdial.cli.options import Commands, add_dials, asked_register, format_levels
+from regdial.cli.options import Commands, add_json, add_register_options, asked_register, format_levels
 from regdial.dials.register import PRESETS, Register
 from regdial.errors import UserError, notice, printable
 from regdial.status import StatusLine
@@ -23,19 +24,22 @@ _MOST_VERSIONS = 20
 
 
 def add_commands(commands: Commands) -> None:
-    parser = commands.add_parser("rewrite", help="say the same thing in another register")
+    parser = commands.add_parser("rewrite", description="say the same thing in another register")
     parser.add_argument("text", metavar="TEXT", nargs="?", help="the message")
-    parser.add_argument("--file", metavar="FILE", help="messages in text, CSV, JSON or Parquet; - is standard input")
+    option_group(parser, INPUT).add_argument(
+        "--file", metavar="FILE", help="messages in text, CSV, JSON or Parquet; - is standard input"
+    )
     add_reading_options(parser)
-    parser.add_argument("--to", metavar="PRESET", choices=tuple(PRESETS), help=", ".join(PRESETS))
-    add_dials(parser, "as the text has it")
+    add_register_options(parser, "as the text has it")
     add_like_options(parser)
-    parser.add_argument("--quick", action="store_true", help="safe edits only: no model and no download")
-    parser.add_argument("--model", metavar="M", help="a rewrite run's folder; with --upstream, a model's name there")
-    parser.add_argument("--upstream", metavar="URL", help="take candidates from an OpenAI-compatible server")
-    parser.add_argument("--seed", metavar="N", type=int, default=0, help="another seed gives another rewrite")
-    parser.add_argument("-n", metavar="N", type=int, default=1, help="rewrites of each message")
-    parser.add_argument("--json", action="store_true", help="a line for each: source, text, request, levels, kept")
+    model = option_group(parser, MODEL)
+    model.add_argument("--quick", action="store_true", help="safe edits only: no model and no download")
+    model.add_argument("--model", metavar="M", help="a rewrite run's folder; with --upstream, a model's name there")
+    model.add_argument("--upstream", metavar="URL", help="take candidates from an OpenAI-compatible server")
+    sampling = option_group(parser, SAMPLING)
+    sampling.add_argument("--seed", metavar="N", type=int, default=0, help="another seed gives another rewrite")
+    sampling.add_argument("-n", metavar="N", type=int, default=1, help="rewrites of each message")
+    add_json(parser, "a line for each: source, text, request, levels, kept")
     parser.set_defaults(handler=_rewrite)
 
 
@@ -61,11 +65,10 @@ def _target(args: argparse.Namespace) -> _Target:
     from regdial.dials.annotator import Annotator
 
     annotator = Annotator.shipped().with_dials(args.dial)
-    flags = annotator.check(asked_register(args))
-    levels = [*PRESETS.get(args.to, Register()).items(), *flags.items()]
-    if not levels and not args.like:
+    fixed = annotator.check(asked_register(args))
+    if fixed == Register() and not args.like:
         raise UserError(f"no register was asked for; add --to with one of {', '.join(PRESETS)}, a dial, or --like.")
-    return _Target(Register.of(levels), load_audience(args, annotator))
+    return _Target(fixed, load_audience(args, annotator))
 
 
 def _remark(result: "Rewrite") -> str:

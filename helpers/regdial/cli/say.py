@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from regdial.cli.help import MODEL, REGISTER, SAMPLING, option_group
 from regdial.cli.inputs import add_like_options, load_audience
-from regdial.cli.options import Commands, add_dials, asked_register, format_levels
+from regdial.cli.options import Commands, add_json, add_register_options, asked_register, format_levels
 from regdial.dials.register import Register
 from regdial.errors import UserError, notice, printable
 
@@ -20,18 +21,23 @@ _MOST_TEXTS = 100_000
 
 
 def add_commands(commands: Commands) -> None:
-    parser = commands.add_parser("say", help="write text in a register")
+    parser = commands.add_parser("say", description="write text in a register")
     parser.add_argument("prompt", metavar="PROMPT", nargs="?", default="", help="the text to continue")
-    add_dials(parser)
+    add_register_options(parser)
     add_like_options(parser)
-    parser.add_argument("--requests", metavar="FILE", help='a JSON object of levels per line, such as {"slang": 2}')
-    parser.add_argument("--model", metavar="M", help="a run's folder, an export or a Hub repo; reference is small")
-    parser.add_argument("--plain", action="store_true", help="quicker: one sample, with no steering")
-    parser.add_argument("--seed", metavar="N", type=int, help="the same seed writes the same text")
-    parser.add_argument("-n", metavar="N", type=int, default=1, help="texts for each request")
-    parser.add_argument("--temperature", metavar="T", type=float, default=0.8, help="0 is greedy (default: 0.8)")
-    parser.add_argument("--max-tokens", metavar="N", type=int, help="default: a sentence or two")
-    parser.add_argument("--json", action="store_true", help="a line for each text, with request, text and levels")
+    option_group(parser, REGISTER).add_argument(
+        "--requests", metavar="FILE", help='a JSON object of levels per line, such as {"slang": 2}'
+    )
+    option_group(parser, MODEL).add_argument(
+        "--model", metavar="M", help="a run's folder, an export or a Hub repo; reference is small"
+    )
+    sampling = option_group(parser, SAMPLING)
+    sampling.add_argument("--plain", action="store_true", help="quicker: one sample, with no steering")
+    sampling.add_argument("--seed", metavar="N", type=int, help="the same seed writes the same text")
+    sampling.add_argument("-n", metavar="N", type=int, default=1, help="texts for each request")
+    sampling.add_argument("--temperature", metavar="T", type=float, default=0.8, help="0 is greedy (default: 0.8)")
+    sampling.add_argument("--max-tokens", metavar="N", type=int, help="default: a sentence or two")
+    add_json(parser, "a line for each text, with request, text and levels")
     parser.set_defaults(handler=_say)
 
 

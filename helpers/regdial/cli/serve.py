@@ -2,22 +2,25 @@
 
 import argparse
 
+from regdial.cli.help import MODEL, REGISTER, SERVER, option_group
 from regdial.cli.inputs import add_like_options, load_audience
 from regdial.cli.options import Commands, add_dial_files
 from regdial.errors import notice
 
 
 def add_commands(commands: Commands) -> None:
-    parser = commands.add_parser("serve", help="serve OpenAI's chat API, with dials")
-    parser.add_argument("--port", metavar="N", type=int, default=8000, help="0 takes a free one (default: 8000)")
-    parser.add_argument("--host", metavar="H", default="127.0.0.1", help="any but loopback needs REGDIAL_API_KEY")
-    parser.add_argument(
+    parser = commands.add_parser("serve", description="serve OpenAI's chat API, with dials")
+    server = option_group(parser, SERVER)
+    server.add_argument("--port", metavar="N", type=int, default=8000, help="0 takes a free one (default: 8000)")
+    server.add_argument("--host", metavar="H", default="127.0.0.1", help="any but loopback needs REGDIAL_API_KEY")
+    model = option_group(parser, MODEL)
+    model.add_argument(
         "--model", metavar="M", help="a rewrite run, or a Llama to answer; with --upstream, a model's name there"
     )
-    parser.add_argument("--upstream", metavar="URL", help="take the answers from an OpenAI-compatible server")
-    parser.add_argument("--quick", action="store_true", help="rewrite by safe edits only, which take no time")
+    model.add_argument("--upstream", metavar="URL", help="take the answers from an OpenAI-compatible server")
+    model.add_argument("--quick", action="store_true", help="rewrite by safe edits only, which take no time")
     add_like_options(parser)
-    add_dial_files(parser)
+    add_dial_files(option_group(parser, REGISTER))
     parser.set_defaults(handler=_serve)
 
 

@@ -4,24 +4,30 @@ import argparse
 import shlex
 from pathlib import Path
 
+from regdial.cli.help import MODEL, OUTPUT, REGISTER, option_group
 from regdial.cli.options import Commands
 from regdial.dials.register import PRESETS
 from regdial.errors import UserError, printable
 
 
 def add_commands(commands: Commands) -> None:
-    publish = commands.add_parser("publish", help="upload an exported model to the Hugging Face Hub")
+    publish = commands.add_parser("publish", description="upload an exported model to the Hugging Face Hub")
     publish.add_argument("repo", metavar="OWNER/NAME", help="made if it is missing; the token is read from HF_TOKEN")
-    publish.add_argument("--model", metavar="M", required=True, help="a run's folder or an export")
-    publish.add_argument("--public", action="store_true", help="let everyone see it (default: private)")
+    about = "a run's folder or an export"
+    option_group(publish, MODEL).add_argument("--model", metavar="M", required=True, help=about)
+    option_group(publish, OUTPUT).add_argument(
+        "--public", action="store_true", help="let everyone see it (default: private)"
+    )
     publish.set_defaults(handler=_publish)
-    gguf = commands.add_parser("gguf", help="write a model as one file for llama.cpp")
+    gguf = commands.add_parser("gguf", description="write a model as one file for llama.cpp")
     gguf.add_argument("file", metavar="FILE.gguf", type=Path)
     about = "fluent, a run's folder, an export or a Hub repo (default: the small shipped model)"
-    gguf.add_argument("--model", metavar="M", help=about)
-    gguf.add_argument("--quantise", choices=["q8_0"], help="store the matrices in 8 bits (default: fp32)")
+    option_group(gguf, MODEL).add_argument("--model", metavar="M", help=about)
+    option_group(gguf, OUTPUT).add_argument(
+        "--quantise", choices=["q8_0"], help="store the matrices in 8 bits (default: fp32)"
+    )
     about = f"also write a Modelfile with which Ollama writes in this register: {', '.join(PRESETS)}"
-    gguf.add_argument("--to", metavar="PRESET", choices=tuple(PRESETS), help=about)
+    option_group(gguf, REGISTER).add_argument("--to", metavar="PRESET", choices=tuple(PRESETS), help=about)
     gguf.set_defaults(handler=_gguf)
 
 

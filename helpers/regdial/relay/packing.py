@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from regdial.errors import UserError
+from regdial.extras import TRAIN_EXTRA
 from regdial.files import digest, files_under, sha256, write_text
 from regdial.places import notebook_path, shipped_folder
 from regdial.relay.bundles import send
@@ -70,11 +71,12 @@ def data_digest() -> str:
 
 
 def requirements() -> list[str]:
-    """The packages that regdial depends on, without its extras."""
+    """The packages that regdial depends on, with those of its `train` extra."""
     if PACKAGE in notebook_path("any").parents:  # an installed package; a checkout has its notebooks beside it
-        return [line for line in metadata.requires("regdial") or [] if "extra ==" not in line]
-    pyproject = (PACKAGE.parents[1] / "pyproject.toml").read_text(encoding="utf-8")
-    return tomllib.loads(pyproject)["project"]["dependencies"]
+        lines = metadata.requires("regdial") or []
+        return [line for line in lines if "extra ==" not in line or f"extra == '{TRAIN_EXTRA}'" in line]
+    project = tomllib.loads((PACKAGE.parents[1] / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    return project["dependencies"] + project["optional-dependencies"][TRAIN_EXTRA]
 
 
 def code_cell(source: str, *tags: str) -> dict[str, Any]:
