@@ -7,9 +7,11 @@ import torch
 import torch.nn.functional as F
 
 from regdial.evaluation.race import transformers_twin
-from regdial.llama import attention, checks, loss
+from regdial.llama import attention, checks, loss, rows
 from regdial.llama.model import Llama, Shape
 from regdial.settings import PROFILES
+from regdial.tokens.loader import Batch
+from regdial.tokens.shards import pack
 
 PUBLISHED = {"125m": 125_851_392, "400m": 396_418_176, "1b": 1_255_245_824}
 
@@ -44,10 +46,36 @@ def test_the_model_learns_the_next_symbol_and_the_check_sees_a_double_shift():
     assert faulty["losses"][-1] < 0.1  # the fault hides under a healthy curve
 
 
+def documents_that_begin_alike():
+    """Some are equal throughout, one is the start of another, and some meet again after they have parted."""
+    words = tiny.tokenizer()
+    random = np.random.RandomState(0)
+    texts = [[words.end, *random.randint(40, 42, random.randint(1, 9))] for _ in range(40)]
+    texts += 2 * [[words.end, *range(40, 70)]]
+    return Batch.of(np.array(list(pack(texts, 64, words.end, words.pad))), words)
+
+
+def test_tokens_share_a_row_only_while_their_documents_are_equal():
+    ids = np.array([[0, 5, 6, 7, 0, 5], [0, 8, 6, 0, 5, 6]])
+    shared = rows.shared_rows(ids, ids == 0)
+    assert shared.row_of.reshape(2, -1).tolist() == [[0, 1, 2, 3, 0, 1], [0, 4, 5, 0, 1, 2]]
+    assert shared.token_of[:6].tolist() == [0, 1, 2, 3, 7, 8]
+
+
+def test_the_blocks_see_a_shared_beginning_once():
+    model = tiny.model()
+    batch = documents_that_begin_alike()
+    seen = []
+    model.blocks[0].register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].shape[:2].numel()))
+    model(batch)
+    assert seen[0] < 0.7 * batch.inputs.size
+
+
+@pytest.mark.parametrize("make_batch", [tiny.batch, documents_that_begin_alike])
 @pytest.mark.parametrize(("tied", "recompute"), [(True, False), (False, True)])
-def test_loss_and_every_gradient_equal_those_of_transformers(tied, recompute, monkeypatch):
+def test_loss_and_every_gradient_equal_those_of_transformers(tied, recompute, make_batch, monkeypatch):
     monkeypatch.setattr(loss, "slice_rows", lambda *_: 64)
-    model, batch = tiny.model(tied=tied), tiny.batch()
+    model, batch = tiny.model(tied=tied), make_batch()
     model.recompute, twin = recompute, transformers_twin(model)
     ours, entropy = model(batch)
     (0.5 * ours).backward()

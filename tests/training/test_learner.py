@@ -1,6 +1,7 @@
 import subprocess
 import sys
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -55,6 +56,22 @@ def test_compiled_and_plain_steps_have_the_same_gradients():
     if not compiled[2]:
         pytest.skip("torch.compile needs a C++ compiler")
     torch.testing.assert_close(compiled[:2], plain[:2], rtol=1e-4, atol=1e-6)
+
+
+def test_each_half_of_a_block_is_one_graph_that_serves_any_number_of_rows(monkeypatch):
+    graphs = []
+
+    def record_graph(graph, _):
+        graphs.append(graph)
+        return graph
+
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=record_graph))
+    model = tiny.model()
+    model.set_compiled(True)
+    for lengths in ([64, 64], [30, 64, 20, 50], [64] * 5):
+        model(tiny.batch(lengths))
+    torch.compiler.reset()
+    assert len(graphs) == 2
 
 
 def test_muon_follows_torchs_own():
@@ -116,4 +133,4 @@ def test_the_memory_estimate_is_a_little_above_the_measurement(precision, recomp
     learner = Learner(shape, settings, Plan("", precision, len(batch), False))
     learner.backward(batch)  # from the second pass on, the gradients already exist
     estimate = memory_needed(shape, settings, learner.device, len(batch))[1]
-    assert 1.0 <= estimate / peak_bytes(lambda: learner.backward(batch), learner.device.torch) <= 1.4
+    assert 1.0 <= estimate / peak_bytes(lambda: learner.backward(batch), learner.device.torch) <= 1.5

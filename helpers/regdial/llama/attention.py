@@ -13,6 +13,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from regdial.llama.rows import Rows, own_rows
+
 Attend = Callable[[Tensor, int], Tensor]  # (qkv, heads) -> attended
 _BUCKET_SIZES = np.array([16, *(step << power for power in range(16) for step in (32, 48))])  # 16, 32, 48, 64, 96, ...
 _COUNTS_PER_DOUBLING = 4  # a bucket may hold 32, 40, 48, 56, 64, 80, ... documents, so under a quarter are added
@@ -87,24 +89,54 @@ def masked(starts: Tensor, allowed: Tensor | None = None) -> Attend:
     mask = document_mask(starts)
     if allowed is not None:
         mask = mask & allowed[:, None]
-    return lambda qkv, heads: _attend_fastest(qkv, heads, mask)
+
+    def attend(qkv: Tensor, heads: int) -> Tensor:
+        by_window = qkv.reshape(*starts.shape, *qkv.shape[2:])  # the windows may come end to end
+        return _attend_fastest(by_window, heads, mask).reshape(*qkv.shape[:2], -1)
+
+    return attend
 
 
-class _Rearrange(torch.autograd.Function):
-    """`rows[there]`, whose gradient is the gather `gradient[back]` and not autograd's much slower scatter."""
+class _Gather:
+    """`source[picks]`, with a gradient that is mostly a gather too, and not autograd's much slower scatter."""
+
+    def __init__(self, picks: np.ndarray, is_read: np.ndarray, source_size: int, device: torch.device) -> None:
+        """A pick that is not read has a gradient of 0, which is left out."""
+        places = np.flatnonzero(is_read)
+        picked, firsts = np.unique(picks[places], return_index=True)
+        first_places = np.zeros(source_size, dtype=np.int64)
+        first_places[picked] = places[firsts]
+        later_places = np.delete(places, firsts)
+        repeated, which_repeated = np.unique(picks[later_places], return_inverse=True)
+        self.picks = torch.from_numpy(picks).to(device)
+        self._first_places = torch.from_numpy(first_places).to(device)
+        self._unpicked = torch.from_numpy(np.delete(np.arange(source_size), picked)).to(device)
+        self._later_places = torch.from_numpy(later_places).to(device)
+        self._repeated = torch.from_numpy(repeated).to(device)
+        self._which_repeated = torch.from_numpy(which_repeated).to(device)
+
+    def __call__(self, source: Tensor) -> Tensor:
+        return _GatherFunction.apply(source, self)
+
+    def by_source(self, gradient: Tensor) -> Tensor:
+        """Return the gradient by the source. What was picked several times has its gradients summed in fp32."""
+        result = gradient.index_select(0, self._first_places).index_fill_(0, self._unpicked, 0)
+        if len(self._repeated):
+            sums = result.index_select(0, self._repeated).float()
+            sums.index_add_(0, self._which_repeated, gradient.index_select(0, self._later_places).float())
+            result.index_copy_(0, self._repeated, sums.to(result.dtype))
+        return result
+
+
+class _GatherFunction(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, source: Tensor, gather: _Gather) -> Tensor:
+        ctx.gather = gather
+        return source.index_select(0, gather.picks)
 
     @staticmethod
-    def forward(ctx: Any, rows: Tensor, there: Tensor, back: Tensor, filler: Tensor | None) -> Tensor:
-        ctx.back = back
-        ctx.filler = filler
-        return rows.index_select(0, there)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
-        gradient = gradient.index_select(0, ctx.back)
-        if ctx.filler is not None:
-            gradient.index_fill_(0, ctx.filler, 0)
-        return gradient, None, None, None
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return ctx.gather.by_source(gradient), None
 
 
 def _count_empties(counts: np.ndarray) -> np.ndarray:
@@ -137,34 +169,37 @@ def _bucket_documents(starts: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.nd
 
 
 def _assign_slots(firsts: np.ndarray, lengths: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Lay the padded documents end to end. Return each slot's token, each token's slot, and the slots of filler."""
+    """Lay the padded documents end to end. Return each slot's token, each token's slot, and which hold a token."""
     offsets = np.arange(sizes.sum()) - np.repeat(sizes.cumsum() - sizes, sizes)  # of each slot within its document
     is_token = offsets < np.repeat(lengths, sizes)
     token_of = np.repeat(firsts, sizes) + np.where(is_token, offsets, 0)
     slot_of = np.flatnonzero(is_token)[np.argsort(token_of[is_token])]
-    return token_of, slot_of, np.flatnonzero(~is_token)
+    return token_of, slot_of, is_token
 
 
-def packed(starts: np.ndarray, device: torch.device) -> Attend:
+def packed(starts: np.ndarray, device: torch.device, rows: Rows | None = None) -> Attend:
     """Return attention whose cost follows the documents' lengths, not the window's.
 
     Documents are sorted into buckets of a few sizes and filled up at the end, where causality hides the filler. Each
-    bucket is then one plain causal call with no mask.
+    bucket is then one plain causal call with no mask. With `rows`, it takes and returns those, as one long window.
     """
+    rows = rows or own_rows(starts.size)
     firsts, lengths, sizes = _bucket_documents(starts)
-    token_of, slot_of, filler = (torch.from_numpy(slots).to(device) for slots in _assign_slots(firsts, lengths, sizes))
+    token_of, slot_of, is_token = _assign_slots(firsts, lengths, sizes)
+    is_used_row = np.arange(len(rows.token_of)) <= rows.row_of.max()
+    into_slots = _Gather(rows.row_of[token_of], is_token, len(rows.token_of), device)
+    into_rows = _Gather(slot_of[rows.token_of], is_used_row, len(token_of), device)
     distinct_sizes, counts = np.unique(sizes, return_counts=True)
     buckets = list(zip(counts.tolist(), distinct_sizes.tolist(), strict=True))
 
     def attend(qkv: Tensor, heads: int) -> Tensor:
-        slots = _Rearrange.apply(qkv.flatten(0, 1), token_of, slot_of, None)
+        slots = into_slots(qkv.flatten(0, 1))
         pieces = slots.split([count * size for count, size in buckets])
         attended = [
             causal(piece.unflatten(0, bucket), heads).flatten(0, 1)
             for piece, bucket in zip(pieces, buckets, strict=True)
         ]
-        tokens = _Rearrange.apply(torch.cat(attended), slot_of, token_of, filler)
-        return tokens.unflatten(0, qkv.shape[:2])
+        return into_rows(torch.cat(attended)).unflatten(0, qkv.shape[:2])
 
     return attend
 

@@ -9,7 +9,8 @@ from torch import Tensor
 
 from regdial.llama import attention
 from regdial.llama.config import Shape
-from regdial.llama.model import Llama, rope_table, rotate
+from regdial.llama.fused import rotate
+from regdial.llama.model import Llama, rope_table
 from regdial.tokens.loader import Batch
 from regdial.tokens.tokenizer import Tokenizer
 

@@ -10,38 +10,39 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from regdial.llama.fused import product_dtype
+
 Z_LOSS = 1e-4  # times log(sum(exp(logits)))^2, which keeps the logits from drifting out of fp16's range
 _STRIP_ROWS = 8192
+_LEAST_PROBABILITY = torch.finfo(torch.float32).tiny  # so a target costs 87 nats at most
 
 
 def slice_rows(vocab_size: int, device: torch.device) -> int:
     """Return how many positions' logits exist at once."""
     if device.type != "cpu":
-        return 2048
+        return 4096
     return 256 * min(4, max(1, 2**15 // vocab_size))
 
 
 def _loss_and_gradient(logits: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
     """Return the summed cross-entropy, and the loss to minimise. `logits` is overwritten with the loss's gradient."""
-    scores = logits.float()
     places = targets[:, None]
-    top = scores.amax(-1, keepdim=True)
-    chosen = scores.gather(1, places)
-    gradient = scores.sub_(top).exp_()
-    total = gradient.sum(-1, keepdim=True)
-    log_z = top + total.log()
+    probabilities = logits.softmax(-1, dtype=torch.float32)
+    chosen = probabilities.gather(1, places).clamp_(min=_LEAST_PROBABILITY)
+    entropy = -chosen.log()
+    log_z = logits.gather(1, places) + entropy
     weights = weights[:, None]
-    gradient.mul_((weights + 2 * Z_LOSS * log_z) / total)
-    gradient.scatter_add_(1, places, -weights)
-    logits.copy_(gradient)
-    entropy = log_z - chosen
+    factor = weights + 2 * Z_LOSS * log_z
+    torch.mul(probabilities, factor, out=logits)
+    logits.scatter_(1, places, (chosen * factor - weights).to(logits.dtype))
     return torch.stack([entropy.sum(), (weights * entropy + Z_LOSS * log_z.square()).sum()])
 
 
 def _add_head_gradient(by_head: Tensor, by_logits: Tensor, hidden: Tensor, head_rows: range) -> None:
-    """Work in strips of rows, so that the head's size is never allocated twice."""
-    for first in head_rows[::_STRIP_ROWS]:
-        strip = slice(first, min(first + _STRIP_ROWS, head_rows.stop))
+    """A CPU works in strips of rows, so that the head's size is never allocated twice."""
+    strip_rows = _STRIP_ROWS if by_head.is_cpu else len(head_rows)
+    for first in head_rows[::strip_rows]:
+        strip = slice(first, min(first + strip_rows, head_rows.stop))
         by_head[strip] += by_logits[:, strip].T @ hidden
 
 
@@ -53,8 +54,7 @@ class _HeadLoss(torch.autograd.Function):
         ctx: Any, hidden: Tensor, head: Tensor, targets: Tensor, weights: Tensor, head_rows: range | None
     ) -> Any:
         device = hidden.device
-        if torch.is_autocast_enabled(device.type):
-            hidden = hidden.to(torch.get_autocast_dtype(device.type))
+        hidden = hidden.to(product_dtype(hidden))
         hidden = F.pad(hidden, (0, 0, 0, -len(hidden) % 64))  # few shapes: a CPU keeps a kernel in memory for each
         matrix = head.to(hidden.dtype)
         rows = slice_rows(len(head), device)

@@ -4,7 +4,7 @@ Queries, keys and values share one matrix, and so do the gate and its partner; `
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import MethodType
 
 import numpy as np
@@ -16,9 +16,12 @@ from torch.utils.checkpoint import checkpoint
 from regdial.llama import attention
 from regdial.llama.attention import Attend
 from regdial.llama.config import Shape
-from regdial.llama.fused import gated_product, linear, normed_product
+from regdial.llama.fused import gated_product, linear, normed_product, rotate_queries_and_keys
 from regdial.llama.loss import Z_LOSS, head_loss
+from regdial.llama.rows import own_rows, positions_in_documents, shared_rows
 from regdial.tokens.loader import NO_TARGET, Batch, WeightedBatch
+
+_MASKED_CONTEXT = 256  # on a GPU, up to here one masked call costs less than launching a kernel for each bucket
 
 
 def rope_table(shape: Shape) -> Tensor:
@@ -31,14 +34,8 @@ def rope_table(shape: Shape) -> Tensor:
     return torch.stack([cosines, sines])
 
 
-def rotate(x: Tensor, rope: Tensor) -> Tensor:
-    """Turn each pair (i, i + head_dim / 2) of (..., time, heads, head_dim) by its position's angle."""
-    cos, sin = rope.to(x.dtype).unbind()
-    return torch.addcmul(x * cos, x.roll(x.shape[-1] // 2, dims=-1), sin)
-
-
 class Block(nn.Module):
-    """The two halves on either side of attention have fixed shapes, so each can be compiled once for all blocks."""
+    """The two halves on either side of attention treat each token alike, so each is compiled once for all blocks."""
 
     def __init__(self, shape: Shape) -> None:
         super().__init__()
@@ -70,11 +67,12 @@ class Block(nn.Module):
         if s.family == "qwen2":
             qkv = qkv + self.qkv_bias.to(qkv.dtype)
         qkv = qkv.view(*x.shape[:2], -1, s.head_dim)  # (windows, time, heads + 2 * kv_heads, head_dim)
-        qk, v = qkv.split_with_sizes([s.heads + s.kv_heads, s.kv_heads], dim=2)
         if s.family == "qwen3":
+            qk, v = qkv.split_with_sizes([s.heads + s.kv_heads, s.kv_heads], dim=2)
             gains = torch.cat([self.q_norm.expand(s.heads, -1), self.k_norm.expand(s.kv_heads, -1)])
-            qk = (F.rms_norm(qk.float(), [s.head_dim], eps=s.norm_eps) * gains).to(v.dtype)
-        return torch.cat([rotate(qk, rope), v], dim=2)
+            qk = F.rms_norm(qk.float(), [s.head_dim], eps=s.norm_eps) * gains
+            qkv = torch.cat([qk.to(v.dtype), v], dim=2)
+        return rotate_queries_and_keys(qkv, rope, s.kv_heads)
 
     def mix(self, x: Tensor, attended: Tensor) -> Tensor:
         """Add the result of attention to `x`, and then that of the feed-forward part."""
@@ -84,6 +82,18 @@ class Block(nn.Module):
 
     def forward(self, x: Tensor, rope: Tensor, attend: Attend) -> Tensor:
         return self.mix(x, attend(self.project(x, rope), self.shape.heads))
+
+
+def _compile_half(half: Callable[[Block, Tensor, Tensor], Tensor]) -> Callable[[Block, Tensor, Tensor], Tensor]:
+    """Compile it for any number of rows, which is the second dimension of both tensors, and for no other sizes."""
+    compiled = torch.compile(half, dynamic=False)
+
+    def call(block: Block, x: Tensor, other: Tensor) -> Tensor:
+        torch._dynamo.maybe_mark_dynamic(x, 1)
+        torch._dynamo.maybe_mark_dynamic(other, 1)
+        return compiled(block, x, other)
+
+    return call
 
 
 class Llama(nn.Module):
@@ -139,20 +149,32 @@ class Llama(nn.Module):
         attends = [] if starts is None else [attention.packed(starts, ids.device)] * len(self.blocks)
         return linear(self.hidden(ids, attends), self.head).float()
 
+    def _scored_hidden(self, batch: Batch) -> Tensor:
+        """Return (targets, width): the last hidden state at each of the batch's positions that has a target."""
+        device = self.embedding.device
+        if device.type != "cpu" and batch.inputs.shape[1] <= _MASKED_CONTEXT:
+            rows = own_rows(batch.inputs.size)
+            attend = attention.masked(torch.from_numpy(batch.starts).to(device))
+        else:
+            rows = shared_rows(batch.inputs, batch.starts)
+            attend = attention.packed(batch.starts, device, rows)
+        ids = torch.from_numpy(batch.inputs.ravel()[rows.token_of]).to(device)
+        positions = torch.from_numpy(positions_in_documents(batch.starts)[rows.token_of]).to(device)
+        scored = torch.from_numpy(rows.row_of[batch.targets.ravel() != NO_TARGET]).to(device)
+        hidden = self.hidden(ids[None], [attend] * len(self.blocks), positions)
+        return hidden.flatten(0, 1).index_select(0, scored)
+
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Return the loss to minimise and the cross-entropy alone, each summed over the batch's targets."""
         device = self.embedding.device
-        ids = torch.from_numpy(batch.inputs).to(device)
-        targets = torch.from_numpy(batch.targets).to(device).flatten()
-        weights = torch.ones(len(targets), device=device)
-        if isinstance(batch, WeightedBatch):
-            weights = torch.from_numpy(batch.weights).to(device).flatten()
+        weights = batch.weights if isinstance(batch, WeightedBatch) else np.ones(batch.targets.shape, np.float32)
         if device.type == "xla":  # a TPU compiles anew for every shape
-            return self._fixed_shape_loss(ids, targets, torch.from_numpy(batch.starts).to(device), weights)
-        attend = attention.packed(batch.starts, device)
-        hidden = self.hidden(ids, [attend] * len(self.blocks)).flatten(0, 1)
-        scored = torch.from_numpy(np.flatnonzero(batch.targets != NO_TARGET)).to(device)
-        return head_loss(hidden.index_select(0, scored), self.head, targets[scored], self.head_rows, weights[scored])
+            arrays = (batch.inputs, batch.targets.ravel(), batch.starts, weights.ravel())
+            return self._fixed_shape_loss(*(torch.from_numpy(array).to(device) for array in arrays))
+        is_scored = batch.targets != NO_TARGET
+        targets = torch.from_numpy(batch.targets[is_scored]).to(device)
+        target_weights = torch.from_numpy(weights[is_scored]).to(device)
+        return head_loss(self._scored_hidden(batch), self.head, targets, self.head_rows, target_weights)
 
     def _fixed_shape_loss(self, ids: Tensor, targets: Tensor, starts: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
         """Compute the same under a plain mask and with all the logits at once, so no shape depends on the text."""
@@ -168,7 +190,7 @@ class Llama(nn.Module):
             for half in ("project", "mix"):
                 function = getattr(Block, half)
                 if on:
-                    function = torch.compile(function, dynamic=False)
+                    function = _compile_half(function)
                 setattr(block, half, MethodType(function, block))
 
 

@@ -19,7 +19,7 @@ from regdial.llama.config import Shape
 from regdial.llama.lora import Lora
 from regdial.llama.model import Llama
 from regdial.settings import Settings
-from regdial.tokens.loader import NO_TARGET, Batch, WeightedBatch
+from regdial.tokens.loader import NO_TARGET, Batch
 from regdial.training import devices, optimizers
 from regdial.training.checkpoints import Snapshot
 from regdial.training.plan import Plan
@@ -171,9 +171,7 @@ class Learner:
 
     def train_step(self, batch: Batch, rate: float) -> tuple[float, bool]:
         """Take one optimizer step. Return the mean cross-entropy, and whether the step was skipped for an overflow."""
-        varies_in_size = self.plan.compiled and isinstance(batch, WeightedBatch)  # each size would be compiled anew
-        with torch.compiler.set_stance("force_eager") if varies_in_size else nullcontext():
-            entropy = self.backward(batch)
+        entropy = self.backward(batch)
         finite = self._unscale_and_clip()
         if finite:
             self._update_weights(rate)

@@ -66,7 +66,7 @@ def _pass_bytes(shape: Shape, settings: Settings, device: Device, windows: int, 
     itemsize = DTYPES[device.precision].itemsize
     tokens = windows * shape.context
     attention = 4 * itemsize * shape.query_width * 1.5  # half as much again for the filler
-    block = 8 * shape.width + itemsize * (shape.width + 2 * shape.ffn) + attention  # kept for each token
+    block = itemsize * (3 * shape.width + 2 * shape.ffn) + attention  # kept for each token
     activations = 4 * shape.width * shape.layers + block if settings.recompute else block * shape.layers
     total = tokens * activations + max(_head_bytes(shape, device, tokens), tokens * block)
     if itemsize < 4:  # 16-bit copies of the weights
