@@ -7,7 +7,7 @@ import pytest
 import tiny
 import torch
 
-from regdial.evaluation.race import Peer, race
+from regdial.evaluation.race import Entries, Peer, race, race_rows, run_lap
 from regdial.evaluation.timing import peak_bytes
 from regdial.llama.model import Shape
 from regdial.places import notebook_path
@@ -36,28 +36,55 @@ def test_peak_memory_counts_what_is_alive_at_once():
     assert peak_bytes(two_then_one, torch.device("cpu")) == 2000
 
 
-def test_a_race_charges_for_building_but_not_for_validating(tmp_path, monkeypatch):
+def test_a_lap_charges_for_preparing_but_not_for_validating(tmp_path, monkeypatch):
     class Runner:
-        now, steps, rates = 0.0, 0, []
+        now, rates = 0.0, []
 
         def __init__(self):
+            self.steps = 0
+
+        def prepare(self):
             Runner.now += 30
 
         def train_step(self, batch, rate):
-            Runner.now, self.steps = Runner.now + 1, self.steps + 1
+            Runner.now += 1
+            self.steps += 1
             self.rates.append(rate)
 
         def evaluate(self, batch):
             Runner.now += 1000
             return 200 - self.steps
 
+    def last_point(**options):
+        runner = Runner()
+        return run_lap(runner, loader, run.settings, 100, prepare=runner.prepare, **options)[-1]
+
     monkeypatch.setattr(time, "perf_counter", lambda: Runner.now)
     run = tiny.prepared_run(tmp_path)
     loader = Loader(run / "shards", tiny.tokenizer())
-    assert race(Runner, loader, run.settings, 100)[-1] == {"seconds": 100, "tokens": 70 * 6 * 32, "loss": 130}
+    assert last_point() == {"seconds": 100, "tokens": 70 * 6 * 32, "loss": 130}
     peak = run.settings.learning_rate
+    assert Runner.rates[0] < 0.2 * peak  # preparing does not use up the warmup
     assert max(Runner.rates) == peak and Runner.rates[-1] < 0.2 * peak  # the schedule follows the clock
-    assert 119 <= race(Runner, loader, run.settings, 100, target=111, give_up=300)[-1]["seconds"] <= 121
+    assert 119 <= last_point(target=111, give_up=300)["seconds"] <= 121
+
+
+def test_a_race_compiles_both_sides_before_either_clock_starts(tmp_path, monkeypatch):
+    compiled = []
+
+    def slow_compiler(function, **_):
+        compiled.append(function.__name__)
+        time.sleep(0.1)
+        return function
+
+    monkeypatch.setattr(torch, "compile", slow_compiler)
+    run = tiny.prepared_run(tmp_path, layers=1, warm_start=False)
+    entries = Entries(peer={"batch": 2, "learning_rate": 1e-8}, ours={}, attention="sdpa", seconds=0.1, our_share=1)
+    raced = race(Loader(run / "shards", tiny.tokenizer()), run.settings, tiny.tokenizer().size, entries)
+    assert set(compiled) == {"project", "mix", "_mean_loss"}
+    assert min(raced["compile_seconds"].values()) >= 0.1
+    assert raced["peer"][0]["tokens"] > 0 and raced["crossed"]
+    assert [row["name"] for row in race_rows([raced], "")] == ["step_compiled", "time_to_loss"]
 
 
 @pytest.mark.long
@@ -66,7 +93,7 @@ def test_the_speed_notebook_writes_a_row_for_each_measurement(smoke, tmp_path):
     small = {"PROFILE": "smoke", "OUT": ".", "LARGE": "smoke", "ROUNDS": 3, "COMPILE": False, "SEEDS": [0]}
     small |= {"BASE": "reference", "MODEL": {"width": 64}, "GRU": {"width": 32, "batch": 8, "context": 8}}
     # The peer learns nothing. A short schedule has our loss checked often, before a fast machine overfits the corpus.
-    easy = {"RACE_SECONDS": 10, "OUR_SHARE": 0.1, "PEER": {"learning_rate": 1e-8}}
+    easy = {"RACE_SECONDS": 5, "OUR_SHARE": 0.4, "PEER": {"learning_rate": 1e-8}}
     execute("14_speed", folder, small | easy)
     rows = {row["name"]: row for row in json.loads((folder / "results/speed.json").read_bytes())}
     assert {"step", "step_smoke", "memory_smoke", "generate", "time_to_loss"} <= set(rows)
@@ -81,6 +108,6 @@ def test_the_speed_notebook_writes_a_row_for_each_measurement(smoke, tmp_path):
 
 def test_the_speed_notebook_refuses_a_race_that_stopped_short_of_the_line():
     cells = nbformat.read(notebook_path("14_speed"), as_version=4).cells
-    (check,) = (cell.source for cell in cells if cell.source.startswith("crossed ="))
+    (check,) = (cell.source for cell in cells if "never reached" in cell.source)
     with pytest.raises(AssertionError, match="never reached"):
-        exec(check, {"races": [{"ours": [{"loss": 6.0}, {"loss": 5.1}], "line": {"loss": 5.0}}]})
+        exec(check, {"races": [{"crossed": True}, {"crossed": False}]})

@@ -19,6 +19,12 @@ class Device:
     precision: str  # of the matrix products; weights, logits and the loss stay in fp32
     name: str
 
+    @property
+    def description(self) -> str:
+        """What a timing on this device is labelled with."""
+        threads = f"{torch.get_num_threads()} threads, " if self.torch.type == "cpu" else ""
+        return f"{self.name}, {threads}{self.precision}"
+
     def end_step(self) -> None:
         """A TPU only records operations until it is told to run them."""
         if self.torch.type == "xla":
