@@ -1,4 +1,5 @@
 import io
+import lzma
 import os
 import shutil
 import subprocess
@@ -84,7 +85,8 @@ def toy_adapter(tmp_path_factory):
     from regdial.tracks import prepare, train
 
     home = tmp_path_factory.mktemp("toy_adapter")
-    lines = [line for file in sorted(TRAINING_SETS.iterdir()) for line in file.read_bytes().splitlines()[:30]]
+    files = sorted(TRAINING_SETS.iterdir())
+    lines = [line for file in files for line in lzma.decompress(file.read_bytes()).splitlines()[:20]]
     (home / "sets.jsonl").write_bytes(b"\n".join(lines))
     run = Run.open("rewrite-smoke", home / "run", str(home / "sets.jsonl"), overrides={"steps": 4})
     prepare(run)

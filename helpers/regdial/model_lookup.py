@@ -16,7 +16,10 @@ from regdial.errors import UserError, notice
 from regdial.files import digest, own_cache
 from regdial.places import shipped_folder
 
-_SHIPPED = {"reference": "model", "dialogue": "dialogue"}  # a shipped model's name, and its folder's
+# An adapter needs the very weights that it was trained on, so the Llama of release 0.1.0 stays, for those tuned on it.
+RELEASED_BASE = "reference-0.1.0"
+RELEASED_BASE_DIGEST = "056e99c2abb54d14a07fe4ae9e5639b4e0d192bd51bd89e02ffb424cdf2f0e58"
+_SHIPPED = {"reference": "model", "dialogue": "dialogue", RELEASED_BASE: "model-0.1.0"}  # each name's folder
 _CONFIGS = ["config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json", "chat_template.jinja"]
 _WEIGHTS = ["model*.safetensors", "model.safetensors.index.json", "annotator/*"]
 _HASH = re.compile("[0-9a-f]{40}|[0-9a-f]{64}")  # git's of a commit or a small file, or SHA-256
@@ -62,7 +65,7 @@ def find_model(name: str | Path | None = None, revision: str | None = None, weig
 
 
 def local_model(name: str | Path) -> Path | None:
-    """Return the model folder in `name`, which may be a run's. `reference` and `dialogue` are the two that ship."""
+    """Return the model folder in `name`, which may be a run's. It may also name a model that ships."""
     path = Path(os.path.expanduser(name))
     candidates = [path, path / "model"]
     if isinstance(name, str) and name in _SHIPPED:

@@ -10,7 +10,7 @@ from regdial.dials.annotator import Annotator
 from regdial.errors import UserError
 from regdial.files import read_json
 from regdial.llama.finding import find_llama
-from regdial.model_lookup import download, local_model, suggest_alternative
+from regdial.model_lookup import RELEASED_BASE, download, local_model, suggest_alternative
 from regdial.places import shipped_folder
 from regdial.rewriting.entailment import Entailment, entailment_folder
 from regdial.rewriting.meaning import MeaningCheck
@@ -57,6 +57,9 @@ def has_all_tasks(name: str | Path | None) -> bool:
 def base_of(name: str | Path | None) -> Path:
     """The folder of the pretrained model under an adapter, downloaded if need be."""
     config = read_json(find_adapter(name) / "config.json")
+    is_of_release = "tasks" not in config
+    if is_of_release and local_model(config["base"]) == shipped_folder() / "model":
+        return find_llama(RELEASED_BASE)
     if name:
         return find_llama(config["base"], config["revision"])
     return download(config["base"], config["revision"], _BASE_FILES)

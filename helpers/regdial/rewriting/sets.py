@@ -10,6 +10,7 @@ from typing import Any
 from regdial.dials.annotator import Annotator
 from regdial.dials.register import PRESETS, Register
 from regdial.errors import UserError
+from regdial.reading.streams import open_binary
 
 # Both are model-written. The tuned model learns from the first, and the dialogue GRU borrows lines from the second.
 TRAINING_SETS = Path(__file__).with_name("training_sets")
@@ -37,8 +38,9 @@ def read_sets(paths: Sequence[Path], annotator: Annotator) -> list[ParallelSet]:
     """From JSON Lines files, or folders of them. A line holds a set's fields, or just its list of versions."""
     sets = []
     for path in paths:
-        for file in sorted(path.glob("*.jsonl")) if path.is_dir() else [path]:
-            lines = file.read_text(encoding="utf-8-sig", errors="replace").split("\n")
+        for file in sorted([*path.glob("*.jsonl"), *path.glob("*.jsonl.xz")]) if path.is_dir() else [path]:
+            with open_binary(file) as content:
+                lines = content.read().decode("utf-8-sig", errors="replace").split("\n")
             sets += [_parse(line, f"{file} line {number}") for number, line in enumerate(lines, 1) if line.strip()]
     texts = [text for one in sets for text in one.versions]
     registers = iter(annotator.registers(annotator.annotate(texts)))

@@ -14,6 +14,7 @@ from typing import Any, Self
 from regdial import __version__
 from regdial.errors import UserError, notice
 from regdial.files import content_digest, read_json, write_json
+from regdial.model_lookup import RELEASED_BASE, RELEASED_BASE_DIGEST
 from regdial.places import run_folder
 from regdial.runs.request import LocalInput, local_inputs, make_request, stored_request
 from regdial.runs.stamps import Stamps, size_in_bytes
@@ -155,7 +156,8 @@ class Run:
     @property
     def base(self) -> str:
         """The pretrained model's folder or Hub name; empty for a run from scratch."""
-        return self.request.get("base", {}).get("path", "")
+        base = self.request.get("base", {})
+        return RELEASED_BASE if base.get("digest") == RELEASED_BASE_DIGEST else base.get("path", "")
 
     @property
     def chats(self) -> dict[str, str] | None:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from regdial.errors import UserError
 from regdial.files import content_digest, read_json
-from regdial.model_lookup import is_hub_name, local_model
+from regdial.model_lookup import RELEASED_BASE, RELEASED_BASE_DIGEST, is_hub_name, local_model
 from regdial.places import shipped_folder
 from regdial.settings import PROFILES, RECIPE, settings_for
 
@@ -51,7 +51,7 @@ def _base_input(name: str, run: Path) -> dict[str, str]:
     if folder := local_model(name):
         if any(folder.resolve().is_relative_to(run.resolve() / own) for own in ("model", "export", "superseded")):
             raise UserError(f"--base {name} is the model of this very run, which tuning would replace; add --out DIR.")
-        ships = folder.is_relative_to(shipped_folder()) and name == "reference"
+        ships = folder.is_relative_to(shipped_folder()) and name in ("reference", RELEASED_BASE)
         return {"path": name if ships else str(folder.resolve()), "digest": content_digest(folder)}
     if not is_hub_name(name):
         raise UserError(f"--base {name} holds no model; give a folder with a config.json, or OWNER/NAME on the Hub.")
@@ -140,4 +140,5 @@ def local_inputs(request: dict[str, Any], first_stage: str) -> list[LocalInput]:
         ("04", "chats", [request.get("chats")]),
     )
     inputs = [LocalInput(stage, kind, entry) for stage, kind, entries in groups for entry in entries if entry]
+    inputs = [one for one in inputs if one.entry["digest"] != RELEASED_BASE_DIGEST]  # that one is read from the package
     return [one for one in inputs if one.path.is_absolute()]  # the others are names, on the Hub or in the package

@@ -54,8 +54,8 @@ def draw_requests(
     for _ in range(count):
         levels = {dial: int(rng.integers(top)) for dial, top in annotator.levels.items()}
         if usual and rng.random() >= _EVEN_SHARE:
-            turned = annotator.names[rng.integers(len(levels))]
-            start = annotator.restrict(usual[rng.integers(len(usual))])
+            turned = annotator.names[int(rng.integers(len(levels)))]
+            start = annotator.restrict(usual[int(rng.integers(len(usual)))])
             levels = dict(start.items()) | {turned: levels[turned]}
         requests.append(Register.of(levels))
     return requests
