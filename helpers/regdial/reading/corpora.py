@@ -113,7 +113,8 @@ def _parse_persona_chat(text: IO[str], name: str) -> _Documents:
 def _parse_versions(text: IO[str], name: str) -> _Documents:
     """The versions of each parallel set. One with a stand-in, a link or code would teach a small model only noise."""
     for record in map(json.loads, text):
-        yield from ((version, None) for version in record["versions"] if not re.search(r"[{\[`@#]|://", version))
+        versions = record["versions"] if isinstance(record, dict) else record
+        yield from ((version, None) for version in versions if not re.search(r"[{\[`@#]|://", version))
 
 
 # By the `parser` key of an entry in `corpus/data/sources.toml`.
