@@ -226,7 +226,7 @@ def play(home, run_in_lab):
     """
     with closing(Hub()) as hub:
         hub.cuts = 1
-        hub.may_resume.clear()
+        hub.may_hang_up.clear()
         variables = {"HF_ENDPOINT": hub.url, "HF_HUB_CACHE": str(home / "hub"), "HF_HUB_OFFLINE": "0"}
         cells = cells_of("play")
         cells[1].source += f"\nimport os\nos.environ.update({variables!r})"
@@ -238,7 +238,7 @@ def play(home, run_in_lab):
             playgrounds.first.screenshot(path=home / "downloading.png")
         finally:
             hub.gone = True
-            hub.may_resume.set()
+            hub.may_hang_up.set()
         playgrounds.nth(1).locator(".rewritten").wait_for()
         yield playgrounds.first, playgrounds.nth(1), downloading
 
@@ -263,7 +263,7 @@ def copied(view):
 def test_a_download_shows_its_progress_and_if_it_fails_says_what_to_do_and_measuring_still_works(play, home):
     failed, _, downloading = play
     assert "Loading the model" in downloading and "This happens once" in downloading and "%" in downloading
-    expect(failed.get_by_role("alert")).to_contain_text(re.compile("the Hub answered 403.*set FLUENT = False"))
+    expect(failed.get_by_role("alert")).to_contain_text(re.compile("could not be downloaded.*set FLUENT = False"))
     expect(failed.get_by_role("button", name="Try again")).to_be_visible()
     failed.screenshot(path=home / "failed.png")
     view = open_tab(failed, "Measure")

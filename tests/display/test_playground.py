@@ -1,16 +1,19 @@
 """The playground's views, driven as a kernel drives them. `test_browser.py` has the notebook itself."""
 
 from dataclasses import replace
+from unittest.mock import Mock
 
 import ipywidgets
 import pytest
 from widget_parts import PIRATE, control, text_of
 
 from regdial.dials.annotator import Annotator
+from regdial.display import playground
 from regdial.display.audience_view import for_audience
 from regdial.display.controls import Status
 from regdial.display.measure_view import measuring
 from regdial.display.rewrite_view import rewriting
+from regdial.model_lookup import NotDownloaded
 from regdial.rewriting.rewriter import Rewriter
 
 pytestmark = pytest.mark.kaggle_image
@@ -84,6 +87,17 @@ def test_a_long_message_shows_its_view_first_and_then_how_many_sentences_are_don
     assert [line.rpartition(": ")[2] for line in seen] == ["8 of 20 done", "16 of 20 done"]
     assert "could not rewrite a sentence without changing its meaning" in text_of(view)
     assert "of 20 done" not in text_of(view)
+
+
+def test_after_a_failed_download_try_again_opens_the_tab_with_a_slider_for_each_dial(by_rule, monkeypatch, tmp_path):
+    PIRATE.save(tmp_path / "pirate.json")
+    monkeypatch.setattr(playground, "load_rewriter", Mock(side_effect=[NotDownloaded("It is offline."), by_rule]))
+    shown = playground.Playground(fluent=False, dial_files=[tmp_path / "pirate.json"])
+    shown.load()
+    assert "It is offline." in text_of(shown.widget) and "Changed:" not in text_of(shown.widget)
+    control(shown.widget, "Try again").click()
+    assert "It is offline." not in text_of(shown.widget) and "Changed:" in text_of(shown.widget)
+    assert control(shown.widget, "pirate").label == "as is"
 
 
 def give_audience(view, given):

@@ -15,12 +15,17 @@ class Hub(Service):
         self.cuts = 0  # how many downloads of the weights are still to be cut short
         self.gone = False
         self.starts = []  # the byte at which each of those downloads began
-        self.may_resume = Event()
-        self.may_resume.set()
+        self.may_hang_up = Event()  # while it is clear, a download that was cut short stalls
+        self.may_hang_up.set()
+        self._hang_up = self.server.shutdown_request
+        self.server.shutdown_request = self._hang_up_when_allowed
+
+    def _hang_up_when_allowed(self, connection):
+        if self.starts:
+            self.may_hang_up.wait()
+        self._hang_up(connection)
 
     def answer(self, method, path, body, headers):
-        if headers["Range"]:
-            self.may_resume.wait()
         if self.gone:
             return 403, {}, {}
         if "/tree/" in path:
