@@ -2,7 +2,6 @@
 
     python benchmarks/audiences.py check      # false flags, and what is caught
     python benchmarks/audiences.py privacy    # planted details in a report and a saved audience
-    python benchmarks/audiences.py speed      # a report on 500,000 messages
     python benchmarks/audiences.py write      # the tuned model's rewrites; it resumes
     python benchmarks/audiences.py score      # those rewrites, by our check and by classifiers
     python benchmarks/audiences.py sheet      # shuffle them into sheets for a blind reader
@@ -212,19 +211,6 @@ def measure_privacy(args: argparse.Namespace) -> dict[str, Any]:
     return {"planted": len(planted), "found": found}
 
 
-def measure_speed(args: argparse.Namespace) -> dict[str, Any]:
-    texts = list(islice(cycle(pinned_texts(CHAT["2023"])), 500_000))
-    with tempfile.TemporaryDirectory() as folder:
-        speakers = [f"member{number}" for number in range(3000)]
-        write_export(Path(folder, "chat.csv"), texts, speakers, ["general", "help", "memes"])
-        before = os.times()
-        run_report(folder, "chat.csv", DRAFTS["stiff"] + DRAFTS["slangy"])
-        after = os.times()
-        saved_bytes = Path(folder, "audience.json").stat().st_size
-    seconds = after.children_user + after.children_system - before.children_user - before.children_system
-    return {"messages": len(texts), "processor_seconds": round(seconds, 1), "saved_bytes": saved_bytes}
-
-
 def drafts_to_rewrite() -> list[str]:
     """Every audience gets the same ones, so a draft's topic cannot tell whom it was rewritten for."""
     drafts = DRAFTS["plain"][:35] + DRAFTS["stiff"][:10] + DRAFTS["slangy"]
@@ -326,7 +312,6 @@ def score_ratings(args: argparse.Namespace) -> dict[str, Any]:
 PARTS = {
     "check": measure_check,
     "privacy": measure_privacy,
-    "speed": measure_speed,
     "write": write_rewrites,
     "score": score_rewrites,
     "sheet": write_sheets,

@@ -1,22 +1,20 @@
-"""Accuracy and speed of `regdial rewrite --quick`. Needs REGDIAL_MIRROR, for RoCS-MT.
+"""The accuracy of `regdial rewrite --quick`. Needs REGDIAL_MIRROR, for RoCS-MT.
 
 Word errors are the word-level edit distance to people's standard spellings, before and after asking for abbrev=0 and
-elong=0, on the sentences that have either. Speed is in messages per second of processor time.
+elong=0, on the sentences that have either.
 """
 
 import gzip
 import os
 import re
 import sys
-import time
 from pathlib import Path
 
 from nltk import edit_distance
 
 from regdial.dials.annotator import Annotator
-from regdial.dials.register import PRESETS, Register
+from regdial.dials.register import Register
 from regdial.rewriting.rewriter import Rewriter
-from regdial.rewriting.sets import TIDY_SETS, read_sets
 
 SPLITS = {
     "case and punctuation counted, each mark a word": lambda text: re.findall(r"\w+(?:'\w+)*|\S", text),
@@ -44,21 +42,8 @@ def report_word_errors(folder: Path) -> None:
         print(f"  {name}: {before} word errors become {after}, a cut of {1 - after / before:.1%}")
 
 
-def report_speed() -> None:
-    sets = read_sets([TIDY_SETS], annotator)
-    texts = [text for one in sets for text in one.versions if 18 <= len(text.split()) <= 22][:400]
-    for text in texts[:20]:  # loads the word frequencies and compiles the common patterns
-        for request in PRESETS.values():
-            quick(text, request)
-    start = time.process_time()
-    done = [quick(text, request) for request in PRESETS.values() for text in texts]
-    seconds = time.process_time() - start
-    print(f"{len(done) / seconds:.0f} messages a second, over {len(done)} of 18 to 22 words")
-
-
 if __name__ == "__main__":
     mirror = os.environ.get("REGDIAL_MIRROR")
     if not mirror:
         sys.exit("Set REGDIAL_MIRROR to a folder that holds rocs-mt/raw.tsv.gz and rocs-mt/norm.tsv.gz.")
     report_word_errors(Path(mirror).expanduser() / "rocs-mt")
-    report_speed()

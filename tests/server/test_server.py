@@ -337,3 +337,11 @@ def test_the_manuals_bot_runs(url, monkeypatch, capsys):
     assert len(bot.splitlines()) <= 20 and len(names["history"]) == 5
     assert names["reply"].choices[0].regdial["request"]["emoji"] == 3
     assert capsys.readouterr().out.endswith(text_of(names["reply"]) + "\n")
+
+
+def test_a_connection_sends_each_reply_without_waiting_for_the_clients_acknowledgement():
+    listener, _ = server.listen("127.0.0.1", 0)
+    with listener, socket.create_connection(listener.getsockname()):
+        connection, _ = listener.accept()
+        with connection:
+            assert connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)

@@ -368,7 +368,7 @@ class Rewriter:
         if len(line.spans) > hiding.MOST_HIDDEN:
             return [Choice(line.part, 0)]
         voice = line.job.voice
-        choices = [Choice(text, _EDITS_ONLY_PRICE) for text in line.safe_texts]
+        choices = [Choice(text, _EDITS_ONLY_PRICE) for text in dict.fromkeys(line.safe_texts)]
         for candidate, score in line.passed.items():
             price = _DOUBT_PRICE * (1 - score)
             choices.append(Choice(candidate, price, score))

@@ -175,9 +175,11 @@ def listen(host: str, port: int) -> tuple[socket.socket, str]:
         raise UserError(f"--host {host} lets other machines in; set {KEY_VARIABLE} to a secret that clients must send.")
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        return socket.create_server((host, port), family=family), key
+        listener = socket.create_server((host, port), family=family)
     except (OSError, OverflowError) as error:
         raise UserError(f"cannot listen on {host}, port {port} ({error}); choose another --port or --host.") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or a reply's body follows its head by 40 ms
+    return listener, key
 
 
 def server_of(app: ASGIApp) -> uvicorn.Server:

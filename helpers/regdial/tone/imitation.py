@@ -6,6 +6,7 @@ of that set, and those that code can apply safely are then applied to whatever i
 
 import re
 from collections.abc import Callable, Mapping
+from functools import cache, lru_cache
 from random import Random
 from typing import Any, NamedTuple
 
@@ -49,6 +50,11 @@ def _draw(rng: Random, shares: Mapping[str, float], count: int) -> list[str]:
     if not shares:
         return []
     return list(dict.fromkeys(rng.choices(list(shares), list(shares.values()), k=count)))
+
+
+@lru_cache(maxsize=1024)
+def _may_offer(word: str) -> bool:
+    return not is_unsafe(word, profanity=False)
 
 
 def _length_word(typical_words: int, text: str) -> str:
@@ -127,7 +133,7 @@ class Imitation:
         habits = audience.habits
         self._habits = habits
         self._vocabulary = audience.vocabulary
-        self._check = audience.check
+        self._check = cache(audience.check)  # a rewrite comes back to the same few texts
         self._annotator = audience.annotator
         self._fixed = fixed
         rng = Random(f"{seed} {text}".encode(errors="replace"))
@@ -164,12 +170,12 @@ class Imitation:
         return {word: _draw(rng, forms, 1)[0] for word, forms in listed if reluctance < sum(forms.values())}
 
     def _draw_words(self, rng: Random) -> list[str]:
-        shares = self._vocabulary.favourites() | self._habits.fillers
+        shares = self._vocabulary.favourites | self._habits.fillers
         respellings = {form for forms in listed_habits()["spellings"].values() for form in forms}
         shares = {word: share for word, share in shares.items() if word not in respellings}
         if rng.random() >= sum(shares.values()):
             return []
-        return [word for word in _draw(rng, shares, _MOST_WORDS_OFFERED) if not is_unsafe(word, profanity=False)]
+        return [word for word in _draw(rng, shares, _MOST_WORDS_OFFERED) if _may_offer(word)]
 
     def _draw_pictures(self, rng: Random, text: str) -> list[str]:
         """Draw among the audience's pictures that are in the text already, or else that suit its mood."""

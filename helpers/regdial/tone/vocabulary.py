@@ -7,7 +7,7 @@ if it is out of date.
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from itertools import product
 from pathlib import Path
 from typing import NamedTuple
@@ -169,6 +169,8 @@ class TermFinder:
         """Find the span of each term in one text. One that has its ordinary sense there is a topic word."""
         tokens = list(token_pattern().finditer(to_half_width(text)))
         tally = self._tallier.of_one([normalise(token[0]) for token in tokens])
+        if not len(tally.matches.term):
+            return []
         spans = []
         for first, after, term, is_marked in zip(*tally.matches, self._has_marked_sense(tally), strict=True):
             entry = self._entries[term]
@@ -200,11 +202,12 @@ class Vocabulary:
         self.counts = counts
         self.size = size
         self._finder = term_finder(annotator)
+        self._locate = lru_cache(maxsize=8)(self._finder.locate)  # a rewrite asks about one text several times
 
     def uses(self, draft: str) -> list[Use]:
         """List the draft's terms, with their costs."""
         uses = []
-        for start, end, entry in self._finder.locate(draft):
+        for start, end, entry in self._locate(draft):
             text = draft[start:end]
             is_name = text.istitle() and draft[:start].rstrip(" ")[-1:].islower() and entry.tier != "emote"
             tier = "topic" if is_name else entry.tier
@@ -229,6 +232,7 @@ class Vocabulary:
         terms = [(term, count) for term, count in self.counts.items() if self._finder.tiers.get(term) in tiers]
         return sorted(terms, key=lambda pair: (-pair[1], pair[0]))
 
+    @cached_property
     def favourites(self) -> dict[str, float]:
         """Give the share of the messages for each piece of slang and each abbreviation that is common here."""
         terms = self.commonest((*SLANG, "abbrev"))
