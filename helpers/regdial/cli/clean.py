@@ -1,10 +1,7 @@
 """`regdial clean`: what the corpus stage would make of each document in a file."""
 
 import argparse
-import json
 from collections import Counter
-from functools import cache
-from json.encoder import encode_basestring
 from typing import TYPE_CHECKING
 
 from regdial.cli.inputs import add_reading_options, reading_of, tune_python_for_batches
@@ -26,25 +23,21 @@ def add_commands(commands: Commands) -> None:
     parser.set_defaults(handler=_clean)
 
 
-def _format_json_lines(frame: "pl.DataFrame") -> str:
-    quote_name = cache(json.dumps)  # there are few languages and reasons
-    lines = [
-        f'{{"text": {encode_basestring(text)}, "language": {quote_name(language)}, "dropped": {quote_name(dropped)}}}'
-        for text, language, dropped in frame.select("text", "language", "dropped").iter_rows()
-    ]
-    return "\n".join(lines)
-
-
-def _format_table(frame: "pl.DataFrame") -> str:
+def _line_format(as_json: bool) -> "pl.Expr":
     import polars as pl
 
+    from regdial.cli.lines import json_object, json_string
+
+    if as_json:
+        return json_object({name: json_string(name) for name in ("text", "language", "dropped")})
     language = pl.col("language").fill_null("-").str.pad_end(9)
     fate = pl.col("dropped").fill_null("kept").str.pad_end(15)
     one_line = pl.col("text").str.replace_all(CONTROLS, "").str.replace_all("\n", " ⏎ ", literal=True)
-    return frame.select(pl.concat_str(language, fate, pl.lit(" "), one_line).str.join("\n")).item()
+    return pl.concat_str(language, fate, pl.lit(" "), one_line)
 
 
 def _clean(args: argparse.Namespace) -> None:
+    from regdial.cli.lines import print_lines
     from regdial.corpus.sieve import clean
     from regdial.reading.readers import read_documents
 
@@ -57,7 +50,7 @@ def _clean(args: argparse.Namespace) -> None:
         for where, dropped in frame.select("where", "dropped").drop_nulls("where").head(bad_rows_to_name).iter_rows():
             notice(f"{where}: {dropped}")
             bad_rows_to_name -= 1
-        print(_format_json_lines(frame) if args.json else _format_table(frame))
+        print_lines(frame.select(_line_format(args.json)).to_series())
     if not args.json:
         reasons = ", ".join(f"{reason} {count:,}" for reason, count in fates.most_common() if reason)
         notice(f"Kept {fates[None]:,} of {fates.total():,} documents. Dropped: {reasons or 'none'}.")

@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 from itertools import chain
-from json.encoder import encode_basestring
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +19,8 @@ from regdial.reading.messages import BOT, Reading
 from regdial.tone.percentages import percent
 
 if TYPE_CHECKING:  # every command imports this module, and the relay's tick has no NumPy
+    import polars as pl
+
     from regdial.dials.annotator import Annotator, Measurement
     from regdial.dials.dial import Dial
     from regdial.reading.records import Row
@@ -81,40 +82,37 @@ def format_line(text: str, width: int = 110) -> str:
     return line if len(line) <= width else line[: width - 1] + "…"
 
 
-def _quote(text: str) -> str:
-    """Write `text` as a JSON string that stays on its line."""
-    return _escape_controls(encode_basestring(text))
-
-
-def _escape_controls(line: str) -> str:
-    return line if line.isprintable() else _ESCAPED.sub(lambda mark: f"\\u{ord(mark[0]):04x}", line)
-
-
 def format_json(row: "Row", found: dict[str, Any]) -> str:
     """Write a row's line. A bad row keeps its own, with nulls, so that the output lines up with the input."""
     if row.problem:
         found = dict.fromkeys(found) | {"problem": row.problem}
-    return _escape_controls(json.dumps({"text": row.text, **found}, ensure_ascii=False))
+    line = json.dumps({"text": row.text, **found}, ensure_ascii=False)
+    return _ESCAPED.sub(lambda mark: f"\\u{ord(mark[0]):04x}", line)
 
 
-def _format_json_lines(annotator: "Annotator", rows: list["Row"]) -> str:
-    """Do as `format_json` for each row, but let Polars write the numbers. A dial's name needs no escaping."""
+def _format_json_lines(annotator: "Annotator", rows: list["Row"]) -> "pl.Series":
+    """Polars writes the lines, and `format_json` writes again the few that it would spell differently."""
     import polars as pl
 
-    def members(suffix: str) -> pl.Expr:
-        pairs = [pl.lit(f'"{dial}": ') + pl.col(dial + suffix) for dial in annotator.names]
-        return pl.concat_str(pairs, separator=", ")
+    from regdial.cli.lines import json_object, json_string
 
-    annotated = annotator.annotate([row.text for row in rows]).cast(pl.String)
-    pieces = [pl.lit('"levels": {'), members(""), pl.lit('}, "raw": {'), members("_raw"), pl.lit('}, "tokens": ')]
-    numbers = annotated.select(pl.concat_str(*pieces, "tokens")).to_series().to_list()
-    lines = []
-    for row, found in zip(rows, numbers, strict=True):
-        if row.problem:
-            lines.append(format_json(row, dict.fromkeys(("levels", "raw", "tokens"))))
-        else:
-            lines.append(f'{{"text": {_quote(row.text)}, {found}}}')
-    return "\n".join(lines)
+    texts = pl.Series("text", [row.text for row in rows])
+    frame = annotator.annotate(texts).with_columns(texts)
+    levels = {dial: pl.col(dial) for dial in annotator.names}
+    raw = {dial: pl.col(f"{dial}_raw") for dial in annotator.names}
+    members: dict = {"text": json_string("text"), "levels": levels, "raw": raw, "tokens": pl.col("tokens")}
+    lines = frame.select(json_object(members)).to_series()
+
+    is_bad = pl.Series([row.problem is not None for row in rows])
+    has_exponent = pl.any_horizontal(value.is_between(0, 1e-4, closed="none") for value in raw.values())
+    is_unusual = is_bad | texts.str.contains(_ESCAPED.pattern) | frame.select(has_exponent).to_series()
+    places = is_unusual.arg_true()
+    respelt = []
+    for place, line in zip(places, lines.gather(places), strict=True):
+        found = json.loads(line)
+        del found["text"]
+        respelt.append(format_json(rows[place], found))
+    return lines.scatter(places, respelt) if respelt else lines
 
 
 def _format_largest(parts: list[tuple[str, float]]) -> str:
@@ -167,6 +165,7 @@ def _print_summary(annotator: "Annotator", registers: Counter[Register]) -> None
 
 
 def _measure(args: argparse.Namespace) -> None:
+    from regdial.cli.lines import print_lines
     from regdial.reading.batches import map_batches, split_batches
 
     tune_python_for_batches()
@@ -176,7 +175,7 @@ def _measure(args: argparse.Namespace) -> None:
     rows = rows_with_notices(args.file, reading)
     if args.json:
         for lines in map_batches(partial(_format_json_lines, annotator), rows):
-            print(lines)
+            print_lines(lines)
         return
     registers: Counter[Register] = Counter()
     explained_by_spans = set(annotator.names) - {"formal"}
