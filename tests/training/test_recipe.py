@@ -49,8 +49,47 @@ def test_the_scaled_direction_is_orthogonal_even_for_a_gradient_of_rank_one(dtyp
     assert ((torch.linalg.svdvals(matrix.detach())[:rank] - 1).abs() < 0.2).all()
 
 
-def test_a_scaled_run_resumes_to_the_same_bits(tmp_path):
-    straight, stopped = (tiny.prepared_run(tmp_path / name, scaled_rate=0.02) for name in "ab")
+def normuon_update(gradient, dtype=torch.float32):
+    matrix = torch.nn.Parameter(torch.zeros_like(gradient))
+    muon = optimizers.NorMuon([matrix], dtype, max(gradient.shape), 0.0)
+    muon.param_groups[0]["lr"] = 1.0
+    matrix.grad = gradient.clone()
+    muon.step()
+    return -matrix.detach()
+
+
+@pytest.mark.parametrize("tall", [True, False])
+def test_normuon_moves_every_neuron_as_far_and_keeps_the_size_of_an_orthogonal_update(tall):
+    torch.manual_seed(0)
+    gradient = torch.randn(64, 16) * torch.logspace(0, -2, 64)[:, None]
+    update = normuon_update(gradient) if tall else normuon_update(gradient.T).T
+    torch.testing.assert_close(update.norm(dim=1), torch.full([64], 1.3 * (16 / 64) ** 0.5), rtol=0.15, atol=0)
+    assert (update * gradient).sum(1).min() > 0
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
+def test_normuon_stays_small_for_a_gradient_of_rank_one_or_of_zero(dtype):
+    torch.manual_seed(0)
+    assert normuon_update(torch.randn(64, 1) * torch.randn(16), dtype).norm() < 1.7
+    assert not normuon_update(torch.zeros(64, 16), dtype).any()
+
+
+def test_beside_normuon_an_unseen_tokens_embedding_keeps_its_warm_start():
+    def rare_over_common(optimizer):
+        settings = settings_for("smoke", tiny.SETTINGS | {"context": 64, "scaled_rate": 0.02, "optimizer": optimizer})
+        learner = Learner(Shape.of(settings), settings, Plan("", "fp32", 4, False))
+        batch = tiny.batch()
+        before = learner.model.embedding.detach().clone()
+        learner.train_step(batch, 0.01)
+        moved = (learner.model.embedding - before).norm(dim=1)
+        return moved[300:].mean() / moved[batch.inputs.ravel()].mean()
+
+    assert rare_over_common("normuon") < 0.3 < 0.9 < rare_over_common("muon")
+
+
+@pytest.mark.parametrize("optimizer", ["muon", "normuon"])
+def test_a_scaled_run_resumes_to_the_same_bits(tmp_path, optimizer):
+    straight, stopped = (tiny.prepared_run(tmp_path / name, scaled_rate=0.02, optimizer=optimizer) for name in "ab")
     history = train(straight).history
     train(stopped, Steps(7))
     train(stopped)

@@ -45,8 +45,8 @@ class Entries:
 
 ENTRIES = {  # for each type of device, from `benchmarks/race_tuning.py`
     "cpu": Entries(
-        peer={"batch": 8, "learning_rate": 1.5e-3},
-        ours={"batch": 16, "optimizer": "muon", "scaled_rate": 0.015, "decay_share": 0.6},
+        peer={"batch": 16, "learning_rate": 2e-3},
+        ours={"batch": 12, "optimizer": "normuon", "scaled_rate": 0.022, "decay_share": 0.7},
         attention="eager",
         seconds=300,
         our_share=0.25,

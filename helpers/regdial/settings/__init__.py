@@ -61,7 +61,12 @@ class Settings(AllGroups):
     @property
     def scaled(self) -> bool:
         """Whether the run follows the scaled recipe, in which one rate serves every width."""
-        return bool(self.scaled_rate) and self.optimizer == "muon" and "scaled_rate" in self.track.settings
+        return bool(self.scaled_rate) and self.optimizer != "adamw" and "scaled_rate" in self.track.settings
+
+    @property
+    def normuon(self) -> bool:
+        """Whether the run uses NorMuon. Under the plain recipe, that choice gives Muon."""
+        return self.scaled and self.optimizer == "normuon"
 
     @property
     def peak_rate(self) -> float:

@@ -76,7 +76,9 @@ class Loop:
     decay_share: float = _setting(0.3, "06", "share of the run spent in the decay", 0.01, 0.9)
     batch: int = _setting(16, "06", "windows in an optimizer step", 1)
     micro_batch: int = _setting(0, None, "windows in a forward pass; 0 fits it to memory")
-    optimizer: str = _setting("muon", "06", "adamw is the published recipe", choices=("muon", "adamw"))
+    optimizer: str = _setting(
+        "muon", "06", "adamw is the published recipe; normuon needs scaled_rate", choices=("muon", "normuon", "adamw")
+    )
     warm_start: bool = _setting(True, "06", "begin the embeddings from counted pairs of tokens")
     learning_rate: float = _setting(3e-3, "06", "peak learning rate; the decay ends at a tenth of it", 1e-8, 1)
     scaled_rate: float = _setting(
@@ -141,7 +143,7 @@ class Gru:
     )
     unsmoothed: bool = _setting(False, "06", "train without label smoothing", needs="unsmoothed")
     from_release: bool = _setting(
-        False, "06", "start from the shipped adapter, or from the GRU of release 0.1.0", needs="from_release"
+        False, "06", "start from the shipped adapter, or from the GRU of dialogue-reference", needs="from_release"
     )
     accumulation: int = _setting(1, "06", "windows of each lane in an optimizer step", 1, needs="dialogue")
     carry: bool = _setting(True, "06", "start each window from the last one's state", needs="dialogue")

@@ -69,6 +69,7 @@ class Learner:
         self.model.recompute = settings.recompute
         self._names: dict[Tensor, str] = {p: name for name, p in self.model.named_parameters() if p.requires_grad}
         self._optimizers = optimizers.build_optimizers(self.model, settings, self._dtype)
+        self._warm_gain = optimizers.WARM_GAIN if settings.normuon else 1.0
         self.loss_scale = LossScale(_FIRST_SCALE if plan.precision == "fp16" else 1.0)
         self._rank = dist.get_rank() if dist.is_initialized() else 0
         self._ranks = dist.get_world_size() if dist.is_initialized() else 1
@@ -105,7 +106,7 @@ class Learner:
 
     def warm_start(self, vectors: Tensor) -> None:
         """Begin from `vectors` as embeddings. A quarter of each random one stays, to tell unseen tokens apart."""
-        self.model.embedding.data.mul_(0.25).add_(vectors.to(self.device.torch))
+        self.model.embedding.data.mul_(0.25).add_(vectors.to(self.device.torch), alpha=self._warm_gain)
 
     def _autocast(self) -> torch.autocast:
         return torch.autocast(self.device.torch.type, self._dtype, enabled=self._dtype != torch.float32)

@@ -1,4 +1,4 @@
-"""AdamW, the published recipe, and Muon, which replaces it on the blocks' matrices, plain or scaled to the width."""
+"""AdamW, the published recipe, and Muon, which replaces it on the blocks' matrices: plain, scaled, or as NorMuon."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -29,16 +29,37 @@ _SCALED_BETAS = (0.8, 0.99)
 _ADAM_WIDTH = 32  # AdamW has Muon's rate at this width and half at twice it, as the head sums over the width
 _DECAYS = 2  # the most that weight decay times the peak rate may add up to over a run
 
+# The scaled recipe with NorMuon (Li et al. 2025).
+WARM_GAIN = 1.6  # its warm start's embeddings are this much larger, so each step disturbs them less
+_NEURON_BETA = 0.95
+_LARGEST_VALUE = 1.8  # what the last three steps of Polar Express take, with room for rounding
+_BRIEF_GAIN = 1.3  # those three leave a real gradient's update this much smaller than all five do
+_EPSILON_SHARE = 0.6  # of the root mean square of the embedding's gradient
+
+
+def _apply_polynomial(x: Tensor, gram: Tensor, a: float, b: float, c: float) -> Tensor:
+    """Turn each singular value s of `x` into a s + b s^3 + c s^5. `gram` is `x @ x.mT`."""
+    polynomial = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
+    return torch.baddbmm(x, polynomial, x, beta=a)
+
 
 def orthogonalise(matrices: Tensor, steps: Sequence[tuple[float, float, float]] = _NEWTON_SCHULZ) -> Tensor:
-    """Push every singular value s of (count, rows, columns) towards 1. Each step makes it a s + b s^3 + c s^5."""
+    """Push every singular value of (count, rows, columns) towards 1, with a polynomial for each step."""
     tall = matrices.shape[1] > matrices.shape[2]
     x = matrices.mT if tall else matrices
-    for a, b, c in steps:
-        gram = x @ x.mT
-        polynomial = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
-        x = torch.baddbmm(x, polynomial, x, beta=a)
+    for coefficients in steps:
+        x = _apply_polynomial(x, x @ x.mT, *coefficients)
     return x.mT if tall else x
+
+
+def _orthogonalise_briefly(x: Tensor) -> Tensor:
+    """Do with three steps, for matrices that are not tall. Their Gram matrices bound the largest value more tightly."""
+    first_step, *later_steps = POLAR_EXPRESS[-3:]
+    gram = x @ x.mT
+    bound = torch.linalg.vector_norm(gram, dim=(1, 2), keepdim=True, dtype=torch.float32).sqrt()
+    scale = _LARGEST_VALUE / bound.clamp(min=1e-2)  # which matters only for a gradient of 0
+    x = _apply_polynomial(x * scale.to(x.dtype), gram * scale.square().to(x.dtype), *first_step)
+    return orthogonalise(x, later_steps)
 
 
 def _stack_by_shape(matrices: list[nn.Parameter]) -> list[list[nn.Parameter]]:
@@ -76,7 +97,7 @@ class Muon(torch.optim.Optimizer):
         update = matrix.grad.lerp_(momentum, MOMENTUM)
         return update.div_(update.norm() + 1e-12)
 
-    def _directions(self, updates: Tensor) -> tuple[Tensor, float]:
+    def _directions(self, stack: list[nn.Parameter], updates: Tensor) -> tuple[Tensor, float]:
         """Return the directions in which a stack of matrices moves, and how far it moves at a rate of 1."""
         return orthogonalise(updates), 0.2 * max(updates.shape[1:]) ** 0.5
 
@@ -90,7 +111,7 @@ class Muon(torch.optim.Optimizer):
             updates = stack[0].new_empty(len(stack), *stack[0].shape, dtype=self._dtype)
             for matrix, update in zip(stack, updates, strict=True):
                 update.copy_(self._nesterov_update(matrix))
-            directions, size = self._directions(updates)
+            directions, size = self._directions(stack, updates)
             for matrix, direction in zip(stack, directions, strict=True):
                 matrix.mul_(1 - rate * self._decay)
                 matrix.add_(direction, alpha=-rate * size)
@@ -104,9 +125,39 @@ class ScaledMuon(Muon):
         self._width = width
         self._decay = decay
 
-    def _directions(self, updates: Tensor) -> tuple[Tensor, float]:
+    def _directions(self, stack: list[nn.Parameter], updates: Tensor) -> tuple[Tensor, float]:
         updates /= 1.02  # the polynomials blow up just above 1, where rounding could put a value
-        return orthogonalise(updates, POLAR_EXPRESS), (max(updates.shape[1:]) / self._width) ** 0.5
+        return orthogonalise(updates, POLAR_EXPRESS), self._size(updates)
+
+    def _size(self, updates: Tensor) -> float:
+        return (max(updates.shape[1:]) / self._width) ** 0.5
+
+
+class NorMuon(ScaledMuon):
+    """An orthogonal update can still move a few neurons far more than the rest, so this evens them out.
+
+    The neurons lie along a matrix's longer side, and are its rows if it is square.
+    """
+
+    def _running_squares(self, stack: list[nn.Parameter], squares: Tensor) -> Tensor:
+        """Add the neurons' squared updates to their running means, and return those."""
+        for matrix, latest in zip(stack, squares, strict=True):
+            state = self.state[matrix]
+            if "squares" not in state:
+                state["squares"] = torch.zeros_like(latest)
+        means = [self.state[matrix]["squares"] for matrix in stack]
+        torch._foreach_lerp_(means, list(squares), 1 - _NEURON_BETA)
+        return torch.stack(means)
+
+    def _directions(self, stack: list[nn.Parameter], updates: Tensor) -> tuple[Tensor, float]:
+        neurons_are_rows = updates.shape[1] >= updates.shape[2]
+        directions = _orthogonalise_briefly(updates.mT if neurons_are_rows else updates)  # a column for each neuron
+        squares = directions.square().sum(1, keepdim=True, dtype=torch.float32)
+        factors = self._running_squares(stack, squares).add_(1e-12).rsqrt_()
+        evened_total = (squares * factors.square()).sum(2, keepdim=True)
+        factors *= (squares.sum(2, keepdim=True) / (evened_total + 1e-12)).sqrt()  # the whole update keeps its norm
+        directions = directions * factors
+        return directions.mT if neurons_are_rows else directions, _BRIEF_GAIN * self._size(updates)
 
 
 def _block_matrices(model: nn.Module) -> list[nn.Parameter]:
@@ -125,10 +176,22 @@ def _adamw(
     return torch.optim.AdamW(groups, betas=betas, fused=next(model.parameters()).device.type != "xla")
 
 
+def _spare_rare_rows(adamw: torch.optim.Optimizer, *_: Any) -> None:
+    """Before a step, raise a tied embedding's epsilon to near the usual size of its gradient.
+
+    AdamW would move a rare token's row as far as a common one's, and so erase what the warm start knew of it.
+    """
+    group = adamw.param_groups[0]
+    (embedding,) = group["params"]
+    if embedding.grad is not None:
+        root_mean_square = embedding.grad.norm().item() / embedding.numel() ** 0.5
+        group["eps"] = _EPSILON_SHARE * root_mean_square + 1e-8
+
+
 def build_plain(model: nn.Module, kind: str, dtype: torch.dtype) -> list[torch.optim.Optimizer]:
-    """Build AdamW alone or, if `kind` is "muon", AdamW and Muon."""
+    """Build AdamW and Muon or, if `kind` is "adamw", AdamW alone."""
     matrices = _block_matrices(model)
-    if kind == "muon" and matrices:
+    if kind != "adamw" and matrices:
         return [_adamw(model, set(matrices), ADAM_BOOST, WEIGHT_DECAY), Muon(matrices, dtype)]
     return [_adamw(model, set(), 1.0, WEIGHT_DECAY)]
 
@@ -141,7 +204,11 @@ def _build_scaled(model: nn.Module, settings: Settings, dtype: torch.dtype) -> l
     if settings.warm_start:  # those embeddings are larger
         boost *= ADAM_BOOST
     adamw = _adamw(model, set(matrices), boost, decay, _SCALED_BETAS)
-    return [adamw, ScaledMuon(matrices, dtype, settings.width, decay)]
+    if not settings.normuon:
+        return [adamw, ScaledMuon(matrices, dtype, settings.width, decay)]
+    if settings.warm_start and settings.tied:
+        adamw.register_step_pre_hook(_spare_rare_rows)
+    return [adamw, NorMuon(matrices, dtype, settings.width, decay)]
 
 
 def build_optimizers(model: nn.Module, settings: Settings, dtype: torch.dtype) -> list[torch.optim.Optimizer]:

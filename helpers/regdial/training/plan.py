@@ -38,7 +38,7 @@ def _state_bytes(shape: Shape, settings: Settings, device: Device, ranks: int, f
     block_weights = shape.block_weights // shards
     weights = shape.parameters - shape.block_weights + block_weights
     tables = 1 if shape.tied else 2
-    block_moments = block_weights if settings.optimizer == "muon" else 2 * block_weights
+    block_moments = 2 * block_weights if settings.optimizer == "adamw" else block_weights
     moments = block_moments + 2 * table * ceil(tables / shards)
     if fsdp:  # it gathers the next block and scatters the last one's gradient meanwhile
         buffers = (3 * DTYPES[device.precision].itemsize + 10) * shape.block_weights // shape.layers

@@ -43,7 +43,8 @@ def token_vectors(loader: Loader, stage: str, shape: Shape, seed: int) -> Tensor
     by_chance = times_first[first] * times_second[second] / counts.sum()
     association = torch.from_numpy(np.log1p(counts / (by_chance + 0.5))).float()
     places = torch.from_numpy(np.stack([first, second]))
-    table = torch.sparse_coo_tensor(places, association, (size, size), check_invariants=False)
+    with torch.sparse.check_sparse_tensor_invariants(enable=False):  # torch 2.11 warns if this is left unsaid
+        table = torch.sparse_coo_tensor(places, association, (size, size))
 
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
