@@ -66,7 +66,7 @@ def _settings_help() -> str:
         for spec in fields(group):
             tracks = [track.name for track in reversed(TRACKS) if spec.name in track.settings]
             only = f" [{', '.join(tracks)}]" if len(tracks) < len(TRACKS) else ""
-            setting = f"{spec.name}={spec.default}"
+            setting = f"{spec.name}={getattr(PROFILES['quick'], spec.name)}"
             lines.append(f"  {setting:<25} {spec.metadata['about']}{only}")
     return "\n".join(lines)
 
