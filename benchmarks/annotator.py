@@ -1,6 +1,9 @@
 """Accuracy and speed of the shipped annotator. Needs REGDIAL_MIRROR; writes outputs/reference/results/annotator.json.
 
 POLARS_MAX_THREADS=1 is set here, and speeds are documents per second of processor time.
+
+The recent terms are model-written, like the lexicon, so a list from people would probably score lower. lexnorm2015
+leaves "ahhh" unmarked and marks "soo", which explains most of the elongation errors.
 """
 
 import os

@@ -1,4 +1,9 @@
-"""How well the corpus stage routes, scrubs and finds repeats, on data that its rules were not tuned on."""
+"""How well the corpus stage routes, scrubs and finds repeats, on data that its rules were not tuned on.
+
+The exception is SentiMix, whose figure is optimistic: some Hinglish words were chosen from those tweets. About 100 of
+UMSAB's Hindi tweets hold no Hindi (model-labelled). With only 72 cases, the true rate of scrubbing could be as low as
+96%.
+"""
 
 import ipaddress
 import json

@@ -1,4 +1,10 @@
-"""The relay's figures: the simulation, waiting on a slow store, stored bytes, the tick's time and the packed size."""
+"""The relay's figures: the simulation, waiting on a slow store, stored bytes, the tick's time and the packed size.
+
+The simulation runs the real lease and tick on a store in memory. Any store call may bring a kill, a pause of up to four
+leases, or an error, even after taking effect. Clocks are off by up to 1.2 leases, and ticks and sessions are doubled. A
+schedule fails if a stale holder publishes, progress or a needed file is lost, a foreign file is touched, two sessions
+queue, or the run never finishes.
+"""
 
 import json
 import os

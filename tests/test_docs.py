@@ -12,7 +12,6 @@ from pathlib import Path
 from urllib.parse import unquote
 
 import exports
-import polars as pl
 import pytest
 
 import regdial
@@ -30,6 +29,7 @@ from regdial.settings.tracks import STAGES, STANDALONE
 ROOT = Path(__file__).parents[1]
 REFERENCE = ROOT / "outputs/reference"
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "notebooks/README.md", *sorted(ROOT.glob("docs/*.md"))]
+RESULTS_PAGE = ROOT / "docs/results.md"
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
 
 THINGS = "soup train film bike lamp coat song game desk road cake boat".split()
@@ -162,12 +162,11 @@ def stand_in(name, model, trained):
 
 def given(code, trained):
     """The names that a snippet takes for granted."""
-    names = {"regdial": regdial, "frame": pl.DataFrame({"message": LOW})}
-    if "tokenizer." in code:
-        from transformers import AutoTokenizer
+    if "tokenizer." not in code:
+        return {}
+    from transformers import AutoTokenizer
 
-        names |= {"tokenizer": AutoTokenizer.from_pretrained(trained), "messages": [{"role": "user", "content": "Hi"}]}
-    return names
+    return {"tokenizer": AutoTokenizer.from_pretrained(trained), "messages": [{"role": "user", "content": "Hi"}]}
 
 
 @every_page
@@ -212,7 +211,7 @@ def test_every_command_and_option_in_the_prose_exists(page, parsers):
 
 
 def test_the_lists_of_commands_notebooks_and_pages_are_whole(parsers):
-    assert parsers.keys() <= set(re.findall(r"`(\w+)", text_of(ROOT / "docs/running.md")))
+    assert parsers.keys() <= set(re.findall(r"`(\w+)", text_of(PAGES[0]).partition("## The manual")[2]))
     assert {path.name for path in ROOT.glob("notebooks/*.ipynb")} <= set(links(PAGES[2]))
     assert {f"docs/{path.name}" for path in PAGES[3:]} <= {link.partition("#")[0] for link in links(PAGES[0])}
 
@@ -231,7 +230,6 @@ def test_every_link_leads_somewhere(page):
 def test_the_readmes_headline_numbers_are_the_stored_ones():
     card, rewriting = result("scorecard"), result("rewriting")
     speed = {row["name"]: row["ratio"] for row in result("speed_details")["rows"]}
-    gru = result("dialogue")["sources"]["topical-chat"]
     plain, steered = (card["held_out"]["rows"][way]["rce"]["all"]["mean"] for way in ("plain", "steered"))
     read = {question: figure["mean"] for question, figure in rewriting["ratings"]["ours"].items() if "mean" in figure}
     for words in (
@@ -244,11 +242,92 @@ def test_the_readmes_headline_numbers_are_the_stored_ones():
         f"{speed['time_to_loss']:.1f} times as soon",
         f"{result('first_run')['minutes']:.0f} minutes and {result('first_run')['gigabytes']:.1f} GB",
         f"{read_shape(REFERENCE / 'model').parameters / 1e6:.1f}M parameters",
-        f"needs {gru['bits_per_char']['mean']:.2f} bits a character",
-        f"{gru['ngram']['mean']:.2f} for a 6-gram",
     ):
         assert words in " ".join(text_of(PAGES[0]).split())
     assert card["annotator"]["digest"] == Annotator.load(REFERENCE / "model/annotator").digest
+
+
+def row(*cells):
+    return f"| {' | '.join(cells)} |"
+
+
+def interval(figure, digits):
+    return "{mean:.{0}f} ({low:.{0}f} to {high:.{0}f})".format(digits, **figure)
+
+
+def percent_interval(figure, digits=1):
+    return f"{figure['mean']:.{digits}%} ({100 * figure['low']:.{digits}f} to {100 * figure['high']:.{digits}f})"
+
+
+def scratch_figures():
+    card = result("scorecard")
+    shown = [("held_out", way) for way in card["held_out"]["rows"]] + [("grid", "plain"), ("grid", "steered")]
+    for requests, way in shown:
+        scores = card[requests]["rows"][way]
+        yield row(
+            f"{requests.replace('_', '-')}, {way.replace('_', ' ')}",
+            interval(scores["rce"]["all"], 3),
+            f"{scores['diversity']['mean']:.2f}",
+            f"{scores['copying']['mean']:.0%}",
+            f"{scores['perplexity']['mean']:.0f}",
+        )
+    yield f"chance is {result('evaluation')['generation']['shuffled']['all']['mean']:.3f}"
+    first = result("first_run")
+    yield f"takes {first['minutes']:.1f} minutes and {first['gigabytes']:.1f} GB"
+    yield f"{interval(first['rce'], 3)}, where chance is {first['shuffled']['mean']:.3f}"
+
+
+def rewriting_figures():
+    stored = result("rewriting")
+    sides = ("ours", "peer")
+    ratings = [stored["ratings"][side] for side in sides]
+    yield row("Register error", *(interval(stored[side]["error"], 2) for side in sides))
+    for question in ("same_meaning", "would_send", "hasty_to_plain"):
+        yield row(*(percent_interval(rating[question]) for rating in ratings))
+    for preset in ratings[0]["would_send_by_preset"]:
+        yield row(f"in `{preset}`", *(f"{rating['would_send_by_preset'][preset]:.1%}" for rating in ratings))
+    for speed in ("median_seconds", "messages_a_second"):
+        yield row(*(f"{stored['speed'][side][speed]:.2f}" for side in sides))
+    ours = stored["ours"]
+    yield f"{ours['copy_error']['mean']:.2f}, and {ours['quick_error']['mean']:.2f} after `--quick`"
+    yield f"{percent_interval(stored['ratings']['replies_usable'], 0)} were usable"
+    yield f"their error is {ours['reply_error']['mean']:.2f}"
+
+
+def serving_figures():
+    stored = result("serving")
+    start = stored["start"]["rewrite"]
+    yield row(f"{start['seconds']:.1f} s", f"{start['megabytes'] / 1000:.1f} GB")
+    yield row(f"{stored['load']['first_word_seconds']:.2f} s")
+    for clients in ("one", "many"):
+        load = stored["load"][clients]
+        yield row(f"{load['tokens_a_second']:.0f} tokens a second", f"{load['peak_megabytes'] / 1000:.1f} GB")
+    facts = stored["facts"]
+    yield f"Of {facts['asked']} answers to easy questions, {facts['asked'] - len(facts['wrong'])} were right"
+
+
+def audience_figures():
+    stored = result("audiences")
+    for shares in stored["check"]["up to 20000 messages"].values():
+        yield row(f"{shares['all']['share']:.1%}")
+    kinds = ("unchanged drafts", "tuned model", "real messages")
+    for shares in (stored["ratings"]["a member could have sent it"], stored["score"]["named by style"]):
+        yield row(*(f"{shares[kind]['all']['share']:.0%}" for kind in kinds))
+    yield row(f"{stored['ratings']['same meaning']['all']['share']:.0%}")
+
+
+def dialogue_figures():
+    sources = result("dialogue")["sources"]
+    for scores in (sources["topical-chat"], sources["molweni"]):
+        yield row(interval(scores["bits_per_char"], 3), f"{scores['ngram']['mean']:.3f}")
+
+
+@pytest.mark.parametrize(
+    "figures", [scratch_figures, rewriting_figures, serving_figures, audience_figures, dialogue_figures]
+)
+def test_the_page_of_results_has_the_stored_figures(figures):
+    page = " ".join(text_of(RESULTS_PAGE).split())
+    assert [words for words in figures() if words not in page] == []
 
 
 def test_every_figure_that_a_page_shows_is_redrawn_from_the_results(tmp_path, command):

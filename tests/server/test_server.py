@@ -330,7 +330,7 @@ def test_an_upstreams_prose_is_restyled_and_the_rest_passes(monkeypatch):
 
 
 def test_the_manuals_bot_runs(url, monkeypatch, capsys):
-    (bot,) = re.findall(r"(?s)```python\n(.*?)```", (Path(__file__).parents[2] / "docs/serving.md").read_text("utf-8"))
+    (bot,) = re.findall(r"(?s)```python\n(.*?)```", (Path(__file__).parents[2] / "docs/writing.md").read_text("utf-8"))
     monkeypatch.setenv("REGDIAL_URL", url)
     monkeypatch.setattr("sys.stdin", io.StringIO("How much is a sword?\nomg so cheap 😭😭\n"))
     exec(bot, names := {})

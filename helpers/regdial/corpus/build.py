@@ -2,6 +2,9 @@
 
 Workers sift each file into numbered batches under `.corpus-work/`. The fingerprints are then sorted to find repeats,
 and workers write what is left. The output depends on the inputs alone, never on how the work was shared out.
+
+Data that names its speakers is read twice: first by one process, to list the names. A script that calls `build` needs
+an `if __name__ == "__main__":` guard.
 """
 
 from collections import Counter, defaultdict

@@ -1,4 +1,8 @@
-"""Every step that decides a document's fate, a batch at a time: repair, scrub, route, filter, then remove repeats."""
+"""Every step that decides a document's fate, a batch at a time: repair, scrub, route, filter, then remove repeats.
+
+A run of handles is cut to one, because a model would learn to repeat them. A hash of its words decides whether a text
+is held out, so that "So real!" and "so real" fall on the same side. Near copies that are not caught can fall on both.
+"""
 
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence

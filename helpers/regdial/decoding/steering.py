@@ -1,6 +1,10 @@
 """Steering: several continuations grow side by side, and the annotator decides which go on and which one is kept.
 
 The model writes every token and nothing is edited. The price is some twenty times the arithmetic of a plain sample.
+
+Twelve continuations are sampled with classifier-free guidance, and every four tokens the better half is copied over the
+rest. It stops when two finished texts are in the register. Emoji 1 gets more tokens, since only a long text can have so
+low a rate. At formal 2 or 3, the free dials are held at 0.
 """
 
 import math

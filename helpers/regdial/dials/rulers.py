@@ -1,4 +1,9 @@
-"""The ways in which a dial of your own measures a text. A new kind joins `Ruler` and `RULERS`."""
+"""The ways in which a dial of your own measures a text. A new kind joins `Ruler` and `RULERS`.
+
+A `words` ruler counts listed words per 100 tokens, in any case and without inflections. A `phrases` ruler is `base`,
+plus the `weights` of the distinct phrases divided by the root of (tokens + 8), clipped to 0-1. A phrase has one to
+three tokens, where `<s>` is the start of a sentence, `<any>` is any token and `0` is any number.
+"""
 
 import math
 import re

@@ -1,6 +1,10 @@
 """The dialogue model's 108 symbols: four marks, printable ASCII, newline, and a marker for each of eight speakers.
 
 A model with dials also reads 16 symbols for their levels. It never writes one, so it has no logits for them.
+
+Ids 0 to 3 are PAD, BOS, EOS and UNK, 4 to 98 are ASCII 32 to 126, 99 is newline, 100 to 107 are the markers, and 108 to
+123 the levels. A conversation is BOS, then a marker, any levels and the text for each turn, then EOS. A speaker who
+simply goes on gets a newline in place of a marker.
 """
 
 import re

@@ -1,6 +1,8 @@
 """Three experiments in 8 bits: NAdam's moments, the gates kept for the backward pass, and that pass's products.
 
 torch's GRU hides its gates, so the last two use the recurrence written out here. Nothing else in the package does.
+
+The last pays only on a CPU with VNNI instructions. Notebook 12 measures what each costs and saves.
 """
 
 import logging

@@ -1,4 +1,9 @@
-"""From conversations as they were read to what the GRU trains on. Every change is counted under its reason."""
+"""From conversations as they were read to what the GRU trains on. Every change is counted under its reason.
+
+Notices, bots, and unsafe or overlong turns are dropped. The rest is normalised and scrubbed, and one speaker's messages
+in a row become one turn. A conversation goes if it has one speaker, over 30% UNK, very few distinct words, or mostly
+repeated turns. A log that is over half in another script is refused.
+"""
 
 import math
 import re

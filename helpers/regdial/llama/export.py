@@ -1,4 +1,8 @@
-"""Export a model for transformers. The folder appears only if transformers, reading it, agrees with us."""
+"""Export a model for transformers. The folder appears only if transformers, reading it, agrees with us.
+
+The logits must be within 1e-4 of ours. Pretrained bases and models over 10M parameters magnify rounding, so they are
+allowed 1e-3, and 0.05 at one position in a hundred.
+"""
 
 import shutil
 from collections.abc import Mapping

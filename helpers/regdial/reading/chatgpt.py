@@ -1,4 +1,7 @@
-"""ChatGPT's export. A conversation is a tree, which forks at each edited question and each regenerated answer."""
+"""ChatGPT's export. A conversation is a tree, which forks at each edited question and each regenerated answer.
+
+Only the branch that was last on the screen is read, without custom instructions, reasoning or citations.
+"""
 
 import re
 from typing import Any

@@ -1,4 +1,11 @@
-"""A private Hugging Face Hub repo as the store, on huggingface_hub 1.x or 2.x."""
+"""A private Hugging Face Hub repo as the store, on huggingface_hub 1.x or 2.x.
+
+A Xet V2 repo has no LFS objects and no SHA-256. There the holder purges by path, and squashes after each upload so that
+the Hub can collect the rest, which can take 36 hours or more.
+
+The stand-in of the tests cannot show Xet downloads, rate limits, how a Xet V2 repo frees storage, whether
+huggingface_hub 1.11 may upload to one, or whether a purge covers uncommitted uploads.
+"""
 
 import re
 import shutil

@@ -2,6 +2,9 @@
 
 `pack` writes a small notebook and a seed, which holds our code and the store as it begins. The seed is a zip under
 another suffix, because Kaggle unpacks an uploaded `.zip`.
+
+Only the live Kaggle can show whether a notebook may attach its own output, and whether `run.regdial` arrives unchanged.
+An output may be mounted as one `_output_.zip`, which works as well.
 """
 
 import random

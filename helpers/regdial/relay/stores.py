@@ -1,6 +1,8 @@
 """Where a relay keeps its state and its files: the interface, and the folder that needs no account.
 
 A store offers one atomic act: replace RUN_STATE.json if nothing was committed since it was read.
+
+A folder commits under a file lock, so a process that is frozen in mid-commit blocks the others.
 """
 
 import hashlib

@@ -1,4 +1,7 @@
-"""Move one line towards a register by edits that keep its meaning. What no safe edit can reach stays as it is."""
+"""Move one line towards a register by edits that keep its meaning. What no safe edit can reach stays as it is.
+
+A short word is spelt out only where its neighbours show its usual sense, so "5 u of insulin" and "vancouver bc" stay.
+"""
 
 import math
 import re

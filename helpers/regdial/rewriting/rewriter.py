@@ -6,6 +6,9 @@
 
 Meaning comes before register: the source after safe edits is always among the choices, and nothing else is unless it
 has passed the check.
+
+Step 1 is in `parts`, `layout`, `hiding` and `mood`, step 2 in `proposing`, `repairs`, `meaning` and `facts`, and step 3
+in `edits` and `choosing`.
 """
 
 import re

@@ -1,4 +1,8 @@
-"""Candidates for a rewrite, from any server that speaks OpenAI's chat API: Ollama, llama.cpp, vLLM and others."""
+"""Candidates for a rewrite, from any server that speaks OpenAI's chat API: Ollama, llama.cpp, vLLM and others.
+
+A model is asked not to think. If it does, it is given room to finish, and only its answer is used. An option that the
+server refuses, as OpenAI's reasoning models refuse `temperature`, is left out from then on.
+"""
 
 import json
 import os

@@ -1,6 +1,8 @@
 """Examples for reply tuning: a turn, what was said before it, and the register that the annotator finds in it.
 
 Real replies are nearly all plain, so most examples are rewritten copies, as for documents, and measured again.
+
+The loss counts only the replies. Replies to instructions are used four times each, because they teach answering.
 """
 
 import re

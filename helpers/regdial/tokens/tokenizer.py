@@ -1,4 +1,8 @@
-"""Byte-level BPE with the control tokens. Any text round-trips, and only code can insert a control id."""
+"""Byte-level BPE with the control tokens. Any text round-trips, and only code can insert a control id.
+
+With the five shipped dials, ids 0 to 3 are the end, the padding and the two marks around a prefix, 4 to 23 the levels,
+24 to 29 the placeholders, 30 and 31 the two sides of a chat, and 32 and 33 are reserved.
+"""
 
 import json
 import re

@@ -1,4 +1,9 @@
-"""Whether a draft sounds like its audience, and what is off if not. It judges the style, and never the topic."""
+"""Whether a draft sounds like its audience, and what is off if not. It judges the style, and never the topic.
+
+Each limit is set by the messages that are nearest to the draft in length: at least 500, or all of a smaller audience. A
+term that 1.5% of the messages use is free. A word with an ordinary sense (fire, mid, cap) counts only where it ends a
+clause after a word such as "is", or stands by itself.
+"""
 
 import heapq
 from collections.abc import Iterable, Sequence

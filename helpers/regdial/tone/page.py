@@ -1,4 +1,8 @@
-"""The tone report: one page with an audience's voice and a verdict on each draft. It loads and runs nothing."""
+"""The tone report: one page with an audience's voice and a verdict on each draft. It loads and runs nothing.
+
+A table's row needs 20 messages, and a difference is remarked on only if it reaches three percentage points and three
+standard errors.
+"""
 
 import re
 from collections.abc import Sequence
