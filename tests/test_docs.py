@@ -108,7 +108,8 @@ def parsers():
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
     """Stands for any Llama that the reader has trained: the shipped weights, declared able to reply."""
-    folder, shipped = tmp_path_factory.mktemp("trained"), REFERENCE / "model"
+    folder = tmp_path_factory.mktemp("trained")
+    shipped = REFERENCE / "model"
     save_model(folder, load_model(shipped), regdial.load().tokenizer, shipped / "annotator", chats=True)
     return folder
 
@@ -178,7 +179,8 @@ def test_every_example_runs(page, parsers, trained, command):
         if language == "json":
             json.loads(code)
         elif language == "python" and "OpenAI(" not in code:  # test_server.py runs the bot against a server
-            exec(code, names := given(code, trained) | names)
+            names = given(code, trained) | names
+            exec(code, names)
         for words in commands(language, code) if language in ("sh", "console") else ():
             if "regdial" not in words[:-1] or words[0] not in ("regdial", "python", "torchrun"):
                 check_other_program(words)
@@ -228,7 +230,8 @@ def test_every_link_leads_somewhere(page):
 
 
 def test_the_readmes_headline_numbers_are_the_stored_ones():
-    card, rewriting = result("scorecard"), result("rewriting")
+    card = result("scorecard")
+    rewriting = result("rewriting")
     speed = {row["name"]: row["ratio"] for row in result("speed_details")["rows"]}
     plain, steered = (card["held_out"]["rows"][way]["rce"]["all"]["mean"] for way in ("plain", "steered"))
     read = {question: figure["mean"] for question, figure in rewriting["ratings"]["ours"].items() if "mean" in figure}
