@@ -1,7 +1,8 @@
 """Try one recipe for the race in notebook 14, on a token budget instead of a clock, so that a busy machine can do it.
 
     regdial run --profile reference --only 04
-    python benchmarks/race_tuning.py outputs/reference peer 3e6 batch=8 learning_rate=1.5e-3
+    python benchmarks/race_tuning.py outputs/reference-run peer 2.8e6 batch=8 learning_rate=1.7e-3
+    python benchmarks/race_tuning.py outputs/reference-run ours 7e5 batch=16 optimizer=normuon scaled_rate=0.022
 
 The peer's trials use our model with AdamW, which learns the same (tests/evaluation/test_speed.py)
 in half the time. A trial is scored on training windows that it has not reached, so the held-out text stays unseen.
@@ -11,6 +12,7 @@ import argparse
 from dataclasses import replace
 from typing import Any
 
+from regdial.evaluation.race import MODEL
 from regdial.llama.config import Shape
 from regdial.runs.folder import Run
 from regdial.settings import requested_settings
@@ -28,7 +30,8 @@ SCORED_WINDOWS = 128
 
 def trial(run: Run, side: str, tokens: float, overrides: dict[str, Any]) -> float:
     optimizer, warmup_share, decay_share = RECIPES[side]
-    settings = requested_settings(run.request, {"optimizer": optimizer, "decay_share": decay_share, **overrides})
+    changes = MODEL | {"optimizer": optimizer, "decay_share": decay_share} | overrides
+    settings = requested_settings(run.request, changes)
     steps = int(tokens / settings.step_tokens)
     settings = replace(settings, steps=steps, warmup_steps=round(warmup_share * steps), compile="off")
     shape = Shape.of(settings)

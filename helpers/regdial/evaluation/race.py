@@ -43,17 +43,17 @@ class Entries:
     our_share: float  # of those, over which our schedule is laid out
 
 
-ENTRIES = {  # for each type of device, from `benchmarks/race_tuning.py`
+ENTRIES = {  # for each type of device; `benchmarks/race_tuning.py` tries others
     "cpu": Entries(
-        peer={"batch": 16, "learning_rate": 2e-3},
-        ours={"batch": 12, "optimizer": "normuon", "scaled_rate": 0.022, "decay_share": 0.7},
+        peer={"batch": 8, "learning_rate": 1.7e-3},
+        ours={"batch": 16, "optimizer": "normuon", "scaled_rate": 0.022, "decay_share": 0.7},
         attention="eager",
         seconds=300,
         our_share=0.25,
     ),
     "cuda": Entries(
-        peer={"batch": 32, "learning_rate": 2e-3},
-        ours={"batch": 64, "optimizer": "muon", "scaled_rate": 0.02, "decay_share": 0.6},
+        peer={"batch": 128, "learning_rate": 2e-3},
+        ours={"batch": 128, "optimizer": "normuon", "scaled_rate": 0.025, "decay_share": 0.7},
         attention="sdpa",
         seconds=10,
         our_share=0.7,
@@ -168,19 +168,19 @@ def run_lap(
     return curve
 
 
-def step_speeds(contestants: Mapping[str, Contestant], batches: list[Batch], warmup: int = 1) -> dict[str, float]:
-    """Return each one's tokens a second. They take turns, on the same batches."""
+def step_speeds(contestants: Mapping[str, Contestant], batches: Mapping[str, list[Batch]]) -> dict[str, float]:
+    """Return each one's tokens a second on its batches, the first of which only warms it up. They take turns."""
 
-    def step(contestant: Contestant, number: int) -> None:
-        contestant.train_step(batches[number], 1e-4)
+    def step(name: str, number: int) -> None:
+        contestants[name].train_step(batches[name][number], 1e-4)
 
-    turns = {name: partial(step, contestant) for name, contestant in contestants.items()}
-    seconds = time_in_turns(turns, len(batches) - warmup, warmup)
-    return {name: batches[0].inputs.size / taken for name, taken in seconds.items()}
+    rounds = min(map(len, batches.values())) - 1
+    seconds = time_in_turns({name: partial(step, name) for name in contestants}, rounds)
+    return {name: batches[name][0].inputs.size / taken for name, taken in seconds.items()}
 
 
 def race(loader: Loader, settings: Settings, vocab_size: int, entries: Entries) -> dict[str, Any]:
-    """Race the peer to its best loss, then time single steps of both with AdamW, at the peer's batch size.
+    """Race the peer to its best loss, then time single steps of both with AdamW, each at its own batch size.
 
     Both sides are compiled, unless the settings or the device rule that out. Neither side's clock runs while it is
     built and compiled: that time is reported apart.
@@ -191,7 +191,10 @@ def race(loader: Loader, settings: Settings, vocab_size: int, entries: Entries) 
     shape = Shape.of(settings, vocab_size)
     peer_settings = replace(settings, optimizer="adamw", **{**_PUBLISHED, **entries.peer})
     our_settings = replace(settings, **{**_PUBLISHED, **entries.ours})
-    batches = [loader.take("ramp", peer_settings.batch) for _ in range(_TIMED_STEPS)]
+    batches = {
+        "ours": [loader.take("ramp", our_settings.batch) for _ in range(_TIMED_STEPS)],
+        "peer": [loader.take("ramp", peer_settings.batch) for _ in range(_TIMED_STEPS)],
+    }
     _ = torch.ones(1, device=device.torch)  # opening the device is neither side's doing
 
     def build_ours(chosen: Settings) -> Learner:
@@ -202,7 +205,7 @@ def race(loader: Loader, settings: Settings, vocab_size: int, entries: Entries) 
     ours_built = time.perf_counter()
     peer = Peer(shape, device.torch, device.precision, entries.attention, settings.seed)
     if ours.plan.compiled:
-        peer.compile(batches[0])
+        peer.compile(batches["peer"][0])
     compile_seconds = {"ours": ours_built - started, "peer": time.perf_counter() - ours_built}
 
     def warm_start() -> None:
@@ -213,6 +216,7 @@ def race(loader: Loader, settings: Settings, vocab_size: int, entries: Entries) 
     line = min(peer_curve, key=lambda point: point["loss"])
     our_seconds = entries.our_share * entries.seconds
     our_curve = run_lap(ours, loader, our_settings, our_seconds, line["loss"], 1.4 * our_seconds, warm_start)
+    ours_with_adamw = build_ours(replace(our_settings, optimizer="adamw"))
     return {
         "seed": settings.seed,
         "compiled": ours.plan.compiled,
@@ -221,7 +225,7 @@ def race(loader: Loader, settings: Settings, vocab_size: int, entries: Entries) 
         "ours": our_curve,
         "line": line,
         "crossed": our_curve[-1]["loss"] <= line["loss"],
-        "tokens_per_second": step_speeds({"ours": build_ours(peer_settings), "peer": peer}, batches),
+        "tokens_per_second": step_speeds({"ours": ours_with_adamw, "peer": peer}, batches),
     }
 
 
