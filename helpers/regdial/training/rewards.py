@@ -20,6 +20,7 @@ SAMPLES = 6  # for each request
 # The prices in a reward. One level off on one dial costs 1.
 DRIFT_PRICE = 0.05  # for each nat by which a text has become likelier than it was before the phase
 REPEAT_PRICE = 0.3  # for each pair of words that a text uses again
+_USUAL_SPREAD = 0.5  # of the misses of one request's samples
 _EVEN_SHARE = 0.5  # of the requests are drawn evenly from all registers
 
 
@@ -81,6 +82,8 @@ def advantages(samples: Sequence[Sample], misses: np.ndarray, drifts: np.ndarray
     """
     repeats = np.array([repeated_pairs(sample.text) for sample in samples])
     gains = _above_baseline(-misses - REPEAT_PRICE * repeats)
+    spreads = gains.reshape(-1, SAMPLES).std(axis=1).repeat(SAMPLES)
+    gains /= np.maximum(spreads, _USUAL_SPREAD) / _USUAL_SPREAD  # or the hardest requests would drown out the others
     lengths = _above_baseline(np.array([len(sample.ids) for sample in samples], float))
     gain_per_token = gains @ lengths / max(lengths @ lengths, 1)
     gains -= gain_per_token * lengths
