@@ -16,6 +16,8 @@ import pytest
 from fake_datasets import hub_list, parquet, reddit
 from source_parts import loopback_hub, texts, write
 
+from regdial.corpus.build import build
+from regdial.corpus.packaged_data import read_table
 from regdial.corpus.sources import check, parts, sources_for
 from regdial.dials.annotator import Annotator
 from regdial.dials.register import LEVELS
@@ -126,7 +128,8 @@ def test_nltk_corpora_lose_their_markup_zipped_or_not(tmp_path, monkeypatch, pac
         laid_out = {f"{corpus}/{name}": content for name, content in files.items()}
         for name, content in ({f"{corpus}.zip": corpus_zip(corpus)} if packed else laid_out).items():
             write(tmp_path / "corpora" / name, content)
-    assert [(row.text, row.date) for part in parts(Run.open("quick", tmp_path / "run")) for row in part.rows()] == [
+    by_people = [part for part in parts(Run.open("quick", tmp_path / "run")) if part.source.tested]
+    assert [(row.text, row.date) for part in by_people for row in part.rows()] == [
         ("The harvest was late this year.", "2006"),
         ("We have much work to do now.", "1999"),
         *((text, None) for text in ("Nice hat.", "Crash on café page", "Light and dry.", "Not again.")),
@@ -303,3 +306,16 @@ def test_a_run_keeps_the_revision_it_started_with_and_a_wrong_name_is_not_tried_
     with pytest.raises(UserError, match="hf:me/gone cannot be read"):
         hub.pin(hub.Dataset.parse("hf:me/gone"), tmp_path / "revisions.json")
     assert "trying again" not in capsys.readouterr().err
+
+
+def test_model_written_sources_are_never_held_out(tmp_path, monkeypatch):
+    table = read_table("sources")
+    assert all(
+        entry.get("tested", True) == ("odel-written" not in entry["credit"] + entry["licence"])
+        for entry in table.values()
+        if "everyday" in entry
+    )
+    changed = table | {"sample-online": table["sample-online"] | {"tested": False}}
+    monkeypatch.setattr("regdial.corpus.sources.read_table", lambda name: changed)
+    counts = {one["source"]: one["held_out"] for one in build(Run.open("smoke", tmp_path / "run"))["sources"]}
+    assert counts["sample-online"] == 0 < counts["sample-casual"]

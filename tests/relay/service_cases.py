@@ -367,6 +367,6 @@ def test_start_checks_before_it_spends_anything(capsys, lack, says):
 def test_start_prints_hours_and_weeks(capsys):
     assert main(["relay", "start", "--store", REPO, "--profile", "125m"]) == 0
     said = capsys.readouterr().err
-    assert "154.8 hours" in said and "5.2 weeks" in said  # 7.8B tokens at 14,000 a second, 30 hours a week
+    assert "156.3 hours" in said and "5.2 weeks" in said  # 7.88B tokens at 14,000 a second, 30 hours a week
     assert main(["relay", "start", "--store", REPO]) == 0
     assert (HUB.state["request"]["profile"], HUB.state["prepare_here"]) == ("125m", False)

@@ -40,7 +40,7 @@ def test_every_notebook_packs_well_under_900_kb_with_its_cells_unchanged():
     room = 900_000 - 2000 * 80  # for 2,000 more lines, even if they did not compress
     assert len(pack_session("hf:a/b", "kaggle-gpu").encode()) < room
     for source in notebook_path("any").parent.glob("*.ipynb"):
-        name, text = pack_notebook("hf:a/b", source.name[:2])
+        name, text = pack_notebook("hf:a/b", source.stem)
         assert name == source.name and len(text.encode()) < room
         packed = ["".join(cell["source"]) for cell in json.loads(text)["cells"]]
         for cell in json.loads(source.read_bytes())["cells"]:

@@ -144,7 +144,7 @@ def test_the_forecast_comes_first_and_a_training_longer_than_a_session_is_not_be
     monkeypatch.setattr("regdial.series.runner.run_series", lambda run, only: sys.exit(only[0]))
     with pytest.raises(SystemExit, match="01"):
         alone.catch_up(Run.open("quick"), "08")
-    assert re.search(r"Running 01, 02, 03, 04, 06, 07 first: roughly 1\d minutes on two", capsys.readouterr().err)
+    assert re.search(r"Running 01, 02, 03, 04, 06, 07 first: roughly \d minutes on two", capsys.readouterr().err)
     with pytest.raises(UserError, match=r"roughly 1\d\d hours on two T4s; attach"):
         alone.catch_up(Run.open("125m"), "07")
     with pytest.raises(UserError, match="annotated is missing; run notebook 01_corpus first"):

@@ -25,12 +25,13 @@ sys.exit(main(["train", sys.argv[1]]))
 """
 
 
-def test_a_prepared_run_trains_with_only_torch_numpy_safetensors_and_tokenizers(smoke, tmp_path):
-    run = Run.open(out=shutil.copytree(smoke, tmp_path / "run"))
+@pytest.mark.parametrize(("steps", "also"), [(0, []), (1, ["polars", "emoji", "ftfy"])])
+def test_a_prepared_run_trains_with_only_the_packages_that_the_manual_names(smoke, tmp_path, steps, also):
+    run = Run.open(out=shutil.copytree(smoke, tmp_path / "run"), overrides={"steps": 20, "reinforce_steps": steps})
     for trained in ("model", "checkpoints"):
         shutil.rmtree(run / trained)
-    absent = modules_outside(["torch", "numpy", "safetensors", "tokenizers"])
-    assert {"polars", "psutil", "transformers"} <= set(absent)
+    absent = modules_outside(["torch", "numpy", "safetensors", "tokenizers", *also])
+    assert {"pooch", "psutil", "transformers"} <= set(absent)
     done = subprocess.run([sys.executable, "-c", TRAIN_WITHOUT, run.folder, *absent], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert (run / "model/model.safetensors").is_file()

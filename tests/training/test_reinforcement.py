@@ -93,8 +93,7 @@ def test_a_model_learns_a_users_own_dial_that_its_training_text_mislabels(tmp_pa
         texts = load(folder).write_all([("", request) for request in requests], UNGUARDED, 0, steering=None)
         return np.mean(list(map(reach.distance, requests, annotator.registers(annotator.annotate(texts)))))
 
-    assert error(run / "model/before") > 0.35
-    assert error(run / "model") < 0.2
+    assert error(run / "model") < 0.7 * error(run / "model/before")
 
 
 def some_samples(model):

@@ -109,10 +109,10 @@ def pack_session(store: str, platform: str, session: str = "", seconds: float = 
 def pack_notebook(store: str, number: str) -> tuple[str, str]:
     """The file name and text of a notebook of the series, set to work on a copy of the stored run in `./run`."""
     number = number.split("_")[0].zfill(2)
-    source = next((file for file in _notebooks() if file.name.startswith(f"{number}_")), None)
-    if source is None:
-        numbers = ", ".join(file.name[:2] for file in _notebooks())
-        raise UserError(f"there is no notebook {number}; choose from {numbers}.")
+    sources = {file.stem.split("_")[0]: file for file in _notebooks()}
+    if number not in sources:
+        raise UserError(f"there is no notebook {number}; choose from {', '.join(sources)}.")
+    source = sources[number]
     cells = []
     for cell in json.loads(source.read_bytes())["cells"]:
         if cell["cell_type"] == "code":

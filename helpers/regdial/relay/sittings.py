@@ -24,6 +24,7 @@ from regdial.relay.stores import STATE_FILE, FolderStore, StoreFull
 from regdial.runs.folder import Run
 from regdial.series.attached import Attached, copy_file, file_names, folders_holding, reporting_damage
 from regdial.series.forecast import SESSION_SECONDS, stage_seconds
+from regdial.settings import RECIPE
 
 NOTEBOOK = "sitting.ipynb"
 SEED = "run.regdial"
@@ -74,9 +75,16 @@ def _check_folder(out: Path) -> None:
         raise UserError(f"{out} already holds '{others[0]}'; give --out a new folder.")
 
 
+def _identity(run: Run) -> str:
+    """Packed again with the same options, it is the same run. One under way keeps the recipe that it began on."""
+    if run.request.get("recipe") == RECIPE:
+        return digest(run.request | {"recipe": 3 if run.profile == "rewrite" else 2})
+    return digest(run.request)
+
+
 def _fill_store(run: Run, folder: Path) -> None:
     """Fill a store. The user's own files are prepared here, so that only tokens and held-out text travel."""
-    relay = Relay(_Output(folder), rng=random.Random(digest(run.request)))  # packed again, it is still the same run
+    relay = Relay(_Output(folder), rng=random.Random(_identity(run)))
     has_own_files = run.terms or run.chats or any(Path(name).is_absolute() for name in (*run.data, *run.dials))
     try:
         if run.done("04") or has_own_files:
