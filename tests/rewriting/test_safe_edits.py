@@ -172,6 +172,7 @@ def test_the_usual_sense_is_still_mended(text, expected):
         "Dad's not going to make it.",
         "My cat has been missing since Monday.",
         "Sam was hit by a car.",
+        "I watched my father being stabbed.",
         "They laid us all off.",
         "I got fired today lol",
         "The biopsy came back, and it has spread.",
@@ -242,3 +243,7 @@ def test_who_asks_for_a_formal_register_gets_capitals_and_stops_whatever_the_lev
 def test_a_text_is_not_tidied_for_a_register_that_does_not_ask_for_it():
     assert quick("i think its fine", Register(emoji=0)).kept.reason == "it is already in that register"
     assert quick("i think its fine", Register(formal=0)) == "i think its fine"
+
+
+def test_a_hashtag_made_of_emoji_stays_whole():
+    assert "#😠" in quick("welcome to the shop 😭 #😠", "neutral")

@@ -78,8 +78,10 @@ _DESCRIPTION = (  # as in "my password is wrong"
     r"(?:an?|the|my|your|ur|not|no|now|in|on|at|too|so|very|really|still|just|also|already|always|case|wrong|right"
     r"|(?:in)?correct|(?:in)?valid|taken|broken|down|fine|weak|long|short|different|the same|\w+ing|\w+ed)\b(?![\d_])"
 )
+_EMOJI = r"\u2600-\u27bf\U0001f300-\U0001faff"
 _NAMES = (
     r"(?<![\w@#])(?:@\w(?:[\w.-]*\w)?|#[^\W\d](?:[\w-]*\w)?|/?[ru]/\w+)",
+    rf"(?<![\w#])#[{_EMOJI}][\w\u200d\ufe0f{_EMOJI}]*",  # a hashtag that begins with an emoji
     rf"(?<=[s:] )(?i:(?:{_AFTER_LABEL})(?!{_DESCRIPTION}))\w(?:[\w.#-]*\w)?",
     r"(?<![\w:]):[a-z][a-z0-9_+-]+:(?![\w:])",  # an emoji's short code
     r"(?<!\S)(?:[/!][a-z][\w/-]*\w|--[a-z][\w-]*)|\b[A-Za-z]\w*_\w+",  # bot commands, flags, identifiers
