@@ -24,6 +24,12 @@ from regdial.runs.folder import Run, software
 from regdial.series.runner import run_series
 
 SMALL = {
+    "sources": "reference",
+    "held_out": 0.02,
+    "optimizer": "muon",
+    "scaled_rate": 0,
+    "batch": 16,
+    "reinforce_steps": 0,
     "documents": 100_000,
     "vocab_size": 4096,
     "width": 128,

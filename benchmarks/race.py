@@ -1,7 +1,8 @@
 """Notebook 14's race by itself: both sides compiled, in one sitting. It takes under nine minutes on two idle cores.
 
-    regdial run --profile reference --only 04
-    python benchmarks/race.py outputs/reference-run --store
+    regdial run --profile reference --only 04 --out outputs/race \\
+        --set sources=reference documents=240000 held_out=0.02 vocab_size=8192 max_repeats=2 rewrite_share=1.2
+    python benchmarks/race.py outputs/race --store
 
 It prints one line of JSON. `--store` replaces the race in the shipped results, and redraws their figure.
 """

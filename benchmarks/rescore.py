@@ -1,7 +1,7 @@
 """Recompute the shipped model's figures without training it: notebooks 01 to 05, then 07 to 09 on its weights.
 
 python benchmarks/rescore.py outputs/rescored
-python benchmarks/rescore.py outputs/rescored grid=60 sampling_seeds=1      # in minutes, with wider intervals
+python benchmarks/rescore.py outputs/rescored grid=60      # sooner, with wider intervals
 
 A hash of its words decides whether a document is held out, so the model has not read today's held-out text either.
 """

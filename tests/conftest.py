@@ -88,7 +88,8 @@ def toy_adapter(tmp_path_factory):
     files = sorted(TRAINING_SETS.iterdir())
     lines = [line for file in files for line in lzma.decompress(file.read_bytes()).splitlines()[:20]]
     (home / "sets.jsonl").write_bytes(b"\n".join(lines))
-    run = Run.open("rewrite-smoke", home / "run", str(home / "sets.jsonl"), overrides={"steps": 4})
+    overrides = {"steps": 4, "base": "reference-0.1.0"}  # whose weights never change
+    run = Run.open("rewrite-smoke", home / "run", str(home / "sets.jsonl"), overrides=overrides)
     prepare(run)
     train(run)
     return run.folder

@@ -264,7 +264,11 @@ def percent_interval(figure, digits=1):
 
 def scratch_figures():
     card = result("scorecard")
-    shown = [("held_out", way) for way in card["held_out"]["rows"]] + [("grid", "plain"), ("grid", "steered")]
+    shown = [("held_out", way) for way in card["held_out"]["rows"]] + [
+        ("grid", "before"),
+        ("grid", "plain"),
+        ("grid", "steered"),
+    ]
     for requests, way in shown:
         scores = card[requests]["rows"][way]
         yield row(
@@ -275,6 +279,9 @@ def scratch_figures():
             f"{scores['perplexity']['mean']:.0f}",
         )
     yield f"chance is {result('evaluation')['generation']['shuffled']['all']['mean']:.3f}"
+    small = result("small_model")
+    yield from (row(interval(small["errors"][name], 3)) for name in ("llama_cpp", "tweet_requests"))
+    yield row(percent_interval(small["ratings"]["plain"], 0))
     first = result("first_run")
     yield f"takes {first['minutes']:.1f} minutes and {first['gigabytes']:.1f} GB"
     yield f"{interval(first['rce'], 3)}, where chance is {first['shuffled']['mean']:.3f}"

@@ -15,7 +15,7 @@ from regdial.decoding.engines import open_decoder
 from regdial.decoding.torch_decoder import TorchDecoder
 from regdial.errors import UserError
 from regdial.llama.lora import Lora
-from regdial.model_lookup import find_model
+from regdial.model_lookup import RELEASED_BASE, find_model
 
 TEXTS = [
     "ngl the new phone is sooo good 😭",
@@ -33,7 +33,7 @@ def cache(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="module")
 def writer():
-    return load()
+    return load(RELEASED_BASE)  # its weights never change, and the bounds on rounding are for them
 
 
 def scores(decoder, writer):
@@ -51,12 +51,15 @@ def adapted(writer, path, seed=0):
 
 
 def test_8_bits_cost_under_2_percent_of_the_loss(writer):
-    exact, rounded = scores(writer.decoder, writer), scores(open_decoder(find_model()), writer)
+    exact, rounded = scores(writer.decoder, writer), scores(open_decoder(find_model(RELEASED_BASE)), writer)
     assert rounded.mean() == pytest.approx(exact.mean(), rel=0.02) and np.abs(rounded - exact).max() < 0.3
 
 
 def test_forked_and_reordered_rows_of_uneven_prompts_follow_torch(writer):
-    both = [decoder.start([[0, 400, 410, 420], [0]], 3) for decoder in (open_decoder(find_model()), writer.decoder)]
+    both = [
+        decoder.start([[0, 400, 410, 420], [0]], 3)
+        for decoder in (open_decoder(find_model(RELEASED_BASE)), writer.decoder)
+    ]
     for kept, ids in [([1, 0, 1], [500, 600, 700]), ([1, 1, 0], [800, 900, 510]), ([2, 0], [610, 620])]:
         for rows in both:
             rows.keep(np.array(kept))
@@ -67,7 +70,7 @@ def test_forked_and_reordered_rows_of_uneven_prompts_follow_torch(writer):
 
 
 def test_a_guess_saves_passes_and_changes_no_logit_whether_it_is_right_or_wrong(monkeypatch):
-    decoder, text = open_decoder(find_model()), list(range(400, 470))  # long enough for the cache to grow
+    decoder, text = open_decoder(find_model(RELEASED_BASE)), list(range(400, 470))  # long enough for the cache to grow
     guesses = [[999 if place % 9 == 0 else text[place] for place in range(at + 1, min(at + 6, 70))] for at in range(70)]
     plain, guessing, passes = decoder.start([[0, 300]], 80), decoder.start([[0, 300]], 80), []
     run = decoder.run
@@ -80,7 +83,7 @@ def test_a_guess_saves_passes_and_changes_no_logit_whether_it_is_right_or_wrong(
 
 
 def test_rows_that_join_leave_and_fork_are_as_if_each_were_alone():
-    decoder, random = open_decoder(find_model()), np.random.default_rng(0)
+    decoder, random = open_decoder(find_model(RELEASED_BASE)), np.random.default_rng(0)
     texts = [[0, 400, 410, 420]]
     rows = decoder.start(texts, 9)
     for step in range(8):
@@ -98,33 +101,35 @@ def test_an_adapter_gives_what_lora_computes_also_once_it_is_trained_again(write
     for seed in (0, 1):
         expected = scores(adapted(writer, path := tmp_path / "adapter.safetensors", seed), writer)
         assert np.abs(expected - scores(writer.decoder, writer)).max() > 1
-        np.testing.assert_allclose(scores(open_decoder(find_model(), path, device), writer), expected, atol=tolerance)
+        np.testing.assert_allclose(
+            scores(open_decoder(find_model(RELEASED_BASE), path, device), writer), expected, atol=tolerance
+        )
 
 
 def test_a_bad_adapter_or_model_gets_one_line(writer, tmp_path):
     with pytest.raises(UserError, match="cannot read the adapter"):
-        open_decoder(find_model(), path := tmp_path / "adapter.safetensors")
+        open_decoder(find_model(RELEASED_BASE), path := tmp_path / "adapter.safetensors")
     adapted(writer, path)
     save_file(load_file(path) | {"blocks.1.narrow.out": torch.zeros(4, 7)}, other := tmp_path / "other.safetensors")
     with pytest.raises(UserError, match="does not fit this model at 'blocks.1.out'"):
-        open_decoder(find_model(), other)
-    (shutil.copytree(find_model(), tmp_path / "model") / "model.safetensors").write_bytes(b"half")
+        open_decoder(find_model(RELEASED_BASE), other)
+    (shutil.copytree(find_model(RELEASED_BASE), tmp_path / "model") / "model.safetensors").write_bytes(b"half")
     with pytest.raises(UserError, match="not a whole model"):
         open_decoder(tmp_path / "model")
 
 
 def test_the_copy_is_made_once_and_again_if_a_byte_of_it_changes(writer, cache, capsys):
-    before = scores(open_decoder(find_model()), writer)
-    open_decoder(find_model())
+    before = scores(open_decoder(find_model(RELEASED_BASE)), writer)
+    open_decoder(find_model(RELEASED_BASE))
     assert capsys.readouterr().err.count("8-bit copy") == 1
     (file,) = cache.rglob("weights.bin")
     file.write_bytes(file.read_bytes()[:-1] + bytes([file.read_bytes()[-1] ^ 1]))
-    np.testing.assert_array_equal(scores(open_decoder(find_model()), writer), before)
+    np.testing.assert_array_equal(scores(open_decoder(find_model(RELEASED_BASE)), writer), before)
     assert f"damaged 8-bit copy in {file.parent}" in capsys.readouterr().err
 
 
 def test_a_cached_commit_is_found_without_asking_the_hub(tmp_path, monkeypatch):
-    folder = shutil.copytree(find_model(), tmp_path / "models--owner--name/snapshots" / ("a" * 40))
+    folder = shutil.copytree(find_model(RELEASED_BASE), tmp_path / "models--owner--name/snapshots" / ("a" * 40))
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
     monkeypatch.setattr("huggingface_hub.snapshot_download", None)
     assert find_model("owner/name", "a" * 40) == folder

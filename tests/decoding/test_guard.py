@@ -57,7 +57,7 @@ def offends(text):
 
 @pytest.fixture(scope="module")
 def reference():
-    return load()
+    return load("reference-0.1.0")  # which swears readily, and is the toy adapter's base
 
 
 @pytest.fixture(scope="module")
@@ -101,9 +101,9 @@ def test_a_term_is_not_finished_across_the_end_of_the_prompt(reference):
     assert not offends("oh sh" + writer.write("oh sh", plain=True, temperature=0))
 
 
-def test_the_shipped_model_writes_none_where_it_would_unguarded(command, reference):
+def test_a_model_that_swears_writes_none_where_it_would_unguarded(command, reference):
     requests = [("what the", Register(formal=0))] * 40
     assert any(map(offends, reference.write_all(requests, Sampling(8, guarded=False), 0, None)))
-    options = ("--model", "reference", "--plain", "--formal", 0, "-n", 40, "--max-tokens", 8, "--seed", 0)
+    options = ("--model", "reference-0.1.0", "--plain", "--formal", 0, "-n", 40, "--max-tokens", 8, "--seed", 0)
     lines = command("say", "what the", *options).stdout.splitlines()
     assert len(lines) >= 40 and not any("<|" in line or offends(line) for line in lines)

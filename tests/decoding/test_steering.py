@@ -36,7 +36,7 @@ def error(writer, requests, **options):
 def test_the_shipped_model_is_small_and_has_its_card():
     assert sum(file.stat().st_size for file in files_under(find_model())) <= 15_000_000
     card = (find_model("reference") / "README.md").read_text(encoding="utf-8")
-    assert "research only" in card and "Licence:" in card and "non-commercial" not in card
+    assert "license: mit" in card and "Licence:" in card and "non-commercial" not in card
 
 
 def test_steering_lands_nearer_than_plain_sampling_and_than_the_search_alone(writer):
@@ -84,7 +84,8 @@ def test_the_text_is_what_the_model_drew_with_nothing_edited(writer, monkeypatch
     assert text and text in drawn
 
 
-def test_placeholders_and_the_safety_list_stay_out_where_the_bare_model_writes_them(writer):
+def test_placeholders_and_the_safety_list_stay_out_where_the_bare_model_writes_them():
+    writer = load("reference-0.1.0")  # which swears readily
     requests = [("what the", Register(formal=0)), ("", Register(emoji=2)), ("this is so fuck", Register())] * 4
 
     def faults(steering):
