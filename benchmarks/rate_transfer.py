@@ -1,7 +1,8 @@
 """Whether one learning rate is best at three widths, under the scaled recipe and under plain Muon.
 
     regdial run --profile reference --only 04 --out outputs/rates \
-        --set sources=reference optimizer=muon scaled_rate=0 vocab_size=1024 documents=60000 rewrite_share=0 max_repeats=1
+        --set sources=reference optimizer=muon scaled_rate=0 \
+        vocab_size=1024 documents=60000 rewrite_share=0 max_repeats=1
     python benchmarks/rate_transfer.py outputs/rates
 
 Every trial reads the same windows once, and is scored on training windows that it has not reached. Finished trials are

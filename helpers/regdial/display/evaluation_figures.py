@@ -93,8 +93,6 @@ def steering(result: dict[str, Any]) -> Figure:
     plain = rows["plain"]["rce"]["all"]["mean"]
     steered = rows["steered"]["rce"]["all"]["mean"]
     title = f"On real requests the error is {plain:.3f} plain, and {steered:.3f} steered"
-    if "before" in rows:
-        title += f"; before the last phase it was {rows['before']['rce']['all']['mean']:.3f}"
     figure, axes = panels(title, 2, (9, 2.9))
     titles = {"held_out": "requests from held-out text", "grid": "settings, drawn evenly"}
     for panel, (name, title) in zip(axes, titles.items(), strict=True):
