@@ -47,7 +47,8 @@ class Steering:
     level_nats: float = 20.0  # the likelihood that a candidate may give up to come one level closer
     end_chance: float = 0.1  # a text may end where the model gives the end at least this
     enough: int = 2  # endings on target, among which likelihood then chooses
-    length: int = 23  # tokens before a text may end, give or take seven
+    length: int = 10  # tokens before a text may end, give or take seven
+    least_nats: float = 1.5  # that a token costs, however sure the model is; or a text known by heart would always win
     rarity: float = 0.85  # nats for each e-fold of a token's rank, as likelihood alone ends in small talk
     logit_noise: float = 0.65  # standard deviation of a bias for each token, drawn once per text so that samples differ
     wear: float = 0.1  # nats that a token loses with each use, besides those two, or a favoured one would loop
@@ -258,7 +259,7 @@ class _Search:
         scores = self._score_tokens(log_probs, step)
         ids = _beam_ids(scores, self._written) if self._is_greedy else draw(scores, self._sampling, self._draws)
         chosen = (np.arange(self._count), ids)
-        self._log_probs += log_probs[chosen] + self._bias[chosen]
+        self._log_probs += np.minimum(log_probs[chosen], -self._steering.least_nats) + self._bias[chosen]
         self._bias[chosen] = np.minimum(self._bias[chosen], 0) - self._steering.wear
         self._written = np.column_stack([self._written, ids])
 
