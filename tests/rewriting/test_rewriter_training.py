@@ -138,7 +138,7 @@ def test_a_new_run_has_todays_profile_and_can_go_on_only_from_an_adapter_of_its_
 def test_from_release_goes_on_from_the_shipped_adapter(toy_adapter, tmp_path, monkeypatch):
     shipped = shutil.copytree(toy_adapter / "model", tmp_path / "rewriter")
     monkeypatch.setattr(tuning, "shipped_folder", lambda: tmp_path)
-    overrides = {"from_release": True, "steps": 2, "learning_rate": 1e-8}
+    overrides = {"from_release": True, "base": "reference-0.1.0", "steps": 2, "learning_rate": 1e-8}
     run = Run.open("rewrite-smoke", tmp_path / "run", str(FEW), overrides=overrides)
     prepare(run)
     train(run)
