@@ -234,6 +234,7 @@ def play(home, run_in_lab):
         playgrounds = run_in_lab("play", [*cells, again]).locator(".playground")
         try:
             playgrounds.first.locator(".widget-hprogress").wait_for()
+            playgrounds.first.get_by_text("Loading the model").wait_for()  # it is hidden for its first moment
             downloading = playgrounds.first.inner_text()
             playgrounds.first.screenshot(path=home / "downloading.png")
         finally:

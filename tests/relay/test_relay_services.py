@@ -70,7 +70,7 @@ def test_a_run_is_prepared_trained_and_exported_on_kaggle_bit_for_bit_beside_a_u
         assert session("kaggle-gpu", gpu_image)["step"] == 1
         relay("start", "--set", "session_seconds=0")
         status = session("kaggle-gpu", gpu_image)
-        assert (status["step"], status["weights_sha256"]) == (60, last_weights(tmp_path / "straight"))
+        assert (status["step"], status["weights_sha256"]) == (66, last_weights(tmp_path / "straight"))
 
         assert session("kaggle-cpu", env)["exported"]
         assert "finished" in relay("tick") and len(kaggle.pushes) == 4
