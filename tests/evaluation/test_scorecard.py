@@ -141,8 +141,11 @@ def instrument_checks(fault=lambda names: None):
     exec(source, names)
 
 
-def copy_row(source, *targets):
-    return lambda names: (rows := names["cards"]["held_out"]["rows"]).update(dict.fromkeys(targets, rows[source]))
+def copy_row(source, *targets, card="held_out"):
+    def fault(names):
+        names["cards"]["held_out"]["rows"].update(dict.fromkeys(targets, names["cards"][card]["rows"][source]))
+
+    return fault
 
 
 @pytest.mark.parametrize(
@@ -151,7 +154,7 @@ def copy_row(source, *targets):
         (lambda names: names.update(annotator=Annotator.shipped(classic=True)), "not the one that measured"),
         (lambda names: names["likelihood"]["cost"]["none"].update(mean=0), "never reaches the model"),
         (copy_row("real", "cheat"), "misses the cheat"),
-        (copy_row("no prefix", "plain", "steered"), "no better than plain"),
+        (copy_row("before", "plain", "steered", card="grid"), "no better than plain"),
     ],
 )
 def test_each_check_of_notebook_07_catches_its_fault(fault, message):
