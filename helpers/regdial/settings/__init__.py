@@ -14,6 +14,7 @@ from regdial.settings.tracks import TRACKS, TrackSpec
 
 DEFAULT_BASE = "HuggingFaceTB/SmolLM2-360M-Instruct"
 RECIPE = 4  # stored in a new run's request; raise it with any change to a profile's values
+_FIRST_REINFORCED_RECIPE = 4
 _TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 _TABLES = tomllib.loads(Path(__file__).with_name("profiles.toml").read_text(encoding="utf-8"))
 
@@ -131,7 +132,7 @@ def settings_for(profile: str, overrides: Mapping[str, Any], recipe: int = RECIP
         raise UserError(f"'{profile}' is not a profile; choose from {', '.join(PROFILES)}.")
     settings = PROFILES[profile]
     changes = {key: _parse_setting(key, value) for key, value in overrides.items()}
-    if recipe < RECIPE or changes.get("base"):
+    if recipe < _FIRST_REINFORCED_RECIPE or changes.get("base"):
         settings = replace(settings, reinforce_steps=0, **_TABLES["unreinforced"].get(profile, {}))
     if changes.get("base") and not settings.base:
         capped = {key: min(most, getattr(settings, key)) for key, most in _profile_values("tuning-at-most").items()}

@@ -28,8 +28,8 @@ from regdial.training.plan import Plan
 from regdial.training.rewards import Sample
 
 SAMPLE_WEIGHT = 3.0  # of all the samples' tokens in a step, where the ordinary text's tokens together have 1
-_WRITTEN_LOGITS = 2**24  # that exist at once while the model writes, and while the earlier one scores
-_SCORED_LOGITS = 2**26
+_WRITTEN_LOGITS = 2**24  # that exist at once while the model writes
+_SCORED_LOGITS = 2**26  # and while the earlier one scores
 _EARLIER = "earlier/"  # begins the names of the earlier model's weights, in a checkpoint
 
 
