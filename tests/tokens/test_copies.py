@@ -50,6 +50,22 @@ def test_copies_fill_new_settings_and_carry_their_measured_levels(smoke):
     assert made.select(DIALS).n_unique() > 2 * real.select(DIALS).n_unique()
 
 
+@pytest.mark.parametrize(
+    "lone",
+    [
+        "A congress is a formal assembly of representatives of different nations, organizations and political parties.",
+        "we took the bus to the congress and then " + "we sat there for ages and nobody came to get us " * 5,
+    ],
+    ids=["very formal", "long"],
+)
+def test_the_only_document_of_its_kind_is_not_copied_over_and_over(lone):
+    annotator = Annotator.shipped()
+    texts = [f"i think we can meet at gate {number} if the bus is late again" for number in range(2000)]
+    real = pl.DataFrame({"text": [lone, *texts], "stage": "ramp"})
+    made = copies(real.hstack(annotator.annotate(real["text"])), 1.0, annotator, seed=0)
+    assert len(made) > 1800 and 1 <= made["text"].str.contains("congress").sum() <= 16
+
+
 def test_validation_holds_no_copy_and_training_no_copy_of_a_held_out_document(smoke):
     tokenizer, held_out = Tokenizer.load(smoke / "tokenizer.json"), pl.read_parquet(smoke / "held_out.parquet")["text"]
 

@@ -20,8 +20,11 @@ _TURNED_SHARE = 0.55  # have one dial turned up and are otherwise as they were w
 _TURNS = {"slang": (20, 20, 18, 26), "emoji": (), "abbrev": (3, 3, 3), "elong": (3, 3)}
 _WORD_LIST_TURNS = 10  # for each level of a dial that counts the user's own words
 _SCORE_TURNS = 50  # for the lowest and the highest level of a fitted dial; real text lies between them
+_MOST_USES = 4  # of one document, for each kind of copy; a model would recite one that was copied often
 _TRIES = 2  # copies aimed for each one kept
 _SHORT = 22  # tokens; with its changes a copy then stays under the floor of 30, and within a plain sample's length
+_FEWEST_TOKENS = 8  # that leave room for changes on several dials
+_VERY_FORMAL = 0.72  # a raw score above this is a band of its own, as such a text stays formal after a few swaps
 _FRAME = r"^(?:\s*<\|\w+\|>)+\s*|(?:\s*<\|\w+\|>)+\s*$"  # the handles before a post and the links after it
 
 
@@ -34,9 +37,16 @@ def _with_texts(sources: pl.DataFrame, texts: list[str]) -> pl.DataFrame:
     return sources.with_columns(text=pl.Series(texts, dtype=pl.String))
 
 
+def _draw_rows(weights: np.ndarray, count: int, rng: np.random.RandomState) -> np.ndarray:
+    """Draw up to `count` rows by their weights, in a random order, and none more than `_MOST_USES` times."""
+    tickets = np.flatnonzero(weights).repeat(_MOST_USES)
+    arrivals = rng.exponential(1 / weights[tickets])  # the first to arrive are a weighted draw without replacement
+    return rng.permutation(tickets[np.argsort(arrivals)[:count]])
+
+
 def _flip_emoji(documents: pl.DataFrame, count: int, augmenter: Augmenter, rng: np.random.RandomState) -> pl.DataFrame:
     """Copy documents without their emoji, or with one if they had none."""
-    sources = documents[rng.randint(len(documents), size=count)]
+    sources = documents[_draw_rows(np.ones(len(documents)), count, rng)]
     texts = [augmenter.with_emoji(text, 0 if emoji_pattern().search(text) else 1) for text in sources["text"]]
     return _with_texts(sources, texts)
 
@@ -65,11 +75,11 @@ def _turn_one_dial(
         pool = pool.filter(slang=0)
     if pool.is_empty():
         pool = documents
-    sources = pool[rng.randint(len(pool), size=count)]
+    sources = pool[_draw_rows(np.ones(len(pool)), count, rng)]
 
     registers = list(turns)
     weights = np.array(list(turns.values()))
-    drawn = rng.choice(len(registers), count, p=weights / weights.sum())
+    drawn = rng.choice(len(registers), len(sources), p=weights / weights.sum())
     texts = [
         augmenter.towards(source["text"], registers[index], _count_hits(source, augmenter))
         for source, index in zip(sources.iter_rows(named=True), drawn, strict=True)
@@ -77,47 +87,46 @@ def _turn_one_dial(
     return _with_texts(sources, texts).filter(pl.col("text") != sources["text"])
 
 
-def _draw_sources(documents: pl.DataFrame, needs_long: np.ndarray, rng: np.random.RandomState) -> pl.DataFrame:
-    """Draw a document for each aim, evenly over the bands of formality. Swaps only lower it, so formal ones count."""
-    tokens = documents["tokens"].to_numpy()
-    band = np.zeros(len(documents), int)
-    if "formal" in documents.columns:
-        very_formal = documents["formal_raw"].to_numpy() > 0.8  # a band of its own
-        band = documents["formal"].to_numpy() + np.where(very_formal, 1, 0)
-    is_long = tokens >= FEWEST_LONG_TOKENS
-    has_room = tokens >= 8
-    if not has_room.any():
-        has_room[:] = True
-
-    rows = np.zeros(len(needs_long), int)
-    for aims, suits in ((needs_long, is_long), (~needs_long, has_room)):
-        if aims.any():
-            band_sizes = np.bincount(band, suits).clip(1)
-            weights = np.where(suits, 1 / band_sizes[band], 0)
-            rows[aims] = rng.choice(len(documents), aims.sum(), p=weights / weights.sum())
-    return documents[rows]
+def _draw_sources(pool: pl.DataFrame, count: int, rng: np.random.RandomState) -> pl.DataFrame:
+    """Draw documents evenly over the bands of formality, while each band lasts. Swaps only lower it."""
+    bands = np.zeros(len(pool), int)
+    if "formal" in pool.columns:
+        very_formal = pool["formal_raw"].to_numpy() > _VERY_FORMAL
+        bands = pool["formal"].to_numpy() + np.where(very_formal, 1, 0)
+    return pool[_draw_rows(1 / np.bincount(bands)[bands], count, rng)]
 
 
-def _aim_at_grid(documents: pl.DataFrame, count: int, augmenter: Augmenter, rng: np.random.RandomState) -> pl.DataFrame:
-    """Copy documents towards registers that are drawn evenly from the whole grid."""
-    movable = augmenter.rates | {dial: ruler.edges for dial, ruler in augmenter.scores.items()}
-    aims = {dial: rng.randint(len(edges) + 1, size=count) for dial, edges in movable.items()}
-    needs_long = np.zeros(count, bool)
-    if "emoji" in aims and (documents["tokens"] >= FEWEST_LONG_TOKENS).any():
-        needs_long = aims["emoji"] == 1
-    sources = _draw_sources(documents, needs_long, rng)
-
+def _copy_towards(
+    pool: pl.DataFrame, aims: pl.DataFrame, long: bool, augmenter: Augmenter, rng: np.random.RandomState
+) -> pl.DataFrame:
+    """Copy a document of `pool` towards each of the `aims`, or towards as many as it is large enough for."""
+    sources = _draw_sources(pool, len(aims), rng)
+    most_tokens = MOST_LONG_TOKENS if long else _SHORT
     texts = []
-    for source, aim, long in zip(sources.iter_rows(named=True), pl.DataFrame(aims).to_dicts(), needs_long, strict=True):
+    for source, aim in zip(sources.iter_rows(named=True), aims.iter_rows(named=True), strict=False):
         text = source["text"]
         hits = _count_hits(source, augmenter)
-        most_tokens = MOST_LONG_TOKENS if long else _SHORT
         if source["tokens"] > most_tokens:
             start = 0 if long else rng.random_sample()
             text = excerpt(text, most_tokens, start)
             hits = {}
         texts.append(augmenter.towards(text, Register.of(aim), hits | {"emoji": 0}))
     return _with_texts(sources, texts)
+
+
+def _aim_at_grid(documents: pl.DataFrame, count: int, augmenter: Augmenter, rng: np.random.RandomState) -> pl.DataFrame:
+    """Copy documents towards registers that are drawn evenly from the whole grid. Emoji 1 takes a long one."""
+    movable = augmenter.rates | {dial: ruler.edges for dial, ruler in augmenter.scores.items()}
+    aims = pl.DataFrame({dial: rng.randint(len(edges) + 1, size=count) for dial, edges in movable.items()})
+    roomy = documents.filter(pl.col("tokens") >= _FEWEST_TOKENS)
+    if roomy.is_empty():
+        roomy = documents
+    long = documents.filter(pl.col("tokens") >= FEWEST_LONG_TOKENS)
+    if "emoji" not in aims.columns or long.is_empty():
+        return _copy_towards(roomy, aims, False, augmenter, rng)
+    short_copies = _copy_towards(roomy, aims.filter(pl.col("emoji") != 1), False, augmenter, rng)
+    long_copies = _copy_towards(long, aims.filter(emoji=1), True, augmenter, rng)
+    return pl.concat([short_copies, long_copies])
 
 
 def _emptiest_first(aimed: pl.DataFrame, documents: pl.DataFrame, dials: tuple[str, ...]) -> pl.DataFrame:
@@ -135,7 +144,7 @@ def _collect_emoji(documents: pl.DataFrame) -> list[str]:
 
 
 def copies(documents: pl.DataFrame, share: float, annotator: Annotator, seed: int) -> pl.DataFrame:
-    """Make about `share` as many rewritten copies as there are annotated `documents`, in the same columns."""
+    """Make up to `share` as many rewritten copies as there are annotated `documents`, in the same columns."""
     count = round(share * len(documents))
     if not count or not any(dial.rate_edges or dial.ruler for dial in annotator.dials):
         return documents.clear()
