@@ -9,6 +9,7 @@ from regdial.errors import UserError
 from regdial.llama.config import Shape
 
 Ids = Sequence[int]
+_TOKENS_SCORED_AT_ONCE = 2000
 
 
 class Rows(Protocol):
@@ -63,6 +64,20 @@ def pad_for_scoring(
         ids[row, : len(text)] = text
         scored[row, len(prompt) : len(text)] = True
     return ids, scored
+
+
+def summed_nats(decoder: Decoder, rows: Sequence[tuple[Ids, Ids]]) -> np.ndarray:
+    """Score any number of (lead, ids), in batches of texts that are about as long, each cut to the context."""
+    rows = [(lead, ids[: decoder.context - len(lead)]) for lead, ids in rows]
+    lengths = np.array([len(lead) + len(ids) for lead, ids in rows])
+    sums = np.zeros(len(rows))
+    waiting = np.argsort(-lengths)
+    while len(waiting):
+        batch_size = max(_TOKENS_SCORED_AT_ONCE // lengths[waiting[0]], 1)
+        batch, waiting = np.split(waiting, [batch_size])
+        scores = decoder.score([rows[at][0] for at in batch], [rows[at][1] for at in batch])
+        sums[batch] = [-log_probabilities.sum() for log_probabilities in scores]
+    return sums
 
 
 def log_softmax(logits: np.ndarray) -> np.ndarray:

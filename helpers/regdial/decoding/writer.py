@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from regdial.decoding.decoder import Decoder, Ids
+from regdial.decoding.decoder import Decoder, Ids, summed_nats
 from regdial.decoding.guard import lead_in
 from regdial.decoding.sampling import Draws, Sampling, grow, whole_seed
 from regdial.decoding.steering import Steering, plan, steer
@@ -23,7 +23,6 @@ from regdial.tokens.contract import Contract
 from regdial.tokens.tokenizer import Prompt
 
 _TEXTS_AT_ONCE = 64
-_TOKENS_SCORED_AT_ONCE = 2000
 _FREE = Register()
 _SAMPLING = Sampling()
 _STEERING = Steering()
@@ -72,16 +71,7 @@ class Writer(Parts):
 
     def nats(self, rows: Sequence[tuple[Ids, Ids]]) -> np.ndarray:
         """For each (lead, ids), the summed loss of the ids after the lead. What passes the context is left out."""
-        rows = [(lead, ids[: self.decoder.context - len(lead)]) for lead, ids in rows]
-        lengths = np.array([len(lead) + len(ids) for lead, ids in rows])
-        sums = np.zeros(len(rows))
-        waiting = np.argsort(-lengths)  # so that the texts of a batch are about as long
-        while len(waiting):
-            batch_size = max(_TOKENS_SCORED_AT_ONCE // lengths[waiting[0]], 1)
-            batch, waiting = np.split(waiting, [batch_size])
-            scores = self.decoder.score([rows[at][0] for at in batch], [rows[at][1] for at in batch])
-            sums[batch] = [-log_probabilities.sum() for log_probabilities in scores]
-        return sums
+        return summed_nats(self.decoder, rows)
 
     def obstacle(self, prompt: Prompt, register: Register, max_tokens: int | None = None) -> str:
         """Why no continuation of `prompt` can have `register`; empty if one can."""

@@ -17,7 +17,7 @@ from regdial.errors import UserError
 from regdial.rewriting import hiding
 from regdial.rewriting.prompts import Prompts
 from regdial.rewriting.sets import ParallelSet
-from regdial.tokens.loader import NO_TARGET, TreeBatch
+from regdial.tokens.loader import NO_TARGET, TreeBatch, first_fit
 
 STAGE = "pairs"
 _MOST_BRANCHES = 3  # of a rewrite; more would spend the same time on fewer meanings
@@ -142,19 +142,17 @@ def pack(examples: Sequence[Example], context: int, filler: int) -> TreeBatch:
     """Each example goes into the first window with room for it."""
     shape = (len(examples), context)
     batch = TreeBatch(np.full(shape, filler), np.full(shape, NO_TARGET), np.ones(shape, bool), np.zeros(shape, bool))
-    used = np.zeros(len(examples), int)
-    for example in examples:
-        window = int(np.argmax(used + example.length <= context))
+    places = first_fit([example.length for example in examples], context)
+    for example, (window, first) in zip(examples, places, strict=True):
         for piece in (example.trunk, *example.branches):
-            first = used[window]
             span = slice(first, first + len(piece.ids))
             batch.inputs[window, span] = piece.ids
             batch.targets[window, span] = piece.targets
             batch.starts[window, span] = False
             marks = batch.starts if piece is example.trunk else batch.forks
             marks[window, first] = True
-            used[window] = span.stop
-    return batch[: np.count_nonzero(used)]
+            first = span.stop
+    return batch[: len({window for window, _ in places})]
 
 
 class SetLoader:

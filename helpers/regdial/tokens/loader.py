@@ -1,6 +1,6 @@
 """Serve batches from the shards. The whole position is one count of windows for each stage, so a resume is exact."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -71,6 +71,17 @@ class WeightedBatch(Batch):
 
     def __getitem__(self, windows: slice) -> "WeightedBatch":
         return WeightedBatch(self.inputs[windows], self.targets[windows], self.starts[windows], self.weights[windows])
+
+
+def first_fit(lengths: Sequence[int], context: int) -> list[tuple[int, int]]:
+    """Put each text in the first window with room for it. Returns each one's window, and its first position there."""
+    used = np.zeros(len(lengths), int)
+    places = []
+    for length in lengths:
+        window = int(np.argmax(used + length <= context))
+        places.append((window, int(used[window])))
+        used[window] += length
+    return places
 
 
 def _latest_marked(ids: np.ndarray, marked: np.ndarray) -> np.ndarray:

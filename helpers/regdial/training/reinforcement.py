@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from regdial.decoding.decoder import summed_nats
 from regdial.decoding.sampling import PLAIN_TOKENS, UNGUARDED, draw
 from regdial.decoding.torch_decoder import TorchDecoder
 from regdial.dials.annotator import Annotator
@@ -19,7 +20,7 @@ from regdial.dials.register import Register
 from regdial.llama.config import Shape
 from regdial.llama.model import Llama, llama_from_weights
 from regdial.settings import Settings
-from regdial.tokens.loader import NO_TARGET, Batch, WeightedBatch
+from regdial.tokens.loader import NO_TARGET, Batch, WeightedBatch, first_fit
 from regdial.tokens.tokenizer import Tokenizer
 from regdial.training import rewards
 from regdial.training.checkpoints import Snapshot
@@ -29,7 +30,6 @@ from regdial.training.rewards import Sample
 
 SAMPLE_WEIGHT = 3.0  # of all the samples' tokens in a step, where the ordinary text's tokens together have 1
 _WRITTEN_LOGITS = 2**24  # that exist at once while the model writes
-_SCORED_LOGITS = 2**26  # and while the earlier one scores
 _EARLIER = "earlier/"  # begins the names of the earlier model's weights, in a checkpoint
 
 
@@ -61,16 +61,8 @@ def write_samples(
 
 
 def score_samples(model: Llama, samples: Sequence[Sample]) -> np.ndarray:
-    """Return the log-probability that `model` gives each sample. Those of a like length are read together."""
-    by_length = np.argsort([len(sample.ids) for sample in samples], kind="stable")
-    at_once = max(1, _SCORED_LOGITS // (model.shape.vocab_size * PLAIN_TOKENS))
-    at_once = min(at_once, max(32, len(samples) // 6))
-    totals = np.zeros(len(samples))
-    for first in range(0, len(samples), at_once):
-        rows = by_length[first : first + at_once]
-        scores = TorchDecoder(model).score([samples[row].prefix for row in rows], [samples[row].ids for row in rows])
-        totals[rows] = [score.sum() for score in scores]
-    return totals
+    """Return the log-probability that `model` gives each sample."""
+    return -summed_nats(TorchDecoder(model), [(sample.prefix, sample.ids) for sample in samples])
 
 
 def with_samples(batch: Batch, samples: Sequence[Sample], advantages: np.ndarray, pad: int) -> WeightedBatch:
@@ -82,18 +74,15 @@ def with_samples(batch: Batch, samples: Sequence[Sample], advantages: np.ndarray
     starts = np.zeros(size, bool)
     weights = np.zeros(size, np.float32)
     scale = SAMPLE_WEIGHT * batch.target_count / sum(len(sample.ids) for sample in samples)
-    used = np.zeros(len(samples), int)
-    for sample, advantage in zip(samples, advantages, strict=True):
-        read = sample.prefix + sample.ids[:-1]
-        window = int(np.argmax(used + len(read) <= context))
-        first = used[window]
+    reads = [sample.prefix + sample.ids[:-1] for sample in samples]
+    places = first_fit(list(map(len, reads)), context)
+    for sample, advantage, read, (window, first) in zip(samples, advantages, reads, places, strict=True):
         after = first + len(read)
         inputs[window, first:after] = read
         starts[window, first] = True
         targets[window, after - len(sample.ids) : after] = sample.ids
         weights[window, first:after] = scale * advantage
-        used[window] = after
-    windows = np.count_nonzero(used)
+    windows = len({window for window, _ in places})
     return WeightedBatch(
         inputs=np.concatenate([batch.inputs, inputs[:windows]]),
         targets=np.concatenate([batch.targets, targets[:windows]]),
