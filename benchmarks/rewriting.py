@@ -38,7 +38,7 @@ from regdial.evaluation.metrics import interval
 from regdial.files import read_json, write_json
 from regdial.rewriting import loading
 from regdial.rewriting.fluent import NUCLEUS, Fluent
-from regdial.rewriting.rewriter import Job
+from regdial.rewriting.jobs import Job
 from regdial.runs.folder import software
 from regdial.status import with_progress
 

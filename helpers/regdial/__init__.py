@@ -63,8 +63,8 @@ def rewrite(
     One text gives a string that also has `levels` and `kept`, a list gives a list of those, and a Series a Series.
     """
     from regdial.rewriting.columns import rewrite_texts, shaped_like, texts_in
+    from regdial.rewriting.jobs import Job, check_length, register_of
     from regdial.rewriting.loading import load_rewriter
-    from regdial.rewriting.rewriter import Job, check_length, register_of
     from regdial.tone.audience import Audience
 
     texts = [text] if isinstance(text, str) else texts_in(text, "rewrite")

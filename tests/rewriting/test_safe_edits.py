@@ -11,8 +11,9 @@ from regdial.dials.annotator import Annotator
 from regdial.dials.register import PRESETS, Register
 from regdial.dials.words import token_keys
 from regdial.rewriting import hiding, parts
+from regdial.rewriting.jobs import Job
 from regdial.rewriting.mood import mood_of
-from regdial.rewriting.rewriter import Job, Rewriter
+from regdial.rewriting.rewriter import Rewriter
 from regdial.rewriting.sets import TIDY_SETS, read_sets
 
 quick = Rewriter(Annotator.shipped()).rewrite

@@ -12,8 +12,8 @@ from regdial.dials.dial import Dial
 from regdial.dials.register import PRESETS, Register
 from regdial.dials.rulers import WordList
 from regdial.rewriting.fluent import Fluent, FluentChat
+from regdial.rewriting.jobs import Job
 from regdial.rewriting.loading import load_rewriter
-from regdial.rewriting.rewriter import Job
 
 pytestmark = pytest.mark.long
 CASES = [json.loads(line) for line in (Path(__file__).parents[1] / "inputs/rewrites.jsonl").read_bytes().splitlines()]

@@ -17,7 +17,8 @@ from regdial.errors import UserError, notice, printable
 from regdial.status import StatusLine
 
 if TYPE_CHECKING:
-    from regdial.rewriting.rewriter import Job, Rewrite, Rewriter
+    from regdial.rewriting.jobs import Job, Rewrite
+    from regdial.rewriting.rewriter import Rewriter
     from regdial.tone.audience import Audience
 
 _MOST_VERSIONS = 20
@@ -54,7 +55,7 @@ class _Target(NamedTuple):
         return self.audience.register_with(self.fixed) if self.audience else self.fixed
 
     def job(self, text: str, seed: int, avoid: Container[str]) -> "Job":
-        from regdial.rewriting.rewriter import Job
+        from regdial.rewriting.jobs import Job
 
         voice = self.audience.voice(text, seed, self.fixed) if self.audience else None
         return Job(text, self.request, seed, avoid, voice=voice)
@@ -141,7 +142,7 @@ def _batches(drafts: Iterable[Draft], full_size: int) -> Iterator[list[Draft]]:
 
 
 def _rewrite_file(load: Callable[[], "Rewriter"], target: _Target, args: argparse.Namespace) -> None:
-    from regdial.rewriting.rewriter import MAX_CHARS
+    from regdial.rewriting.jobs import MAX_CHARS
 
     remarks = []
     done = 0
@@ -179,8 +180,8 @@ def _tell(remarks: list[str]) -> None:
 def _rewrite(args: argparse.Namespace) -> None:
     tune_python_for_batches()
 
+    from regdial.rewriting.jobs import check_length
     from regdial.rewriting.loading import load_rewriter
-    from regdial.rewriting.rewriter import check_length
 
     if (args.text is None) == (args.file is None):
         raise UserError('give one message, as in `regdial rewrite "see you at 8" --to formal`, or --file FILE.')

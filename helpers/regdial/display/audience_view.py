@@ -16,7 +16,8 @@ from regdial.display.controls import Status, button, start_view, text_area, view
 from regdial.display.evidence import LITERAL
 from regdial.display.rewrite_view import RewritePanel, rewrite_html
 from regdial.errors import UserError
-from regdial.rewriting.rewriter import Job, Rewrite, Rewriter
+from regdial.rewriting.jobs import Job, Rewrite
+from regdial.rewriting.rewriter import Rewriter
 from regdial.tone.audience import FEWEST_MESSAGES, Audience
 from regdial.tone.cringe import Review
 

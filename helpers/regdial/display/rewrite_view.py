@@ -13,7 +13,8 @@ import ipywidgets as widgets
 from regdial.dials.register import PRESETS, Register
 from regdial.display.controls import DialSliders, Status, button, card_html, remark_html, start_view, text_area, view
 from regdial.display.evidence import LITERAL, evidence_html
-from regdial.rewriting.rewriter import Job, Rewrite, Rewriter
+from regdial.rewriting.jobs import Job, Rewrite
+from regdial.rewriting.rewriter import Rewriter
 
 _WORD_OR_MARKS = re.compile(r"[\w'’]+\s*|[^\w\s]+\s*")
 

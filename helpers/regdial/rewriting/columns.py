@@ -7,7 +7,8 @@ import polars as pl
 from tqdm.auto import tqdm
 
 from regdial.errors import UserError
-from regdial.rewriting.rewriter import Job, Rewrite, Rewriter
+from regdial.rewriting.jobs import Job, Rewrite
+from regdial.rewriting.rewriter import Rewriter
 from regdial.status import headless
 
 

@@ -18,7 +18,8 @@ from regdial.dials.annotator import Annotator
 from regdial.dials.register import Register
 from regdial.errors import UserError
 from regdial.rewriting.fluent import NUCLEUS, Fluent
-from regdial.rewriting.rewriter import MAX_CHARS, Job, Rewrite, Rewriter
+from regdial.rewriting.jobs import MAX_CHARS, Job, Rewrite
+from regdial.rewriting.rewriter import Rewriter
 from regdial.rewriting.upstream import Refused, Upstream, split_thinking
 from regdial.server.api import ChatRequest, Json, Refusal, chunk, passed_on
 from regdial.tone.audience import Audience

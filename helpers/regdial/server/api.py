@@ -12,7 +12,7 @@ from regdial.dials.annotator import Annotator
 from regdial.dials.register import PRESETS, Register
 from regdial.errors import UserError
 from regdial.llama.chat_template import TooLong, Turn
-from regdial.rewriting.rewriter import register_of
+from regdial.rewriting.jobs import register_of
 from regdial.rewriting.upstream import Refused
 
 Json = dict[str, Any]

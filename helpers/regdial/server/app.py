@@ -19,7 +19,7 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from regdial.errors import UserError
-from regdial.rewriting.rewriter import MAX_CHARS
+from regdial.rewriting.jobs import MAX_CHARS
 from regdial.server import api
 from regdial.server.answering import MOST_REQUESTS, Local, Relayed
 from regdial.server.api import Refusal

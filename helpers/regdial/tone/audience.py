@@ -21,8 +21,9 @@ from regdial.reading.messages import Message, Reading
 from regdial.reading.names import ordinary_words
 from regdial.reading.readers import read_messages
 from regdial.rewriting.columns import texts_in
+from regdial.rewriting.jobs import MAX_CHARS, Job
 from regdial.rewriting.mood import mood_of
-from regdial.rewriting.rewriter import MAX_CHARS, Job, Rewriter
+from regdial.rewriting.rewriter import Rewriter
 from regdial.rewriting.voices import apply_habits
 from regdial.tone import description, page
 from regdial.tone.cringe import Checker, Review
