@@ -13,6 +13,8 @@ import numpy as np
 import polars as pl
 from xxhash import xxh64_intdigest
 
+from regdial.corpus.word_arrays import number_distinct, rectangles
+
 _SHORT = 8  # words; a text with fewer is only ever an exact duplicate
 _BANDS = 16  # two texts match if any band does
 _ROWS = 8  # min-hashes in a band, which must all be equal
@@ -22,8 +24,8 @@ _ENTRY = np.dtype([("key", "<u8"), ("document", "<u4"), ("exact", "?")])
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
-def _hash_all(texts: Iterable[str]) -> np.ndarray:
-    return np.fromiter(map(xxh64_intdigest, map(str.encode, texts)), np.uint64)
+def _hash_all(texts: pl.Series) -> np.ndarray:
+    return np.fromiter(map(xxh64_intdigest, texts.cast(pl.Binary).to_list()), np.uint64)
 
 
 def _mix_bits(values: np.ndarray) -> np.ndarray:
@@ -35,37 +37,25 @@ def _mix_bits(values: np.ndarray) -> np.ndarray:
 def hash_fractions(texts: pl.Series, words: pl.Series) -> np.ndarray:
     """A number from 0 to 1 for each text, drawn from its words: `So real!` and `so real` get the same."""
     joined = words.list.join(" ")
-    return _hash_all(joined.zip_with(joined != "", texts).to_list()) / 2.0**64
-
-
-def number_distinct(words: pl.Series) -> tuple[pl.Series, np.ndarray]:
-    """Return the distinct words, and each word's number among them."""
-    vocabulary = words.unique()
-    return vocabulary, words.cast(pl.Enum(vocabulary)).to_physical().to_numpy()
+    return _hash_all(joined.zip_with(joined != "", texts)) / 2.0**64
 
 
 def _hash_word_pairs(words: pl.Series) -> np.ndarray:
     """Hash each word with the next to 32 bits, text after text. The pair of a text's last word reaches outside it."""
     vocabulary, numbers = number_distinct(words.explode())
-    hashes = _hash_all(vocabulary.to_list())[numbers]
+    hashes = _hash_all(vocabulary)[numbers]
     return _mix_bits(hashes * _ODD + np.roll(hashes, -1)).astype(np.uint32)
 
 
 def _minhashes(words: pl.Series) -> np.ndarray:
-    """Find each text's smallest pair under each permutation. Texts of one length go together, as a rectangle."""
+    """Find each text's smallest pair under each permutation."""
     pairs = _hash_word_pairs(words)
-    seeds = map(str, range(_BANDS * _ROWS))
+    seeds = pl.Series(range(_BANDS * _ROWS)).cast(pl.String)
     factors = _hash_all(seeds).astype(np.uint32) | 1  # an odd factor permutes the 32-bit numbers
-    lengths = words.list.len().to_numpy().astype(np.int64)
-    starts = lengths.cumsum() - lengths
     smallest = np.empty((len(words), len(factors)), np.uint32)
-    for length in np.unique(lengths).tolist():
-        alike = np.flatnonzero(lengths == length)
-        at_once = max(_PAIRS_AT_ONCE // length, 1)
-        for first in range(0, len(alike), at_once):
-            texts = alike[first : first + at_once]
-            rectangle = pairs[starts[texts] + np.arange(length - 1)[:, None]]  # (pairs, texts)
-            smallest[texts] = (rectangle[:, :, None] * factors).min(axis=0)
+    for texts, places in rectangles(words.list.len().to_numpy(), _PAIRS_AT_ONCE):
+        own_pairs = pairs[places[:-1]]
+        smallest[texts] = (own_pairs[:, :, None] * factors).min(axis=0)
     return smallest
 
 
@@ -81,7 +71,7 @@ def _minhash_bands(words: pl.Series) -> np.ndarray:
 def fingerprints(texts: pl.Series, words: pl.Series) -> np.ndarray:
     """A row per text: its own hash, then a hash per MinHash band, which is 0 for a short text."""
     keys = np.zeros((len(texts), 1 + _BANDS), np.uint64)
-    keys[:, 0] = _hash_all(texts.to_list())
+    keys[:, 0] = _hash_all(texts)
     long = words.list.len() >= _SHORT
     if long.any():
         keys[long.to_numpy(), 1:] = _minhash_bands(words.filter(long))
@@ -90,10 +80,13 @@ def fingerprints(texts: pl.Series, words: pl.Series) -> np.ndarray:
 
 def _append_to_piles(entries: np.ndarray, piles: np.ndarray, folder: Path, name: str) -> None:
     """Append each entry to the file of its pile."""
-    by_pile = pl.DataFrame({"pile": piles}).with_row_index("row").group_by("pile").agg("row")
-    for number, rows in zip(by_pile["pile"], by_pile["row"], strict=True):
+    sizes = np.bincount(piles.astype(np.intp))
+    narrow = piles.astype(np.min_scalar_type(len(sizes)))  # NumPy sorts up to 16 bits in linear time
+    ordered = entries.take(narrow.argsort(kind="stable"))
+    starts = sizes.cumsum() - sizes
+    for number in np.flatnonzero(sizes):
         with (folder / f"{name}-{number}").open("ab") as file:
-            file.write(entries.take(rows.to_numpy()).tobytes())
+            file.write(ordered[starts[number] : starts[number] + sizes[number]].tobytes())
 
 
 def _load_entries(files: Iterable[Path]) -> Iterator[np.ndarray]:
@@ -102,8 +95,9 @@ def _load_entries(files: Iterable[Path]) -> Iterator[np.ndarray]:
     first = 0
     for file in files:
         keys = np.load(file)
-        rows, columns = np.nonzero(keys)
-        held.append(np.rec.fromarrays([keys[rows, columns], rows + first, columns == 0], dtype=_ENTRY))
+        places = np.flatnonzero(keys != 0)
+        rows, columns = np.divmod(places, keys.shape[1])
+        held.append(np.rec.fromarrays([keys.take(places), rows + first, columns == 0], dtype=_ENTRY))
         first += len(keys)
         if sum(map(len, held)) >= _IN_MEMORY / 2:
             yield np.concatenate(held)
@@ -121,7 +115,7 @@ def _repeated_entries(pile: Path) -> Iterator[np.ndarray]:
                 return
             keys = pl.Series(np.concatenate([seen, entries["key"]]))
             is_first = keys.is_first_distinct()
-            yield entries[~is_first.to_numpy()[len(seen) :]]
+            yield entries.compress(~is_first.to_numpy()[len(seen) :])
             seen = keys.filter(is_first).to_numpy()
 
 

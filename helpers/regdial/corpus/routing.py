@@ -13,8 +13,8 @@ import numpy as np
 import polars as pl
 import wordfreq
 
-from regdial.corpus.duplicates import number_distinct
 from regdial.corpus.packaged_data import word_lists
+from regdial.corpus.word_arrays import number_distinct, rectangles
 
 POOLS = ("en", "hinglish")
 
@@ -36,6 +36,7 @@ _SPELLING_LEAD = 26  # when none does
 _EVERYDAY_CENTIBELS = 470  # an everyday word is met once in 50,000 words, or more often
 _EVERYDAY_SHARE = 0.65  # a text with more everyday English words than this leaves no doubt
 _SHORT = 4  # distinct words; below this a text is short chat
+_VOTES_AT_ONCE = 32_768
 _LETTERS = re.compile(r"[^\W\d_]+")
 _OTHER_SCRIPT = r"(?:[\p{L}--\p{Latin}--\p{Common}]\p{M}*){2,}"  # a word, not a lone π
 _FACE = r"\([^()A-Za-z]{1,12}\)"  # such as (ノಠ益ಠ)
@@ -106,8 +107,9 @@ def _voting_words(words: pl.Series) -> tuple[pl.Series, np.ndarray, np.ndarray]:
     vocabulary, word_of_spelling = number_distinct(spellings.str.replace("ß", "ss", literal=True))
     numbers = word_of_spelling[spelling_numbers]
     owners = np.arange(len(words)).repeat(lengths.to_numpy())
-    pairs = pl.Series(owners * len(vocabulary) + numbers).sort().unique(maintain_order=True).to_numpy()
-    owners, numbers = np.divmod(pairs, len(vocabulary))
+    pairs = np.sort(owners * len(vocabulary) + numbers)
+    is_new = np.diff(pairs, prepend=-1) > 0
+    owners, numbers = np.divmod(pairs[is_new], len(vocabulary))
 
     is_word = (vocabulary >= "a").to_numpy()[numbers]  # numbers belong to no language
     sizes = vocabulary.str.len_bytes().to_numpy()[numbers]
@@ -119,13 +121,13 @@ def _voting_words(words: pl.Series) -> tuple[pl.Series, np.ndarray, np.ndarray]:
 def _count_votes(words: pl.Series) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Per text: each language's lead over English, and how many distinct words it has that English has and lacks."""
     vocabulary, owners, numbers = _voting_words(words)
-    strengths = _look_up_strengths(vocabulary).take(numbers, axis=0)  # (votes, languages)
+    strengths = _look_up_strengths(vocabulary)
     sizes = np.bincount(owners, minlength=len(words))
-    english = np.bincount(owners[strengths[:, _ENGLISH] > 0], minlength=len(words))
-    has_votes = sizes > 0
-    starts = sizes.cumsum() - sizes
+    is_english = strengths[:, _ENGLISH] > 0
+    english = np.bincount(owners[is_english[numbers]], minlength=len(words))
     totals = np.zeros((len(words), len(_LANGUAGES)), np.int32)
-    totals[has_votes] = np.add.reduceat(strengths, starts[has_votes], dtype=np.int32)
+    for texts, places in rectangles(sizes, _VOTES_AT_ONCE):
+        totals[texts] = strengths.take(numbers[places], axis=0).sum(axis=0, dtype=np.int32)
     totals[:, -len(_RARE) :] -= _RARITY
     return totals - totals[:, [_ENGLISH]], english, sizes - english
 
@@ -190,10 +192,12 @@ def route(texts: pl.Series, words: pl.Series) -> pl.Series:
     leaning = (rival_lead > 0) & (long | (strange > 0))  # "dank" and "die" lean German, but they are English words
     close = (long | accented) & (strange > 0) & (rival_lead > -_FOREIGN_LEAD)
     mostly_strange = long & (strange > 2 * english)
-    for row in np.flatnonzero((leaning | close | mostly_strange) & (languages == "en")):
+    short_chat = (english > 0) & ~long & ~accented  # here py3langid may only second the words
+    out_of_reach = short_chat & (2 * rival_lead < _FOREIGN_LEAD)
+    for row in np.flatnonzero((leaning | close | mostly_strange) & ~out_of_reach & (languages == "en")):
         language, lead = _second_opinion(texts[int(row)])
-        if english[row] and not long[row] and not accented[row]:
-            lead = min(lead, rival_lead[row])  # on short chat with an English word, it may only second the words
+        if short_chat[row]:
+            lead = min(lead, rival_lead[row])
         needed = _FOREIGN_LEAD if leaning[row] or accented[row] else _SPELLING_LEAD
         if rival_lead[row] + lead >= needed:
             words_are_surer = language == "en" or rival_lead[row] > lead

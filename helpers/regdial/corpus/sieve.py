@@ -31,7 +31,8 @@ def collapse_handles(texts: pl.Series) -> pl.Series:
 def sift(rows: Sequence[Row], settings: Settings) -> tuple[pl.DataFrame, np.ndarray]:
     """Judge each row on its own. Returns a frame with a line per row, and the fingerprints of those that pass."""
     schema = {"text": pl.String, "where": pl.String, "problem": pl.String, "date": pl.String, "bot": pl.Boolean}
-    frame = pl.DataFrame({name: [getattr(row, name) for row in rows] for name in schema}, schema)
+    columns = zip(*rows, strict=True)
+    frame = pl.DataFrame(dict(zip(Row._fields, columns, strict=True)), schema)
     repaired = repair(frame["text"])
     scrubbed = scrub(repaired)
     frame = frame.with_columns(cap_runs(scrubbed))
