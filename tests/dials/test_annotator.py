@@ -112,7 +112,7 @@ def test_tokens_remembered_from_earlier_batches_count_the_same(monkeypatch):
     tallier = Tallier(Annotator.shipped().terms)
     texts = [f"{piece} no cap word{n % 7} Sooo" for n, piece in enumerate(PIECES[:-2] * 3)]
     batches = list(tallier.of_texts(pl.Series(texts), batch_bytes=200))
-    (whole,) = tallier.of_texts(pl.Series(texts))
+    (whole,) = Tallier(Annotator.shipped().terms).of_texts(pl.Series(texts))
     assert len(batches) > 10
     for name, counts in whole.counts.items():
         assert [count for batch in batches for count in batch.counts[name]] == counts.tolist()

@@ -6,6 +6,7 @@ tokens of the whole batch. One text is a batch of one, so both give the same num
 
 import re
 import struct
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, lru_cache
 from itertools import chain, pairwise
@@ -16,6 +17,7 @@ import numpy as np
 import polars as pl
 
 from regdial.corpus.packaged_data import word_lists
+from regdial.corpus.word_arrays import number_distinct
 from regdial.dials.lexicon import KINDS, Term
 from regdial.dials.trie import Matches, TermTrie
 from regdial.dials.words import SHAPES, WORD_SHAPES, classify_token, polars_token_pattern, unstretched
@@ -54,28 +56,29 @@ class Tally(NamedTuple):
 
 
 class _RowCache:
-    """The rows of tokens that are already described, each in the slot that its 64-bit hash names."""
+    """The rows of tokens that are already described, each in the slot that its 64-bit hash names. Threads share it."""
 
     def __init__(self, describe: Callable[[pl.Series], np.ndarray]) -> None:
         self._describe = describe
         self._hashes = np.zeros(_SLOTS, np.uint64)
         self._rows = np.zeros((_SLOTS, len(_FIELDS)), np.int32)
+        self._lock = threading.Lock()
 
     def rows_of(self, tokens: pl.Series) -> np.ndarray:
         hashes = tokens.hash().to_numpy()
         slots = (hashes % _SLOTS).astype(np.int64)
-        rows = self._rows.take(slots, axis=0)
-        missed = np.flatnonzero(self._hashes.take(slots) != hashes)
+        with self._lock:
+            rows = self._rows.take(slots, axis=0)
+            missed = np.flatnonzero(self._hashes.take(slots) != hashes)
 
-        new_hashes, which_new = np.unique(hashes[missed], return_inverse=True)
-        examples = np.empty(len(new_hashes), np.int64)  # one occurrence of each new token
-        examples[which_new] = missed
-        rows[missed] = self._describe(tokens.gather(examples)).take(which_new, axis=0)
+        new_tokens, which_new = number_distinct(tokens.gather(missed))
+        rows[missed] = self._describe(new_tokens).take(which_new, axis=0)
 
-        free = examples[self._hashes[slots[examples]] == 0]  # the first to come stays, and common words come first
-        self._hashes[slots[free]] = hashes[free]
-        stored = free[self._hashes[slots[free]] == hashes[free]]  # two new tokens may want one slot
-        self._rows[slots[stored]] = rows[stored]
+        with self._lock:
+            free = missed[self._hashes[slots[missed]] == 0]  # the first to come stays, and common words come first
+            self._hashes[slots[free]] = hashes[free]
+            stored = free[self._hashes[slots[free]] == hashes[free]]  # two new tokens may want one slot
+            self._rows[slots[stored]] = rows[stored]
         return rows
 
 
@@ -105,12 +108,11 @@ class Tallier:
     def of_texts(self, texts: pl.Series, batch_bytes: int = 1_500_000) -> Iterator[Tally]:
         """Tally many documents, in batches that bound the memory."""
         pattern = polars_token_pattern()
-        cache = _RowCache(self._describe_column)
         for batch in _split_by_bytes(texts, batch_bytes):
             token_lists = batch.str.extract_all(pattern)
             lengths = token_lists.list.len()
             tokens = token_lists.filter(lengths > 0).explode()
-            yield self._count(cache.rows_of(tokens), lengths.to_numpy())
+            yield self._count(self._row_cache.rows_of(tokens), lengths.to_numpy())
 
     def _describe(self, token: str) -> bytes:
         """Pack the `_FIELDS` of one token."""
@@ -137,6 +139,10 @@ class Tallier:
     def _describe_each(self, tokens: Iterable[str]) -> np.ndarray:
         packed = b"".join(map(self._describe_cached, tokens))
         return np.frombuffer(packed, np.int32).reshape(-1, len(_FIELDS))
+
+    @cached_property
+    def _row_cache(self) -> _RowCache:
+        return _RowCache(self._describe_column)
 
     @cached_property
     def _maybe_listed(self) -> np.ndarray:
