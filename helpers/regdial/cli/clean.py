@@ -39,18 +39,20 @@ def _line_format(as_json: bool) -> "pl.Expr":
 def _clean(args: argparse.Namespace) -> None:
     from regdial.cli.lines import print_lines
     from regdial.corpus.sieve import clean
+    from regdial.reading.batches import map_in_threads
     from regdial.reading.readers import read_documents
 
     tune_python_for_batches()
     fates: Counter[str | None] = Counter()
     bad_rows_to_name = _BAD_ROWS_NAMED
     rows = read_documents(args.file, reading_of(args), hide_names=True)
-    for frame in clean(rows, Settings()):
+    line = _line_format(args.json)
+    for frame in map_in_threads(lambda frame: frame.with_columns(line=line), clean(rows, Settings())):
         fates.update(frame["dropped"].to_list())
         for where, dropped in frame.select("where", "dropped").drop_nulls("where").head(bad_rows_to_name).iter_rows():
             notice(f"{where}: {dropped}")
             bad_rows_to_name -= 1
-        print_lines(frame.select(_line_format(args.json)).to_series())
+        print_lines(frame["line"])
     if not args.json:
         reasons = ", ".join(f"{reason} {count:,}" for reason, count in fates.most_common() if reason)
         notice(f"Kept {fates[None]:,} of {fates.total():,} documents. Dropped: {reasons or 'none'}.")

@@ -16,6 +16,7 @@ _FIRST_ROWS = 2000
 _THREAD_ROWS = 30_000  # Polars compiles its patterns again for each batch, so larger ones are quicker
 _MOST_THREADS = 4  # one thread reads for all of them, and cannot feed more
 
+_Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 
@@ -35,19 +36,24 @@ def split_batches(rows: Iterable[Row], most_rows: int = _BATCH_ROWS) -> Iterator
         yield batch
 
 
+def map_in_threads(work: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
+    """Yield what `work` makes of each item, in order. It should use Polars and NumPy, which let other threads run."""
+    threads = min(pl.thread_pool_size(), _MOST_THREADS)
+    pending: deque[Future[_Result]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for item in items:
+            pending.append(pool.submit(work, item))
+            if len(pending) > threads:
+                yield pending.popleft().result()
+        for future in pending:
+            yield future.result()
+
+
 def map_batches(work: Callable[[list[Row]], _Result], rows: Iterable[Row]) -> Iterator[_Result]:
-    """Yield what `work` makes of each batch, in order. Polars and NumPy let other threads run, so it should use those.
+    """Yield what `work` makes of each batch, in order.
 
     A small batch goes first and alone, so that what `work` loads on its first use is loaded once.
     """
     rows = iter(rows)
     yield from map(work, islice(split_batches(rows, _FIRST_ROWS), 1))
-    threads = min(pl.thread_pool_size(), _MOST_THREADS)
-    pending: deque[Future[_Result]] = deque()
-    with ThreadPoolExecutor(threads) as pool:
-        for batch in split_batches(rows, _THREAD_ROWS):
-            pending.append(pool.submit(work, batch))
-            if len(pending) > threads:
-                yield pending.popleft().result()
-        for future in pending:
-            yield future.result()
+    yield from map_in_threads(work, split_batches(rows, _THREAD_ROWS))

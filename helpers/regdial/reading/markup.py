@@ -48,7 +48,8 @@ def _slack_link(link: re.Match[str]) -> str:
     return label if label and (label not in address or bare != address) else bare
 
 
-_SHORTCODE = r"(?<![0-9/])(:[\w+-]{1,64}:)(?::skin-tone-\d:|(?![\w/]|:\w++(?!:)))"  # not 10:30:00, nor std::chrono::now
+# Not 10:30:00, nor std::chrono::now. The colon comes before the look back, so that a search can skip ahead to it.
+_SHORTCODE = r"(:(?<![0-9/]:)[\w+-]{1,64}:)(?::skin-tone-\d:|(?![\w/]|:\w++(?!:)))"
 _CUSTOM = _rule("shortcode", ":", _SHORTCODE, _any_shortcode)
 _ENTITIES = _rule("markup", "&", r"&(?:amp|lt|gt|quot|nbsp|#39|#x200B);", lambda entity: html.unescape(entity[0]))
 _LINK = _rule("markup", "](", r"\[([^\[\]\n]{1,300})\]\(<?(?:https?:/)?/(?:[^\s()]|\([^\s()]{0,99}\)){1,2000}\)", r"\1")
@@ -97,7 +98,6 @@ SHORTCODES = (_CUSTOM,)
 
 # Chat clients append these to get a repeated message past a filter. A flag's own tag characters end in U+E007F.
 _INVISIBLE = "\u034f\u180e\u200b\u200c\u200e\u200f\u2060\u2800\u3164\ufeff\U000e0000\U000e0001\U000e0002"
-_MOJIBAKE = re.compile("[\xc2-\xf4][\x80-\xbf]")
 _SURROGATE = re.compile("[\ud800-\udfff]")  # JSON can spell half an emoji, which no UTF-8 file can hold
 
 
@@ -115,10 +115,11 @@ def resolve(text: str, rules: tuple[Rule, ...], counts: Counter[str]) -> str:
 
 def fix_mojibake(text: str) -> str:
     """UTF-8 that was written out byte by byte, as Meta's exports do, read as UTF-8 again."""
-    if not _MOJIBAKE.search(text):
+    as_bytes = text.encode("latin-1", "ignore")
+    if len(as_bytes) < len(text):  # it has a character that is no byte
         return text
     try:
-        return text.encode("latin-1").decode()
+        return as_bytes.decode()
     except UnicodeError:
         return text
 
@@ -126,7 +127,7 @@ def fix_mojibake(text: str) -> str:
 def trim_invisible(text: str, counts: Counter[str]) -> str:
     """`text` without mojibake or an invisible suffix. Mending comes first, as a mangled 😠 ends in a space."""
     mended = fix_mojibake(text)
-    if mended is not text:
+    if mended != text:
         counts["mojibake"] += 1
     text = _SURROGATE.sub("\ufffd", mended).strip()
     if text and text[-1] in _INVISIBLE:

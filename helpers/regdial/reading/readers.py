@@ -29,6 +29,8 @@ from regdial.reading.streams import unpack_members
 from regdial.reading.tidying import normalise_speaker
 from regdial.status import StatusLine
 
+_MESSAGES_PER_STATUS = 4096
+
 _T = TypeVar("_T")
 _Files = Sequence[tuple[Path | None, str]]  # None stands for standard input
 
@@ -83,10 +85,10 @@ def every_message(path: str | Path, reading: Reading) -> Iterator[Message]:
         yield from messages
     else:
         with closing(StatusLine()) as status:
-            for number, message in enumerate(messages):
-                if number % 4096 == 0:
-                    status.show(f"Reading {name}: {reading.found:,} messages{progress.format_share()}")
+            for message in messages:
+                status.show(f"Reading {name}: {reading.found:,} messages{progress.format_share()}")
                 yield message
+                yield from islice(messages, _MESSAGES_PER_STATUS - 1)
     if not reading.found:
         _refuse_empty(reading, path, name)
     if not reading.quiet:

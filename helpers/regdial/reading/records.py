@@ -122,7 +122,8 @@ def _single_messages(
     has_kinds = "type" in keys or "subtype" in keys
 
     for where, record in records:
-        message = Message("", where, "", None, name, name, is_record=True)
+        message = Message("", where, "", None, name, name)
+        message.is_record = True
         cell = record
         if type(record) is dict:
             if not record:

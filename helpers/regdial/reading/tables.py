@@ -221,15 +221,16 @@ def table_records(lines: _Lines, layout: Layout, limit: int, name: str) -> Itera
     names = [cell if cell and seen[cell] == 1 else f"{cell} {n}".strip() for n, cell in enumerate(layout.names, 1)]
     width = len(names)
     padding = " \t,;" if width == 1 else None
+    header = layout.names if layout.header_line else None
     body = islice(lines, layout.header_line, None)
     for number, _, cells in _split_rows(body, layout.delimiter, limit):
         record: Any = cells
         if type(cells) is list:
             blank = not "".join(cells).strip(padding)
-            if blank or (layout.header_line and cells == layout.names):
+            if blank or cells == header:
                 continue  # files joined end to end repeat their header
             if len(cells) <= width or not any(cells[width:]):
-                record = dict(zip(names, cells, strict=False))
+                record = dict(zip(names, cells))  # noqa: B905 (a keyword would make the call much slower)
             else:
                 record = BadRecord("too many cells")
         yield f"{name} line {number}", record
