@@ -196,7 +196,7 @@ def test_a_cache_that_the_release_filled_spares_the_network(origin, tmp_path):
 
 
 def test_a_mirror_is_checked_and_spares_the_network(origin, tmp_path):
-    with pytest.raises(downloads.Unavailable, match="no byte-equal origin"):
+    with pytest.raises(downloads.Unavailable, match="no exact copy to download"):
         pinned_file("s/made.gz")
     write(tmp_path / "mirror/s/a.txt.gz", gzip.compress(b"hello\n"))
     with open_binary(pinned_file("s/a.txt.gz")) as file:

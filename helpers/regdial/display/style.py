@@ -1,5 +1,6 @@
 """One look for every figure: titled with its finding, the baseline in grey beside the result."""
 
+import textwrap
 from collections.abc import Iterable, Mapping
 from typing import Any
 from zlib import crc32
@@ -15,6 +16,7 @@ BASELINE = "#9a9a9a"
 ACCENT = "#d55e00"
 STAGE_COLOURS = {"general": "#009e73", "ramp": RESULT, "anneal": ACCENT}
 _SPARE_COLOURS = ("#56b4e9", "#882255", "#999933", "#332288", "#44aa99")
+_TITLE_CHARS_PER_INCH = 10
 
 
 def dial_colour(dial: str) -> str:
@@ -25,6 +27,7 @@ def dial_colour(dial: str) -> str:
 def panels(title: str, columns: int = 1, size: tuple[float, float] = (8, 3.4), **options: Any) -> tuple[Figure, Any]:
     """Make a titled figure and its row of axes (one axes if `columns` is 1)."""
     figure = Figure(figsize=size, dpi=120, layout="constrained")
+    title = textwrap.fill(title, round(size[0] * _TITLE_CHARS_PER_INCH))
     figure.suptitle(title, x=0.01, ha="left", fontsize=12, fontweight="bold", parse_math=False)
     axes = figure.subplots(1, columns, **options)
     for panel in figure.axes:

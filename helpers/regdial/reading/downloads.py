@@ -53,7 +53,7 @@ def _find_in_mirror(local: str, sha256: str) -> Path | None:
 
 def _download(local: str, pin: dict[str, Any]) -> Path:
     if "path" not in pin:
-        raise Unavailable(f"{local} has no byte-equal origin; set REGDIAL_MIRROR to a folder that holds it.")
+        raise Unavailable(f"{local} has no exact copy to download; set REGDIAL_MIRROR to a folder that holds it.")
     url = f"{_ORIGIN}/{pin['repo']}/{pin['commit']}/{quote(pin['path'])}"
     downloader = pooch.HTTPDownloader(timeout=_TIMEOUT_SECONDS)
     cure = "try again, or set REGDIAL_MIRROR to a folder that holds it"
