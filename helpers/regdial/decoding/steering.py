@@ -38,19 +38,19 @@ _MISSED_LEVEL_NATS = 10  # per token, against a finished text, for each level th
 
 @dataclass(frozen=True)
 class Steering:
-    """The defaults were tuned on requests from training documents."""
+    """The defaults were tuned on requests from training documents, and on settings drawn from the whole grid."""
 
     candidates: int = 12
-    guidance: float = 2.75  # 1 is the model's own prediction; more pushes it further from the prefix-free one
+    guidance: float = 1.5  # 1 is the model's own prediction; more pushes it further from the prefix-free one
     prefix: bool = True  # False leaves the search alone, as a baseline
     round_tokens: int = 4  # between two looks by the annotator
     level_nats: float = 20.0  # the likelihood that a candidate may give up to come one level closer
     end_chance: float = 0.1  # a text may end where the model gives the end at least this
     enough: int = 2  # endings on target, among which likelihood then chooses
     length: int = 10  # tokens before a text may end, give or take seven
-    least_nats: float = 1.5  # that a token costs, however sure the model is; or a text known by heart would always win
-    rarity: float = 0.85  # nats for each e-fold of a token's rank, as likelihood alone ends in small talk
-    logit_noise: float = 0.65  # standard deviation of a bias for each token, drawn once per text so that samples differ
+    least_nats: float = 2.5  # that a token costs, however sure the model is; or a text known by heart would always win
+    rarity: float = 0.15  # nats for each e-fold of a token's rank, as likelihood alone ends in small talk
+    logit_noise: float = 0.3  # standard deviation of a bias for each token, drawn once per text so that samples differ
     wear: float = 0.1  # nats that a token loses with each use, besides those two, or a favoured one would loop
     nudge: float = 4.0  # nats for a phrase that brings a dial which the model has not learned one level closer
 
