@@ -1,7 +1,7 @@
 """Try one recipe for the race in notebook 14, on a token budget instead of a clock, so that a busy machine can do it.
 
-    python benchmarks/race_tuning.py outputs/race peer 2.8e6 batch=8 learning_rate=1.7e-3
-    python benchmarks/race_tuning.py outputs/race ours 7e5 batch=16 optimizer=normuon scaled_rate=0.022
+    python benchmarks/race_tuning.py outputs/reference-run peer 3.6e6 batch=8 learning_rate=1.7e-3
+    python benchmarks/race_tuning.py outputs/reference-run ours 1.6e6 batch=16 optimizer=normuon scaled_rate=0.022
 
 The peer's trials use our model with AdamW, which learns the same (tests/evaluation/test_speed.py)
 in half the time. A trial is scored on training windows that it has not reached, so the held-out text stays unseen.

@@ -87,6 +87,25 @@ def test_a_race_compiles_both_sides_before_either_clock_starts(tmp_path, monkeyp
     assert [row["name"] for row in race_rows([raced], "")] == ["step_compiled", "time_to_loss"]
 
 
+@pytest.mark.parametrize(("needed", "shares", "crossed"), [(60, [0.5, 0.75], True), (200, [0.5, 0.75, 1.125], False)])
+def test_a_schedule_that_ends_short_of_the_line_is_followed_by_a_longer_one(
+    tmp_path, monkeypatch, needed, shares, crossed
+):
+    runners = []
+
+    def lap(contestant, loader, settings, seconds, target=None, *_):
+        runners.append(contestant)
+        return [{"seconds": seconds, "loss": 2 if target and seconds < needed else 1}]
+
+    monkeypatch.setattr("regdial.evaluation.race.run_lap", lap)
+    run = tiny.prepared_run(tmp_path, layers=1, compile="off")
+    entries = Entries(peer={"batch": 2}, ours={}, attention="sdpa", seconds=100, our_share=0.5)
+    raced = race(Loader(run / "shards", tiny.tokenizer()), run.settings, tiny.tokenizer().size, entries)
+    assert (raced["our_shares"], raced["crossed"]) == (shares, crossed)
+    assert raced["ours"][-1]["seconds"] == 100 * shares[-1]
+    assert len(set(map(id, runners))) == 1 + len(shares)  # each lap begins with an untrained model
+
+
 @pytest.mark.long
 def test_the_speed_notebook_writes_a_row_for_each_measurement(smoke, tmp_path):
     folder = shutil.copytree(smoke, tmp_path / "run")

@@ -29,6 +29,8 @@ Curve = list[dict[str, float]]
 MODEL: dict[str, Any] = {"width": 256, "layers": 6, "heads": 4, "kv_heads": 2, "ffn": 704}  # as the entries were tuned
 _PUBLISHED: dict[str, Any] = {"steps": 4067, "warmup_steps": 150, "decay_share": 936 / 4067}
 _TIMED_STEPS = 20
+_OVERRUN = 1.2  # times its schedule, after which our lap is given up
+_LONGER = 1.5  # times that schedule is the next lap's
 _TICKS = 1_000_000  # a race follows the schedule by the clock, in this many parts
 
 
@@ -40,7 +42,7 @@ class Entries:
     ours: Mapping[str, Any]
     attention: str  # the peer's faster way
     seconds: float  # that the peer trains for
-    our_share: float  # of those, over which our schedule is laid out
+    our_share: float  # of those, over which our schedule is laid out at first
 
 
 ENTRIES = {  # for each type of device; `benchmarks/race_tuning.py` tries others
@@ -49,7 +51,7 @@ ENTRIES = {  # for each type of device; `benchmarks/race_tuning.py` tries others
         ours={"batch": 16, "optimizer": "normuon", "scaled_rate": 0.022, "decay_share": 0.7},
         attention="eager",
         seconds=300,
-        our_share=0.25,
+        our_share=0.4,
     ),
     "cuda": Entries(
         peer={"batch": 128, "learning_rate": 2e-3},
@@ -183,7 +185,8 @@ def race(loader: Loader, settings: Settings, vocab_size: int, entries: Entries) 
     """Race the peer to its best loss, then time single steps of both with AdamW, each at its own batch size.
 
     Both sides are compiled, unless the settings or the device rule that out. Neither side's clock runs while it is
-    built and compiled: that time is reported apart.
+    built and compiled: that time is reported apart. How long a schedule we need depends on the text and the machine,
+    so one that ends short of the line is followed by a longer one, from the start. Only the last is timed.
     """
     device = devices.choose(settings)
     compiled = settings.compile != "off" and devices.can_compile(device)
@@ -208,14 +211,21 @@ def race(loader: Loader, settings: Settings, vocab_size: int, entries: Entries) 
         peer.compile(batches["peer"][0])
     compile_seconds = {"ours": ours_built - started, "peer": time.perf_counter() - ours_built}
 
-    def warm_start() -> None:
-        if our_settings.warm_start:
-            ours.warm_start(token_vectors(loader, "ramp", shape, settings.seed))
+    def our_lap(learner: Learner, share: float, target: float) -> Curve:
+        def warm_start() -> None:
+            if our_settings.warm_start:
+                learner.warm_start(token_vectors(loader, "ramp", shape, settings.seed))
+
+        seconds = share * entries.seconds
+        return run_lap(learner, loader, our_settings, seconds, target, _OVERRUN * seconds, warm_start)
 
     peer_curve = run_lap(peer, loader, peer_settings, entries.seconds)
     line = min(peer_curve, key=lambda point: point["loss"])
-    our_seconds = entries.our_share * entries.seconds
-    our_curve = run_lap(ours, loader, our_settings, our_seconds, line["loss"], 1.4 * our_seconds, warm_start)
+    shares = [entries.our_share]
+    our_curve = our_lap(ours, shares[-1], line["loss"])
+    while our_curve[-1]["loss"] > line["loss"] and shares[-1] < 1:
+        shares.append(_LONGER * shares[-1])
+        our_curve = our_lap(build_ours(our_settings), shares[-1], line["loss"])
     ours_with_adamw = build_ours(replace(our_settings, optimizer="adamw"))
     return {
         "seed": settings.seed,
@@ -223,6 +233,7 @@ def race(loader: Loader, settings: Settings, vocab_size: int, entries: Entries) 
         "compile_seconds": compile_seconds,
         "peer": peer_curve,
         "ours": our_curve,
+        "our_shares": shares,
         "line": line,
         "crossed": our_curve[-1]["loss"] <= line["loss"],
         "tokens_per_second": step_speeds({"ours": ours_with_adamw, "peer": peer}, batches),
