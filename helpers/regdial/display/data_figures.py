@@ -115,11 +115,11 @@ def stages(result: dict[str, Any]) -> Figure:
 
 
 def coverage(result: dict[str, Any]) -> Figure:
-    real, both = result["filled"].values()
+    corpus, both = result["filled"].values()
     settings = math.prod(map(len, result["support"].values()))
-    title = f"Real text fills {len(real)} of the {settings} settings; with copies, {len(both)}"
+    title = f"The corpus fills {len(corpus)} of the {settings} settings; with copies, {len(both)}"
     figure, axes = panels(title, 1, (8, 2.8))
-    for (label, counts), colour in zip(result["filled"].items(), (BASELINE, RESULT), strict=True):
+    for label, counts, colour in (("the corpus", corpus, BASELINE), ("with copies", both, RESULT)):
         axes.plot(np.arange(len(counts)) + 1, counts, color=colour, label=label)
     axes.set(yscale="log", xlim=(0, settings), xlabel="settings, fullest first", ylabel="documents")
     axes.legend(frameon=False, fontsize=9)
