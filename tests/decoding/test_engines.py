@@ -55,6 +55,20 @@ def test_8_bits_cost_under_2_percent_of_the_loss(writer):
     assert rounded.mean() == pytest.approx(exact.mean(), rel=0.02) and np.abs(rounded - exact).max() < 0.3
 
 
+def test_weights_are_converted_on_loading_only_where_signed_sums_overflow(writer, monkeypatch):
+    """The conversion gives the same scores, but takes seconds and a gigabyte for the tuned model."""
+    as_made = scores(open_decoder(find_model(RELEASED_BASE)), writer)
+    monkeypatch.setattr("regdial.decoding.int8_sums.signed_sums_overflow", lambda: True)
+    converted = open_decoder(find_model(RELEASED_BASE))
+    assert converted._session.get_session_options().get_session_config_entry("session.x64quantprecision") == "1"
+    assert scores(converted, writer) == pytest.approx(as_made, abs=1e-4)
+
+    monkeypatch.setattr("regdial.decoding.int8_sums.signed_sums_overflow", lambda: False)
+    options = open_decoder(find_model(RELEASED_BASE))._session.get_session_options()
+    with pytest.raises(RuntimeError, match="does not have configuration"):
+        options.get_session_config_entry("session.x64quantprecision")
+
+
 def test_forked_and_reordered_rows_of_uneven_prompts_follow_torch(writer):
     both = [
         decoder.start([[0, 400, 410, 420], [0]], 3)

@@ -72,6 +72,8 @@ class Int8Decoder:
         """With no `threads`, it takes as many as OMP_NUM_THREADS says, or else one for each core."""
         import onnxruntime
 
+        from regdial.decoding.int8_sums import signed_sums_overflow
+
         self.shape = read_shape(folder)
         self.context = self.shape.context
         self.vocab_size = self.shape.vocab_size
@@ -83,7 +85,8 @@ class Int8Decoder:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         options.add_session_config_entry("session.force_spinning_stop", "1")  # leave the cores to others between steps
-        options.add_session_config_entry("session.x64quantprecision", "1")  # for a graph that another CPU made
+        if signed_sums_overflow():  # another CPU may have made the graph; converting its weights is slow
+            options.add_session_config_entry("session.x64quantprecision", "1")
         self._session = onnxruntime.InferenceSession(cached_graph(folder, adapter), options, ["CPUExecutionProvider"])
         self._last_prompt = (np.zeros(0, int), self.new_cache(1, 0))  # one value, as two threads may read prompts
 

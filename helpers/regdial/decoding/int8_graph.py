@@ -8,16 +8,15 @@ residual stream is folded into the weights and costs nothing (QuaRot, Ashkboos e
 
 import math
 from collections.abc import Callable
-from functools import cache
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 from onnx import ModelProto, TensorProto, helper, numpy_helper, save_model
-from onnxruntime import InferenceSession
 from scipy.fft import dct
 from scipy.linalg import hadamard
 
+from regdial.decoding.int8_sums import signed_sums_overflow
 from regdial.llama.config import Shape
 from regdial.quantisation import INT8_MAX, UINT8_ZERO, quantise_rows
 
@@ -34,19 +33,6 @@ def _rotate(x: np.ndarray) -> np.ndarray:
     """Each row under one fixed rotation that mixes all channels: random signs, then a cosine transform."""
     signs = np.random.RandomState(0).choice(np.array([-1, 1], np.float32), x.shape[-1])
     return dct(x * signs, norm="ortho")
-
-
-@cache
-def _signed_sums_overflow() -> bool:
-    """Without VNNI, an x86 core adds pairs of signed products in 16 bits. Unsigned weights give the true sums there."""
-    factors = {"a": np.full((1, 64), 255, np.uint8), "b": np.full((64, 64), 127, np.int8)}
-    constants = [numpy_helper.from_array(value, name) for name, value in factors.items()]
-    product = helper.make_node("MatMulInteger", ["a", "b"], ["sums"])
-    output = helper.make_tensor_value_info("sums", TensorProto.INT32, None)
-    graph = helper.make_graph([product], "trial", [], [output], constants)
-    model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 18)])
-    (sums,) = InferenceSession(model.SerializeToString()).run(None, {})
-    return sums.min() < 255 * 127 * 64
 
 
 class _Graph:
@@ -87,7 +73,7 @@ class _Graph:
 
     def _multiply(self, codes: str, step: float, matrix: np.ndarray) -> str:
         """Activations that are `codes` times `step`, through `matrix`."""
-        unsigned = _signed_sums_overflow()
+        unsigned = signed_sums_overflow()
         values, scales = quantise_rows(matrix, unsigned)
         zero_points = [UINT8_ZERO, UINT8_ZERO] if unsigned else [UINT8_ZERO]
         return self.node("MatMulIntegerToFloat", codes, values.T, np.float32(step), scales, *zero_points)
