@@ -106,6 +106,13 @@ def test_a_text_takes_its_prompts_last_word_as_whole(small):
     assert not any(text[:1].isalpha() for text in texts) and any(texts)
 
 
+def test_a_reply_cannot_end_before_it_begins(small):
+    logits = np.zeros(small.decoder.vocab_size)
+    logits[small.tokenizer.end] = 100
+    small.reply(turns(("user", "Hello")), Register(), Sampling(), seed=0).adjust(logits)
+    assert logits.argmax() not in small.tokenizer.ends
+
+
 def test_a_reply_in_a_register_only_grows_and_is_remembered(small):
     chat = FluentChat(small, 0)
     texts = list(chat.stream("I think that", PRESETS["excited"]))

@@ -82,7 +82,8 @@ class Fluent(Writer):
     def _completion(self, prompt: list[int], sampling: Sampling, seed: int | None) -> Completion:
         room = min(sampling.max_tokens or _DEFAULT_ROOM, MOST_TOKENS, self.decoder.context - len(prompt))
         enough = sampling.max_tokens or _REPLY_TOKENS
-        return Completion(prompt, sampling, np.random.default_rng(whole_seed(seed)), room, enough)
+        rng = np.random.default_rng(whole_seed(seed))
+        return Completion(prompt, sampling, rng, room, enough, not_first=list(self.tokenizer.ends))  # no text is empty
 
     def _continuation(self, prompt: Prompt, register: Register, sampling: Sampling, seed: int) -> Completion:
         if not isinstance(prompt, str):
@@ -96,9 +97,8 @@ class Fluent(Writer):
         completion = self._completion(ids, sampling, seed)
         completion.lead_in = guard.lead_in(prompt)
         completion.unpadded = not begun
-        completion.not_first = list(self.tokenizer.ends)  # the prompt may look like a whole message already
         if begun[-1:].isalpha():
-            completion.not_first += self.tokenizer.word_endings
+            completion.not_first = [*completion.not_first, *self.tokenizer.word_endings]
         return completion
 
     def grow(self, completion: Completion) -> Iterator[str]:
