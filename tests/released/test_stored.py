@@ -6,6 +6,7 @@ import shutil
 import tarfile
 import time
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from fake_services import execute
 from relay_parts import ONE_THREAD
 from safetensors.numpy import load_file
 
+from regdial.decoding.writer import Writer
 from regdial.dials.register import PRESETS
 from regdial.files import read_json, write_json
 from regdial.relay import remote, sittings
@@ -120,7 +122,14 @@ def test_training_resumes_and_ends_on_the_releases_weights(stored, succeed, fold
 
 
 @pytest.mark.parametrize("model", ["llama/finished", "llama/finished/export"])
-def test_a_model_writes_what_it_wrote(stored, succeed, model):
+def test_a_model_writes_what_it_wrote_when_it_is_steered_as_it_was(stored, succeed, model, monkeypatch):
+    released = {"guidance": 2.75, "length": 23, "least_nats": 0, "rarity": 0.85, "logit_noise": 0.65}
+    write_each = Writer.write_each
+
+    def as_released(writer, requests, sampling, seed, steering):
+        return write_each(writer, requests, sampling, seed, steering and replace(steering, **released))
+
+    monkeypatch.setattr(Writer, "write_each", as_released)
     for words, printed in stored["llama"]["sayings"]:
         assert_includes(json.loads(succeed("say", *words, "--json", "--model", model).stdout), json.loads(printed))
 
