@@ -37,6 +37,8 @@ SMALL = {
     "ffn": 352,
     "steps": 300,
     "decay_share": 0.4,
+    "max_repeats": 2,
+    "rewrite_share": 1.2,
 }
 TRIALS = {
     "neither": {"max_repeats": 1, "rewrite_share": 0},
