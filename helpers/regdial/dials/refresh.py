@@ -48,7 +48,7 @@ def _build_or_load(name: str, offline: bool, build: Callable, shipped: Callable)
         try:
             return build()
         except Unavailable as why:
-            notice(f"Using the shipped {name} and its findings, because {why}")
+            notice(f"Using the shipped {name} and its findings, which is all that a run needs. To rebuild them: {why}")
     return shipped(), read_json(SHIPPED / "findings.json")[name]
 
 
