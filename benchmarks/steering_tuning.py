@@ -16,6 +16,7 @@ from regdial import load
 from regdial.decoding.steering import Steering
 from regdial.evaluation import calibration as evaluation
 from regdial.evaluation import quality, scorecard
+from regdial.evaluation.metrics import format_interval
 from regdial.runs.folder import Run
 
 folder, count, *trials = sys.argv[1:]
@@ -37,3 +38,5 @@ for name, requests in protocols.items():
     card = scorecard.score(writer, requests, entries, run / "shards", judge)
     with pl.Config(tbl_rows=-1, tbl_cols=-1, tbl_width_chars=200):
         print(name, scorecard.table(card), sep="\n")
+    if card["steered_over_plain"]:
+        print("perplexity, steered over plain:", format_interval(card["steered_over_plain"]))
